@@ -1,0 +1,1 @@
+//! The daemon's logic: events in, effects out.
