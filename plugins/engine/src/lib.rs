@@ -1,1 +1,25 @@
 //! The daemon's logic: events in, effects out.
+//!
+//! One [`Engine`] owns the ledger. It is told what the runtime, the pod watch and the kubelet say, and answers
+//! with container settings, cgroup goals and notices. It has no I/O, clock or async code: time is an argument,
+//! and the state is saved through a [`Storage`] before any answer that depends on it.
+
+mod adoption;
+mod books;
+mod engine;
+mod format;
+mod goals;
+mod lifecycle;
+mod notice;
+mod placement;
+mod runtime;
+mod sweep;
+mod watch;
+
+pub use books::{SaveError, Storage};
+pub use engine::{Engine, Mode};
+pub use format::{DecodeError, FORMAT_VERSION, Saved};
+pub use lifecycle::{Created, Denied, Update};
+pub use notice::Notice;
+pub use runtime::{Container, Figures, Listed, Sandbox};
+pub use sweep::Survey;

@@ -20,6 +20,29 @@ pub struct Goal {
     pub no_quota: bool,
 }
 
+impl Goal {
+    /// A goal of these CPUs and nothing else.
+    pub fn on(cpus: CpuSet) -> Self {
+        Self { cpus: Some(cpus), ..Self::default() }
+    }
+
+    /// The part of this goal that `present` does not state already.
+    pub fn beyond(self, present: &Self) -> Self {
+        Self {
+            cpus: self.cpus.filter(|cpus| present.cpus.as_ref() != Some(cpus)),
+            mems: self.mems.filter(|mems| present.mems.as_ref() != Some(mems)),
+            no_quota: self.no_quota && !present.no_quota,
+        }
+    }
+
+    /// Takes over whatever `change` states.
+    pub fn overlay(&mut self, change: &Self) {
+        self.cpus = change.cpus.clone().or(self.cpus.take());
+        self.mems = change.mems.clone().or(self.mems.take());
+        self.no_quota |= change.no_quota;
+    }
+}
+
 /// Whether anything runs in a cgroup or below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occupancy {

@@ -25,6 +25,13 @@ pub struct PodSpec {
     pub node_critical: bool,
 }
 
+impl PodSpec {
+    /// Whether the managers place this pod's containers at all.
+    pub fn is_pinnable(&self) -> bool {
+        self.qos == Qos::Guaranteed && !self.pod_level_resources
+    }
+}
+
 /// One container's requests, after defaulting from its limits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ContainerSpec {

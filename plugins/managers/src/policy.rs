@@ -35,3 +35,29 @@ pub enum Reservation {
     /// These: `reservedSystemCPUs`.
     List(CpuSet),
 }
+
+/// A policy that cannot work on this machine.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PolicyError {
+    /// Without a reserved CPU the shared pool could become empty.
+    #[error("the static CPU policy needs a reserved CPU; set reservedSystemCPUs or kubeReserved.cpu")]
+    NothingReserved,
+    /// The count is above the machine's.
+    #[error(
+        "kubeReserved.cpu and systemReserved.cpu come to {reserved} CPUs, but {online} are online; reserve fewer"
+    )]
+    TooManyReserved {
+        /// The count asked for.
+        reserved: usize,
+        /// The machine's count.
+        online: usize,
+    },
+    /// The list names CPUs that the machine lacks.
+    #[error("reservedSystemCPUs names CPUs {missing}, which are not online; choose from {online}")]
+    ReservedOffline {
+        /// The CPUs that are not there.
+        missing: CpuSet,
+        /// Those that are.
+        online: CpuSet,
+    },
+}

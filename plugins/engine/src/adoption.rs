@@ -1,0 +1,177 @@
+//! Containers that berth did not see created: those in a place of their own keep it, and the rest get one.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use berth_managers::{ContainerName, Grant, PodUid};
+use berth_topology::CpuSet;
+
+use crate::books::Entry;
+use crate::lifecycle::CREATION_LIMIT;
+use crate::placement::new_grants;
+use crate::runtime::{Live, Runtime};
+use crate::{Container, Denied, Engine, Listed, Notice, Sandbox, Storage};
+
+impl<S: Storage> Engine<S> {
+    /// The runtime has connected and lists all that it has. Apply the goals before
+    /// [`take_updates`](Self::take_updates): a container must be widened only once its parents confine it.
+    pub fn synchronize(&mut self, pods: Vec<Listed>, now: Instant) {
+        self.runtime = Runtime::default();
+        self.books.records_mut().for_each(|(_, record)| record.stopped = true);
+        // Running containers come last, so that they replace any namesake that never started.
+        let (created, running): (Vec<_>, Vec<_>) = pods
+            .iter()
+            .flat_map(|pod| {
+                let created = pod.created.iter().map(|container| (container, Some(now + CREATION_LIMIT)));
+                let running = pod.running.iter().map(|container| (container, None));
+                created.chain(running).map(|(container, until)| (&pod.sandbox, container, until))
+            })
+            .partition(|(_, _, until)| until.is_some());
+        for (sandbox, container, until) in created.into_iter().chain(running) {
+            self.track(sandbox, Live::new(sandbox, container.clone(), until));
+        }
+        for Listed { sandbox, .. } in &pods {
+            self.learn_tiers(sandbox);
+            if let Some(record) = self.books.record_mut(&sandbox.uid) {
+                record.stopped = false;
+            }
+        }
+        self.synchronized = true;
+        self.take_stock(now);
+    }
+
+    /// The runtime has gone. Its containers run on.
+    pub fn disconnected(&mut self) {
+        self.synchronized = false;
+    }
+
+    /// Starts over from what is running.
+    pub(crate) fn take_stock(&mut self, now: Instant) {
+        self.stale.extend(self.runtime.pods().map(|pod| pod.sandbox.uid.clone()));
+        self.goals_changed = true;
+        self.drop_contradicted();
+        self.catch_up(now);
+        let conflicts = self.audit();
+        self.notices.extend(conflicts.into_iter().map(Notice::Conflict));
+    }
+
+    /// Finds a place for every live container that is due one and has none, with one save for all.
+    pub(crate) fn catch_up(&mut self, now: Instant) {
+        // All adoptions come first, or a placement could take the CPUs of a container not yet looked at.
+        for (sandbox, container) in self.without_grant() {
+            self.adopt(&sandbox, &container);
+        }
+        let mut undo: Vec<(PodUid, Option<Entry>)> = Vec::new();
+        let mut moves: Vec<(Sandbox, Grant)> = Vec::new();
+        for (sandbox, container) in self.without_grant() {
+            // Only the manifest tells a pod with pod-level resources from one that is due CPUs.
+            if self.awaits_manifest(&sandbox, now) {
+                continue;
+            }
+            match self.plan(&sandbox, &container) {
+                Ok(None) => {}
+                Ok(Some(entry)) => {
+                    let before = self.ledger().get(&sandbox.uid).cloned().unwrap_or_default();
+                    moves.extend(
+                        new_grants(&before, &entry.allocation).map(|grant| (sandbox.clone(), grant.clone())),
+                    );
+                    undo.push((sandbox.uid.clone(), self.put(&sandbox.uid, Some(entry))));
+                }
+                Err(refusal) => self.report_unpinned(&sandbox, &container, &refusal.to_string()),
+            }
+        }
+        match self.books.save() {
+            Ok(()) => self.notices.extend(moves.into_iter().map(|(pod, grant)| {
+                let notice = if self.runtime.is_live(&pod.uid, &grant.container) {
+                    Notice::Moved
+                } else {
+                    Notice::Placed
+                };
+                notice(pod.name, grant)
+            })),
+            Err(error) => {
+                for (uid, former) in undo.into_iter().rev() {
+                    self.put(&uid, former);
+                }
+                self.notices.push(Notice::Unsaved(Denied::unsaved(&error).to_string()));
+            }
+        }
+    }
+
+    /// Drops grants that running containers contradict, as when another manager had the node since the last
+    /// save. A grant whose own container runs on it stays.
+    fn drop_contradicted(&mut self) {
+        let mut pinned: BTreeMap<(&PodUid, &ContainerName), &CpuSet> = BTreeMap::new();
+        for pod in self.runtime.pods().filter(|pod| self.may_pin(&pod.sandbox)) {
+            for Live { container, .. } in &pod.containers {
+                let is_exact = |cpus: &&CpuSet| {
+                    container.figures.cpu.whole().is_some_and(|count| count.get() == cpus.len())
+                };
+                if let Some(cpus) = container.settings.cpus.as_ref().filter(is_exact) {
+                    pinned.insert((&pod.sandbox.uid, &container.name), cpus);
+                }
+            }
+        }
+        let granted = |uid, name| Some(&self.ledger().get(uid)?.grant(name)?.cpus);
+        let unexplained = pinned.iter().filter(|&(&(uid, name), &cpus)| granted(uid, name) != Some(cpus));
+        let unexplained: CpuSet = unexplained.map(|(_, &cpus)| cpus).collect();
+        let mut corrected = Vec::new();
+        for (uid, record) in self.books.records() {
+            let mut entry = record.entry.clone();
+            entry.allocation.grants.retain(|grant| match pinned.get(&(uid, &grant.container)) {
+                Some(&cpus) => *cpus == grant.cpus,
+                None => !grant.cpus.intersects(&unexplained),
+            });
+            if entry != record.entry {
+                corrected.push((uid.clone(), Entry { whole: false, ..entry }));
+            }
+        }
+        for (uid, entry) in corrected {
+            self.put(&uid, Some(entry));
+        }
+    }
+
+    /// The live containers that have no grant and ask for whole CPUs or could be due one for another reason.
+    fn without_grant(&self) -> Vec<(Sandbox, Container)> {
+        let mut found = Vec::new();
+        for pod in self.runtime.pods().filter(|pod| self.synchronized && self.may_pin(&pod.sandbox)) {
+            let allocation = self.ledger().get(&pod.sandbox.uid);
+            for Live { container, .. } in pod.containers.iter().filter(|live| !live.foreign) {
+                let holds = allocation.is_some_and(|allocation| allocation.grant(&container.name).is_some());
+                let is_due =
+                    container.settings.cpus.is_some() || self.allocator.pins(&container.guessed_spec());
+                if is_due && !holds {
+                    found.push((pod.sandbox.clone(), container.clone()));
+                }
+            }
+        }
+        found
+    }
+
+    fn adopt(&mut self, sandbox: &Sandbox, container: &Container) {
+        let manifest = self.watch.spec(&sandbox.uid);
+        let Some(cpus) = &container.settings.cpus else { return };
+        if manifest.is_some_and(|spec| !spec.is_pinnable()) {
+            return;
+        }
+        let mut spec = container.guessed_spec();
+        if let Some(declared) =
+            manifest.and_then(|pod| pod.containers.iter().find(|declared| declared.name == spec.name))
+        {
+            spec.role = declared.role;
+        }
+        if let Some(grant) = self.allocator.adopt(self.ledger(), &spec, cpus) {
+            let mut entry = self.books.entry(&sandbox.uid).cloned().unwrap_or_else(|| Entry::new(sandbox));
+            entry.allocation.grants.push(grant.clone());
+            self.put(&sandbox.uid, Some(entry));
+            self.notices.push(Notice::Adopted(sandbox.name.clone(), grant));
+        }
+    }
+
+    fn report_unpinned(&mut self, sandbox: &Sandbox, container: &Container, why: &str) {
+        if let Some(live) = self.runtime.find_mut(&container.id).filter(|live| !live.reported) {
+            live.reported = true;
+            self.notices.push(Notice::Unpinned(sandbox.name.clone(), container.name.clone(), why.into()));
+        }
+    }
+}

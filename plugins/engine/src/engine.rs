@@ -1,0 +1,125 @@
+//! The engine's state, its mode, and the effects that it hands out.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Instant;
+
+use berth_managers::{Allocator, Ledger, PodUid, Qos, Violation, audit};
+
+use crate::books::{Books, Entry};
+use crate::runtime::Runtime;
+use crate::watch::Watch;
+use crate::{Denied, Notice, Sandbox, Saved, Storage};
+
+/// The owner of the ledger.
+///
+/// After each call, collect [`take_goals`](Self::take_goals) and [`take_notices`](Self::take_notices).
+#[derive(Debug)]
+pub struct Engine<S> {
+    pub(crate) allocator: Allocator,
+    pub(crate) books: Books<S>,
+    pub(crate) runtime: Runtime,
+    pub(crate) watch: Watch,
+    /// `runtime` is complete: the runtime has sent its list and is still connected.
+    pub(crate) synchronized: bool,
+    /// berth has enforced since its start, or before it, and so may have left cpusets on parent cgroups.
+    pub(crate) has_enforced: bool,
+    /// Pods whose containers may need other settings than the runtime has.
+    pub(crate) stale: BTreeSet<PodUid>,
+    pub(crate) goals_changed: bool,
+    pub(crate) notices: Vec<Notice>,
+}
+
+/// Whether berth manages the node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// The kubelet's own static policies are on, or have not been ruled out yet.
+    #[default]
+    Observe,
+    /// berth places containers.
+    Enforce,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Observe => {
+                "only observing: berth places nothing until the kubelet shows that its cpuManagerPolicy and \
+                 memoryManagerPolicy are none"
+            }
+            Self::Enforce => "enforcing: berth places this node's containers",
+        })
+    }
+}
+
+impl<S: Storage> Engine<S> {
+    /// Goes on from `saved`, in the mode that it was in.
+    pub fn new(allocator: Allocator, saved: Saved, storage: S, now: Instant) -> Self {
+        Self {
+            allocator,
+            has_enforced: saved.mode == Mode::Enforce,
+            books: Books::new(saved, storage),
+            runtime: Runtime::default(),
+            watch: Watch::new(now),
+            synchronized: false,
+            stale: BTreeSet::new(),
+            goals_changed: false,
+            notices: Vec::new(),
+        }
+    }
+
+    /// The present mode.
+    pub fn mode(&self) -> Mode {
+        self.books.mode()
+    }
+
+    /// Who holds what.
+    pub fn ledger(&self) -> &Ledger {
+        self.books.ledger()
+    }
+
+    /// The promises that the ledger breaks.
+    pub fn audit(&self) -> Vec<Violation> {
+        audit(self.allocator.machine(), self.allocator.reserved_cpus(), self.ledger())
+    }
+
+    /// Sets the mode that the kubelet's answer calls for. With no answer, do not call this.
+    pub fn set_mode(&mut self, mode: Mode, now: Instant) {
+        if mode == self.mode() {
+            return;
+        }
+        self.books.set_mode(mode);
+        self.has_enforced |= mode == Mode::Enforce;
+        self.notices.push(Notice::ModeChanged(mode));
+        self.take_stock(now);
+    }
+
+    /// What has happened since the last call.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Whether this pod's containers could be due a grant.
+    pub(crate) fn may_pin(&self, sandbox: &Sandbox) -> bool {
+        self.mode() == Mode::Enforce && sandbox.qos == Qos::Guaranteed
+    }
+
+    /// Sets or removes a pod's entry in memory, and returns the former one.
+    pub(crate) fn put(&mut self, uid: &PodUid, entry: Option<Entry>) -> Option<Entry> {
+        self.mark_stale(uid);
+        self.books.put(uid, entry)
+    }
+
+    pub(crate) fn mark_stale(&mut self, uid: &PodUid) {
+        self.stale.insert(uid.clone());
+        self.goals_changed = true;
+    }
+
+    /// Saves a change that holds whether or not it is stored. Releases and adoptions are such facts, and any
+    /// grant that builds on one stores it too.
+    pub(crate) fn save_or_report(&mut self) {
+        if let Err(error) = self.books.save() {
+            self.notices.push(Notice::Unsaved(Denied::unsaved(&error).to_string()));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The stored form of the state: JSON with one line for each pod.
+//!
+//! These types are the format. Changing what they write, other than by adding a field that older readers can do
+//! without, needs a new [`FORMAT_VERSION`] and a reader for the old one.
+
+use std::collections::BTreeMap;
+
+use berth_managers::{Allocation, CgroupPath, ContainerName, Grant, PodName, PodUid, Role};
+use berth_topology::CpuSet;
+use serde::{Deserialize, Serialize};
+
+use crate::Mode;
+use crate::books::Entry;
+
+/// The version of the format that is written, and the newest that can be read.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The state that an earlier run left. The default is that of a first start.
+#[derive(Debug, Default)]
+pub struct Saved {
+    pub(crate) mode: Mode,
+    pub(crate) pods: BTreeMap<PodUid, Entry>,
+}
+
+/// Stored state that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    /// It is not in the format.
+    #[error("the state is not in format version {FORMAT_VERSION}")]
+    Malformed(#[source] serde_json::Error),
+    /// It contradicts itself.
+    #[error("the state gives CPUs {0} to more than one pod")]
+    HeldTwice(CpuSet),
+}
+
+impl Saved {
+    /// Reads what a [`Storage`](crate::Storage) was given.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let stored: StoredState = serde_json::from_slice(bytes).map_err(DecodeError::Malformed)?;
+        let pods: BTreeMap<PodUid, Entry> = stored.pods.into_iter().map(StoredPod::into_entry).collect();
+        let mut held = CpuSet::new();
+        for cpus in pods.values().map(|entry| entry.allocation.cpus()) {
+            if cpus.intersects(&held) {
+                return Err(DecodeError::HeldTwice(&cpus & &held));
+            }
+            held |= &cpus;
+        }
+        Ok(Self { mode: if stored.enforcing { Mode::Enforce } else { Mode::Observe }, pods })
+    }
+}
+
+/// Joins pods from [`encode_pod`] into a whole state.
+pub(crate) fn encode<'a>(mode: Mode, pods: impl Iterator<Item = &'a str> + Clone) -> Vec<u8> {
+    let mut text = format!(r#"{{"enforcing":{},"pods":["#, mode == Mode::Enforce);
+    text.reserve(pods.clone().map(|pod| pod.len() + 2).sum::<usize>() + 3);
+    for (index, pod) in pods.enumerate() {
+        text.push_str(if index == 0 { "\n" } else { ",\n" });
+        text.push_str(pod);
+    }
+    text.push_str("\n]}");
+    text.into_bytes()
+}
+
+#[expect(clippy::expect_used, reason = "serde_json fails only on map keys that are not strings or numbers")]
+pub(crate) fn encode_pod(uid: &PodUid, entry: &Entry) -> String {
+    let pod = StoredPod {
+        namespace: entry.name.namespace.clone(),
+        name: entry.name.name.clone(),
+        uid: uid.clone(),
+        containers: entry.allocation.grants.iter().map(StoredGrant::from).collect(),
+        whole: entry.whole,
+        is_static: entry.is_static,
+        cgroup: entry.cgroup.clone(),
+    };
+    serde_json::to_string(&pod).expect("a stored pod is plain data")
+}
+
+#[derive(Deserialize)]
+struct StoredState {
+    enforcing: bool,
+    pods: Vec<StoredPod>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPod {
+    namespace: String,
+    name: String,
+    uid: PodUid,
+    containers: Vec<StoredGrant>,
+    whole: bool,
+    #[serde(rename = "static")]
+    is_static: bool,
+    cgroup: CgroupPath,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredGrant {
+    name: ContainerName,
+    role: Role,
+    cpus: CpuSet,
+}
+
+impl StoredPod {
+    fn into_entry(self) -> (PodUid, Entry) {
+        let entry = Entry {
+            name: PodName { namespace: self.namespace, name: self.name },
+            cgroup: self.cgroup,
+            is_static: self.is_static,
+            whole: self.whole,
+            allocation: Allocation { grants: self.containers.into_iter().map(Grant::from).collect() },
+        };
+        (self.uid, entry)
+    }
+}
+
+impl From<&Grant> for StoredGrant {
+    fn from(grant: &Grant) -> Self {
+        Self { name: grant.container.clone(), role: grant.role, cpus: grant.cpus.clone() }
+    }
+}
+
+impl From<StoredGrant> for Grant {
+    fn from(stored: StoredGrant) -> Self {
+        Self { container: stored.name, role: stored.role, cpus: stored.cpus }
+    }
+}

@@ -1,0 +1,203 @@
+//! The runtime's events for one container or sandbox.
+
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use berth_managers::{ContainerId, Goal, MilliCpu, PodUid, Qos, Refusal};
+
+use crate::runtime::Live;
+use crate::{Container, Engine, Mode, Notice, Sandbox, SaveError, Storage};
+
+/// How long a creation may stay unconfirmed. The kubelet gives up on a runtime call after as long.
+pub(crate) const CREATION_LIMIT: Duration = Duration::from_secs(120);
+
+/// The answer to a creation.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Created {
+    /// For the new container.
+    pub settings: Goal,
+    /// For others.
+    pub updates: Vec<Update>,
+}
+
+/// New settings for an existing container, to be carried by a reply to the runtime.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Update {
+    /// The container.
+    pub id: ContainerId,
+    /// What changes.
+    pub settings: Goal,
+}
+
+/// Why the runtime must not go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    /// The pod does not fit.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The decision could not be stored.
+    #[error("cannot save berth's state: {0}")]
+    Unsaved(String),
+    /// The request would change the number of a running container's CPUs.
+    #[error(
+        "a container with exclusive CPUs cannot be resized in place; restore its CPU request or recreate the pod"
+    )]
+    Resize,
+}
+
+impl Denied {
+    pub(crate) fn unsaved(error: &SaveError) -> Self {
+        let error: &dyn Error = error.as_ref();
+        let chain: Vec<String> =
+            std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+        Self::Unsaved(chain.join(": "))
+    }
+}
+
+impl<S: Storage> Engine<S> {
+    /// The runtime is about to create a container. Whatever the answer grants is stored before it is returned.
+    pub fn create(
+        &mut self,
+        sandbox: &Sandbox,
+        container: Container,
+        now: Instant,
+    ) -> Result<Created, Denied> {
+        self.books.touch(&sandbox.uid);
+        let mut live = Live::new(sandbox, container, Some(now + CREATION_LIMIT));
+        let (id, name) = (live.container.id.clone(), live.container.name.clone());
+        let unpinned = |why: String| Notice::Unpinned(sandbox.name.clone(), name.clone(), why);
+
+        if self.mode() == Mode::Enforce && live.container.settings.cpus.is_some() {
+            live.foreign = true;
+            self.notices.push(unpinned("the kubelet or another NRI plugin has set its cpuset".into()));
+        } else if self.may_pin(sandbox) {
+            match self.admit(sandbox, &live.container) {
+                Ok(()) => {}
+                Err(denied @ Denied::Unsaved(_)) if self.is_vital(sandbox) => {
+                    live.reported = true;
+                    self.notices.push(unpinned(denied.to_string()));
+                }
+                Err(denied) => {
+                    self.notices.push(Notice::Refused(sandbox.name.clone(), name, denied.to_string()));
+                    return Err(denied);
+                }
+            }
+        }
+
+        self.track(sandbox, live);
+        let mut updates = self.take_updates();
+        let own = updates.extract_if(.., |update| update.id == id).next();
+        Ok(Created { settings: own.map(|update| update.settings).unwrap_or_default(), updates })
+    }
+
+    /// The container's cgroup exists and its program is about to run. Returns whether that must wait until the
+    /// cgroups have met their goals.
+    pub fn starting(&mut self, sandbox: &Sandbox, container: Container, now: Instant) -> bool {
+        self.observe(sandbox, container, Some(now + CREATION_LIMIT), now);
+        self.may_pin(sandbox)
+    }
+
+    /// The container is running, which ends its creation attempt.
+    pub fn started(&mut self, sandbox: &Sandbox, container: Container, now: Instant) {
+        // The end of a short-lived container can be reported first, and it must not come back to life.
+        if self.runtime.owner(&container.id).is_some() {
+            self.observe(sandbox, container, None, now);
+        }
+    }
+
+    /// The kubelet asks to change a container: its CPU request to `cpu`, and its settings by `requested`.
+    pub fn update(
+        &mut self,
+        id: &ContainerId,
+        cpu: Option<MilliCpu>,
+        requested: &Goal,
+    ) -> Result<Vec<Update>, Denied> {
+        let Some(uid) = self.runtime.owner(id).cloned() else { return Ok(self.take_updates()) };
+        if let Some(live) = self.runtime.find_mut(id) {
+            let Container { name, figures, settings, .. } = &mut live.container;
+            let pinned = self
+                .books
+                .entry(&uid)
+                .filter(|entry| entry.allocation.grant(name).is_some_and(|grant| !grant.cpus.is_empty()));
+            if let Some(entry) = pinned
+                && cpu.is_some_and(|cpu| cpu != figures.cpu)
+            {
+                self.notices.push(Notice::Refused(
+                    entry.name.clone(),
+                    name.clone(),
+                    Denied::Resize.to_string(),
+                ));
+                return Err(Denied::Resize);
+            }
+            if let Some(cpu) = cpu {
+                // The kubelet sends the quota again with every CPU request.
+                (figures.cpu, settings.no_quota) = (cpu, false);
+            }
+            settings.overlay(&requested);
+        }
+        self.mark_stale(&uid);
+        Ok(self.take_updates())
+    }
+
+    /// A container has ended, or its creation has failed. Its grant stays, for its next run.
+    pub fn ended(&mut self, id: &ContainerId) {
+        if let Some(uid) = self.runtime.owner(id).cloned() {
+            self.forget(&uid, |live| live.container.id == *id);
+        }
+    }
+
+    /// A sandbox has stopped, and its containers with it. The pod may yet get another.
+    pub fn sandbox_stopped(&mut self, sandbox: &Sandbox) {
+        self.forget(&sandbox.uid, |live| live.sandbox == sandbox.id);
+        if let Some(record) = self.books.record_mut(&sandbox.uid) {
+            record.stopped = self.runtime.pod(&sandbox.uid).is_none();
+        }
+    }
+
+    pub(crate) fn track(&mut self, sandbox: &Sandbox, live: Live) {
+        self.learn_tiers(sandbox);
+        // The containers of other classes follow their tier's cgroup, and cost nothing here.
+        if sandbox.qos == Qos::Guaranteed || live.container.settings.cpus.is_some() {
+            self.mark_stale(&sandbox.uid);
+        }
+        self.runtime.insert(sandbox, live);
+    }
+
+    pub(crate) fn learn_tiers(&mut self, sandbox: &Sandbox) {
+        for tier in &sandbox.tiers {
+            self.goals_changed |= self.runtime.tiers.insert(tier.clone());
+        }
+    }
+
+    pub(crate) fn forget(&mut self, uid: &PodUid, ended: impl Fn(&Live) -> bool) {
+        let had_goals = self.runtime.pod(uid).is_some_and(|pod| pod.has_goals());
+        self.goals_changed |= self.runtime.remove_where(uid, ended) && had_goals;
+    }
+
+    /// Takes the runtime's word for a container's settings, since an update to a starting one can be lost.
+    fn observe(
+        &mut self,
+        sandbox: &Sandbox,
+        container: Container,
+        pending_until: Option<Instant>,
+        now: Instant,
+    ) {
+        self.books.touch(&sandbox.uid);
+        let Some(live) = self.runtime.find_mut(&container.id) else {
+            // Older runtimes can create a container between their list and their first event.
+            self.track(sandbox, Live::new(sandbox, container, pending_until));
+            return self.catch_up(now);
+        };
+        let changed =
+            live.container.settings != container.settings || live.container.cgroup != container.cgroup;
+        (live.container, live.pending_until) = (container, pending_until);
+        if changed {
+            self.mark_stale(&sandbox.uid);
+        }
+    }
+
+    /// Whether the node needs this pod more than the pod needs its place.
+    fn is_vital(&self, sandbox: &Sandbox) -> bool {
+        sandbox.is_static || self.watch.spec(&sandbox.uid).is_some_and(|spec| spec.node_critical)
+    }
+}

@@ -1,0 +1,210 @@
+//! What a Guaranteed pod should hold, given that one of its containers is about to run.
+
+use berth_managers::{Allocation, ContainerName, ContainerSpec, Grant, PodSpec, PodUid, Refusal, Role};
+use berth_topology::CpuSet;
+
+use crate::books::Entry;
+use crate::{Container, Denied, Engine, Notice, Sandbox, Storage};
+
+impl<S: Storage> Engine<S> {
+    /// Plans, stores and records the pod's entry. On an error the pod holds what it held before.
+    pub(crate) fn admit(&mut self, sandbox: &Sandbox, container: &Container) -> Result<(), Denied> {
+        let Some(entry) = self.plan(sandbox, container)? else { return Ok(()) };
+        let former = self.put(&sandbox.uid, Some(entry.clone()));
+        let before = former.as_ref().map(|former| former.allocation.clone()).unwrap_or_default();
+        let granted: Vec<&Grant> = new_grants(&before, &entry.allocation).collect();
+        if granted.is_empty() {
+            self.save_or_report();
+        } else if let Err(error) = self.books.save() {
+            self.put(&sandbox.uid, former);
+            return Err(Denied::unsaved(&error));
+        }
+        self.notices
+            .extend(granted.into_iter().map(|grant| Notice::Placed(entry.name.clone(), grant.clone())));
+        self.note_retired(&sandbox.uid, &before, &entry);
+        Ok(())
+    }
+
+    /// The entry that the pod needs for `container` to run, or `None` if it needs no change.
+    pub(crate) fn plan(&self, sandbox: &Sandbox, container: &Container) -> Result<Option<Entry>, Refusal> {
+        let former = self.books.entry(&sandbox.uid);
+        let mut entry = former.cloned().unwrap_or_else(|| Entry::new(sandbox));
+        self.drop_unusable(&sandbox.uid, &mut entry);
+        match self.watch.spec(&sandbox.uid) {
+            Some(spec) => self.plan_from_manifest(spec, &container.name, &mut entry)?,
+            None => self.plan_from_figures(sandbox, container, &mut entry)?,
+        }
+        let changed = former.map_or(!entry.allocation.grants.is_empty(), |former| *former != entry);
+        Ok(changed.then_some(entry))
+    }
+
+    /// Corrects the entry of a pod that was placed before its manifest was seen. Nothing that runs moves.
+    pub(crate) fn apply_manifest(&mut self, uid: &PodUid) {
+        let (Some(spec), Some(former)) = (self.watch.spec(uid), self.books.entry(uid)) else { return };
+        let mut entry = former.clone();
+        retire_init_containers(spec, self.progress(spec), &mut entry.allocation);
+        if entry != *former {
+            let before = former.allocation.clone();
+            self.put(uid, Some(entry.clone()));
+            self.note_retired(uid, &before, &entry);
+            self.save_or_report();
+        }
+    }
+
+    fn plan_from_manifest(
+        &self,
+        spec: &PodSpec,
+        name: &ContainerName,
+        entry: &mut Entry,
+    ) -> Result<(), Refusal> {
+        // A container that the manifest lacks is an ephemeral one, which runs shared.
+        let Some(position) = position(spec, name).filter(|_| spec.is_pinnable()) else { return Ok(()) };
+        let (earlier, rest) = spec.containers.split_at(position);
+        let container = &rest[0];
+        let is_init = container.role == Role::Init;
+        let progress = if is_init { position } else { position.max(self.progress(spec)) };
+        retire_init_containers(spec, progress, &mut entry.allocation);
+
+        let holds = |container: &ContainerSpec| entry.allocation.grant(&container.name).is_some();
+        if is_init && !holds(container) && (entry.whole || rest.iter().any(holds)) {
+            let runs_beside = |grant: &Grant| earlier.iter().any(|sidecar| sidecar.name == grant.container);
+            self.lend(&spec.uid, container, runs_beside, &mut entry.allocation);
+        } else if !entry.whole {
+            let due = spec
+                .containers
+                .iter()
+                .enumerate()
+                .filter(|(at, due)| due.role != Role::Init || *at >= progress);
+            let due: Vec<ContainerSpec> = due.map(|(_, due)| due.clone()).collect();
+            let kept = std::mem::take(&mut entry.allocation);
+            entry.allocation = self.allocator.extend(self.ledger(), &spec.uid, kept, &due)?;
+            entry.whole = true;
+        }
+        Ok(())
+    }
+
+    fn plan_from_figures(
+        &self,
+        sandbox: &Sandbox,
+        container: &Container,
+        entry: &mut Entry,
+    ) -> Result<(), Refusal> {
+        let (uid, spec) = (&sandbox.uid, container.guessed_spec());
+        match entry.allocation.grant(&container.name).map(|grant| grant.role) {
+            Some(Role::App) => entry.allocation.grants.retain(|grant| grant.role != Role::Init),
+            Some(Role::Init | Role::Sidecar) => {}
+            // All others were placed with the pod, so one that is due a grant is an init container run again.
+            None if entry.whole => {
+                self.lend(uid, &spec, |grant| grant.role == Role::Sidecar, &mut entry.allocation)
+            }
+            None => {
+                if self.make_room(sandbox, container, &mut entry.allocation) {
+                    let kept = std::mem::take(&mut entry.allocation);
+                    entry.allocation = self.allocator.extend(self.ledger(), uid, kept, &[spec])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a pod within its totals, and returns whether `container` fits them.
+    ///
+    /// Containers that run together never exceed the totals. So if the stopped ones would take the pod beyond,
+    /// the oldest of them were init containers, and their grants can go. If the running ones alone would, the
+    /// figures are not this container's own but the pod's, inherited from pod-level resources.
+    fn make_room(&self, sandbox: &Sandbox, container: &Container, allocation: &mut Allocation) -> bool {
+        let others = self.runtime.containers(&sandbox.uid).iter().map(|live| &live.container);
+        let running = others.filter(|other| other.name != container.name).chain([container]);
+        let running_cpu = running.fold(0u64, |sum, running| sum.saturating_add(running.figures.cpu.0));
+        let Some(spare) = sandbox.totals.cpu.0.checked_sub(running_cpu) else {
+            // Totals of zero are totals that the runtime did not send.
+            return sandbox.totals.cpu.0 == 0;
+        };
+        let is_stopped = |grant: &Grant| !self.runtime.is_live(&sandbox.uid, &grant.container);
+        let stopped_cpu = |allocation: &Allocation| -> u64 {
+            allocation
+                .grants
+                .iter()
+                .filter(|grant| is_stopped(grant))
+                .map(|grant| grant.cpus.len() as u64 * 1000)
+                .sum()
+        };
+        while stopped_cpu(allocation) > spare
+            && let Some(oldest) = allocation.grants.iter().position(is_stopped)
+        {
+            allocation.grants.remove(oldest);
+        }
+        true
+    }
+
+    /// Gives an init container that runs again whatever can be spared. It is never refused.
+    fn lend(
+        &self,
+        uid: &PodUid,
+        container: &ContainerSpec,
+        runs_beside: impl Fn(&Grant) -> bool,
+        allocation: &mut Allocation,
+    ) {
+        let busy = allocation
+            .grants
+            .iter()
+            .filter(|grant| runs_beside(grant) || self.runtime.is_live(uid, &grant.container));
+        let busy: CpuSet = busy.map(|grant| &grant.cpus).collect();
+        let loan = self.allocator.lend(self.ledger(), &(&allocation.cpus() - &busy), container);
+        allocation.grants.extend(loan);
+    }
+
+    /// Drops grants that have lost a CPU while their containers were not running, as over a reboot.
+    fn drop_unusable(&self, uid: &PodUid, entry: &mut Entry) {
+        let before = entry.allocation.grants.len();
+        let online = self.allocator.machine().cpus();
+        entry
+            .allocation
+            .grants
+            .retain(|grant| grant.cpus.is_subset(online) || self.runtime.is_live(uid, &grant.container));
+        entry.whole &= entry.allocation.grants.len() == before;
+    }
+
+    /// The position of the last of the pod's containers that is live.
+    fn progress(&self, spec: &PodSpec) -> usize {
+        let live = self.runtime.containers(&spec.uid).iter();
+        live.filter_map(|live| position(spec, &live.container.name)).max().unwrap_or(0)
+    }
+
+    /// Follows up on grants that `entry` no longer has. Their containers are done, even if the runtime has yet
+    /// to say so.
+    fn note_retired(&mut self, uid: &PodUid, before: &Allocation, entry: &Entry) {
+        let after = &entry.allocation;
+        self.forget(uid, |live| {
+            before.grant(&live.container.name).is_some() && after.grant(&live.container.name).is_none()
+        });
+        let freed = &before.cpus() - &after.cpus();
+        if !freed.is_empty() {
+            self.notices.push(Notice::Released(entry.name.clone(), freed));
+        }
+    }
+}
+
+/// The grants in `after` that place a container anew.
+pub(crate) fn new_grants<'a>(
+    before: &'a Allocation,
+    after: &'a Allocation,
+) -> impl Iterator<Item = &'a Grant> {
+    after
+        .grants
+        .iter()
+        .filter(|grant| before.grant(&grant.container).is_none_or(|held| held.cpus != grant.cpus))
+}
+
+fn position(spec: &PodSpec, name: &ContainerName) -> Option<usize> {
+    spec.containers.iter().position(|container| container.name == *name)
+}
+
+/// Gives each grant its declared role, and drops those of init containers before position `progress`.
+fn retire_init_containers(spec: &PodSpec, progress: usize, allocation: &mut Allocation) {
+    allocation.grants.retain_mut(|grant| {
+        let Some(position) = position(spec, &grant.container) else { return true };
+        grant.role = spec.containers[position].role;
+        grant.role != Role::Init || position >= progress
+    });
+}

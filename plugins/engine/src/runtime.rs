@@ -1,0 +1,166 @@
+//! What the container runtime has said: the containers that exist now, by pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use berth_managers::{
+    CgroupPath, ContainerId, ContainerName, ContainerSpec, Goal, MemoryKind, MilliCpu, PodName, PodUid, Qos,
+    Role, SandboxId,
+};
+
+/// A pod as the runtime shows it.
+#[derive(Clone, Debug)]
+pub struct Sandbox {
+    /// Changes when the sandbox is recreated.
+    pub id: SandboxId,
+    /// The pod's UID.
+    pub uid: PodUid,
+    /// The pod's name.
+    pub name: PodName,
+    /// The pod's class.
+    pub qos: Qos,
+    /// The pod comes from the kubelet's own files, so the pod watch never shows it.
+    pub is_static: bool,
+    /// The pod's cgroup.
+    pub cgroup: CgroupPath,
+    /// The parents of all Burstable and of all BestEffort pods.
+    pub tiers: [CgroupPath; 2],
+    /// The most that the pod's containers use at one time.
+    pub totals: Figures,
+}
+
+/// One run of a container, as the runtime shows it.
+#[derive(Clone, Debug)]
+pub struct Container {
+    /// New for each run.
+    pub id: ContainerId,
+    /// The same for each run.
+    pub name: ContainerName,
+    /// Its cgroup, which exists from just before its start.
+    pub cgroup: Option<CgroupPath>,
+    /// What it asks for.
+    pub figures: Figures,
+    /// What the runtime has stored for it, and applies again at every update.
+    pub settings: Goal,
+}
+
+/// Requests, as far as the runtime's cgroup values reveal them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Figures {
+    /// The CPU request.
+    pub cpu: MilliCpu,
+    /// The limits on memory and hugepages, which are the requests in a Guaranteed pod.
+    pub memory: BTreeMap<MemoryKind, u64>,
+}
+
+/// A sandbox with its containers, from the runtime's list of all that exist.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    /// It may have stopped; the list does not say.
+    pub sandbox: Sandbox,
+    /// Containers that are running or paused.
+    pub running: Vec<Container>,
+    /// Containers that were created and have not started.
+    pub created: Vec<Container>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Runtime {
+    /// Only pods with a live container, so that a lost pod event leaks nothing.
+    pods: BTreeMap<PodUid, LivePod>,
+    /// The last events of a container may carry nothing but its id.
+    owners: BTreeMap<ContainerId, PodUid>,
+    pub(crate) tiers: BTreeSet<CgroupPath>,
+}
+
+#[derive(Debug)]
+pub(crate) struct LivePod {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) containers: Vec<Live>,
+}
+
+/// A container that is being created or is running.
+#[derive(Debug)]
+pub(crate) struct Live {
+    pub(crate) container: Container,
+    pub(crate) sandbox: SandboxId,
+    /// Until the runtime confirms the start: when to stop waiting for it.
+    pub(crate) pending_until: Option<Instant>,
+    /// Another manager set its cpuset at creation, and berth keeps its hands off.
+    pub(crate) foreign: bool,
+    /// That it runs without its due has been said.
+    pub(crate) reported: bool,
+}
+
+impl Container {
+    /// The container as far as it is known without its pod's manifest. The runtime does not tell roles apart,
+    /// and an app container's grant is the one that nothing else may overlap.
+    pub(crate) fn guessed_spec(&self) -> ContainerSpec {
+        ContainerSpec {
+            name: self.name.clone(),
+            role: Role::App,
+            cpu: self.figures.cpu,
+            memory: self.figures.memory.clone(),
+        }
+    }
+}
+
+impl Runtime {
+    pub(crate) fn pod(&self, uid: &PodUid) -> Option<&LivePod> {
+        self.pods.get(uid)
+    }
+
+    pub(crate) fn pod_mut(&mut self, uid: &PodUid) -> Option<&mut LivePod> {
+        self.pods.get_mut(uid)
+    }
+
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &LivePod> {
+        self.pods.values()
+    }
+
+    /// A pod's live containers.
+    pub(crate) fn containers(&self, uid: &PodUid) -> &[Live] {
+        self.pod(uid).map_or(&[], |pod| &pod.containers)
+    }
+
+    pub(crate) fn is_live(&self, uid: &PodUid, name: &ContainerName) -> bool {
+        self.containers(uid).iter().any(|live| live.container.name == *name)
+    }
+
+    pub(crate) fn owner(&self, id: &ContainerId) -> Option<&PodUid> {
+        self.owners.get(id)
+    }
+
+    pub(crate) fn find_mut(&mut self, id: &ContainerId) -> Option<&mut Live> {
+        let pod = self.pods.get_mut(self.owners.get(id)?)?;
+        pod.containers.iter_mut().find(|live| live.container.id == *id)
+    }
+
+    /// Records a container in place of any earlier run of it, whose end may be reported late or never.
+    pub(crate) fn insert(&mut self, sandbox: &Sandbox, live: Live) {
+        self.remove_where(&sandbox.uid, |other| other.container.name == live.container.name);
+        self.owners.insert(live.container.id.clone(), sandbox.uid.clone());
+        let pod = self.pods.entry(sandbox.uid.clone());
+        let pod = pod.or_insert_with(|| LivePod { sandbox: sandbox.clone(), containers: Vec::new() });
+        pod.containers.push(live);
+    }
+
+    /// Forgets a pod's containers that have `ended`, and says whether there were any.
+    pub(crate) fn remove_where(&mut self, uid: &PodUid, ended: impl Fn(&Live) -> bool) -> bool {
+        let Some(pod) = self.pods.get_mut(uid) else { return false };
+        let before = self.owners.len();
+        for live in pod.containers.extract_if(.., |live| ended(live)) {
+            self.owners.remove(&live.container.id);
+        }
+        if pod.containers.is_empty() {
+            self.pods.remove(uid);
+        }
+        self.owners.len() < before
+    }
+}
+
+impl Live {
+    pub(crate) fn new(sandbox: &Sandbox, container: Container, pending_until: Option<Instant>) -> Self {
+        Self { container, sandbox: sandbox.id.clone(), pending_until, foreign: false, reported: false }
+    }
+}

@@ -1,0 +1,105 @@
+//! Freeing what pods no longer need, and nothing else.
+//!
+//! An allocation goes when its pod has ended **and** its cgroup shows that nothing runs. Two guards protect a pod
+//! in admission: a creation attempt is pending until the runtime reports its outcome or a deadline passes, and an
+//! observation counts only if it was begun after the pod's latest step. Neither outlasts its cause.
+
+use std::time::Instant;
+
+use berth_managers::{CgroupPath, Occupancy, PodUid};
+
+use crate::books::{Generation, Record};
+use crate::runtime::Live;
+use crate::{Engine, Notice, Storage};
+
+/// The cgroups that a sweep has to look into, dated by when it began.
+#[derive(Debug)]
+pub struct Survey {
+    begun_at: Generation,
+    pods: Vec<(PodUid, CgroupPath, Option<Occupancy>)>,
+}
+
+impl Survey {
+    /// Looks into each cgroup. `None` is a look that failed, and frees nothing.
+    pub fn look(&mut self, mut occupancy: impl FnMut(&CgroupPath) -> Option<Occupancy>) {
+        for (_, cgroup, found) in &mut self.pods {
+            *found = occupancy(cgroup);
+        }
+    }
+}
+
+/// How sure it is that a pod will start no more containers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ended {
+    No,
+    /// The API server cannot say. The kubelet removes a pod's cgroup when it is done with it, so that decides.
+    Perhaps,
+    Yes,
+}
+
+impl<S: Storage> Engine<S> {
+    /// Begins a sweep. Other events may come before [`finish_sweep`](Self::finish_sweep).
+    pub fn begin_sweep(&self, now: Instant) -> Survey {
+        let ending =
+            self.books.records().filter(|(uid, record)| self.has_ended(uid, record, now) != Ended::No);
+        Survey {
+            begun_at: self.books.generation(),
+            pods: ending.map(|(uid, record)| (uid.clone(), record.entry.cgroup.clone(), None)).collect(),
+        }
+    }
+
+    /// Frees the pods that `survey` shows to be over, and offers the room to containers that run without theirs.
+    pub fn finish_sweep(&mut self, survey: Survey, now: Instant) {
+        let mut freed = false;
+        for (uid, _, occupancy) in survey.pods {
+            let Some(record) = self.books.record(&uid) else { continue };
+            let is_over = matches!(
+                (self.has_ended(&uid, record, now), occupancy),
+                (Ended::Yes, Some(Occupancy::Empty | Occupancy::Gone))
+                    | (Ended::Perhaps, Some(Occupancy::Gone))
+            );
+            if is_over && record.generation <= survey.begun_at && !self.is_pending(&uid, now) {
+                self.notices
+                    .push(Notice::Released(record.entry.name.clone(), record.entry.allocation.cpus()));
+                self.forget(&uid, |_| true);
+                self.put(&uid, None);
+                freed = true;
+            }
+        }
+        if freed {
+            self.catch_up(now);
+        }
+    }
+
+    /// Does what waits on time alone: drops creations never confirmed, and retries placements and saves.
+    pub fn tick(&mut self, now: Instant) {
+        let expired = |live: &Live| live.pending_until.is_some_and(|until| until <= now);
+        let pods = self.runtime.pods().filter(|pod| pod.containers.iter().any(expired));
+        for uid in pods.map(|pod| pod.sandbox.uid.clone()).collect::<Vec<_>>() {
+            self.forget(&uid, expired);
+        }
+        self.catch_up(now);
+    }
+
+    fn is_pending(&self, uid: &PodUid, now: Instant) -> bool {
+        self.runtime.containers(uid).iter().any(|live| live.pending_until.is_some_and(|until| now < until))
+    }
+
+    fn has_ended(&self, uid: &PodUid, record: &Record, now: Instant) -> Ended {
+        let watched = self.watch.get(uid);
+        if !self.synchronized {
+            // Creations go unseen, so nothing is known not to be pending.
+            Ended::No
+        } else if record.entry.is_static {
+            Ended::Perhaps
+        } else if watched.map_or(record.deleted, |pod| pod.finished) {
+            Ended::Yes
+        } else if (watched.is_none() && self.watch.is_following())
+            || (record.stopped && self.watch.is_overdue(now))
+        {
+            Ended::Perhaps
+        } else {
+            Ended::No
+        }
+    }
+}
