@@ -1,0 +1,191 @@
+//! From the runtime's messages to plain types, and from plain answers to messages.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+use crate::{Adjustment, Container, ContainerState, Created, Pod, Resources, Update, proto};
+
+pub(crate) fn encode_created(Created { adjust, updates }: Created) -> Vec<u8> {
+    let adjust = (adjust != Adjustment::default()).then(|| proto::ContainerAdjustment {
+        linux: Some(proto::LinuxContainerAdjustment { resources: Some(adjust.into()) }),
+    });
+    let update = updates.into_iter().map(Into::into).collect();
+    proto::CreateContainerResponse { adjust, update }.encode_to_vec()
+}
+
+pub(crate) fn encode_updates(updates: Vec<Update>) -> Vec<u8> {
+    proto::UpdatesResponse { update: updates.into_iter().map(Into::into).collect() }.encode_to_vec()
+}
+
+pub(crate) fn encode_synchronized(updates: Vec<Update>) -> Vec<u8> {
+    let update = updates.into_iter().map(Into::into).collect();
+    proto::SynchronizeResponse { update, more: false }.encode_to_vec()
+}
+
+impl From<proto::PodSandbox> for Pod {
+    fn from(pod: proto::PodSandbox) -> Self {
+        let linux = pod.linux.unwrap_or_default();
+        Self {
+            id: pod.id,
+            uid: pod.uid,
+            namespace: pod.namespace,
+            name: pod.name,
+            annotations: pod.annotations,
+            cgroup_parent: linux.cgroup_parent,
+            resources: linux.pod_resources.unwrap_or_default().into(),
+        }
+    }
+}
+
+impl From<proto::Container> for Container {
+    fn from(container: proto::Container) -> Self {
+        let state = match container.state() {
+            proto::ContainerState::Unknown => ContainerState::Unknown,
+            proto::ContainerState::Created => ContainerState::Created,
+            proto::ContainerState::Paused => ContainerState::Paused,
+            proto::ContainerState::Running => ContainerState::Running,
+            proto::ContainerState::Stopped => ContainerState::Stopped,
+        };
+        let linux = container.linux.unwrap_or_default();
+        Self {
+            id: container.id,
+            pod_id: container.pod_sandbox_id,
+            name: container.name,
+            state,
+            cgroups_path: linux.cgroups_path,
+            resources: linux.resources.unwrap_or_default().into(),
+        }
+    }
+}
+
+impl From<proto::LinuxResources> for Resources {
+    fn from(resources: proto::LinuxResources) -> Self {
+        let unsigned = |number: Option<proto::OptionalUint64>| number.map(|n| n.value).filter(|&n| n != 0);
+        let signed = |number: Option<proto::OptionalInt64>| number.map(|n| n.value).filter(|&n| n != 0);
+        let cpu = resources.cpu.unwrap_or_default();
+        // containerd appends on each update, so the last entry for a size is the one in force.
+        let hugepages: BTreeMap<_, _> =
+            resources.hugepage_limits.into_iter().map(|pages| (pages.page_size, pages.limit)).collect();
+        Self {
+            cpu_shares: unsigned(cpu.shares),
+            cpu_quota: signed(cpu.quota),
+            cpu_period: unsigned(cpu.period),
+            cpus: cpu.cpus,
+            mems: cpu.mems,
+            memory_limit: signed(resources.memory.and_then(|memory| memory.limit)),
+            hugepages: hugepages.into_iter().filter(|&(_, limit)| limit != 0).collect(),
+        }
+    }
+}
+
+impl From<Adjustment> for proto::LinuxResources {
+    fn from(adjust: Adjustment) -> Self {
+        let cpu = proto::LinuxCpu {
+            cpus: adjust.cpus.unwrap_or_default(),
+            mems: adjust.mems.unwrap_or_default(),
+            quota: adjust.cpu_quota.map(|value| proto::OptionalInt64 { value }),
+            ..Default::default()
+        };
+        Self { cpu: Some(cpu), ..Default::default() }
+    }
+}
+
+impl From<Update> for proto::ContainerUpdate {
+    fn from(update: Update) -> Self {
+        Self {
+            container_id: update.container_id,
+            linux: Some(proto::LinuxContainerUpdate { resources: Some(update.adjust.into()) }),
+            // Otherwise CRI-O fails the request because a neighbour has just exited.
+            ignore_failure: true,
+        }
+    }
+}
+
+/// The mock shares this crate's `.proto`, so these spell out NRI's field numbers a second time.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
+        let body = parts.concat();
+        assert!(number < 16 && body.len() < 128, "tag and length must each fit one byte");
+        [&[number << 3 | 2, body.len().try_into().unwrap()], &body[..]].concat()
+    }
+
+    fn text(number: u8, text: &str) -> Vec<u8> {
+        field(number, &[text.as_bytes()])
+    }
+
+    fn wrapped(number: u8, value: u8) -> Vec<u8> {
+        field(number, &[&[1 << 3, value]])
+    }
+
+    #[test]
+    fn a_container_is_read_from_nris_field_numbers() {
+        let cpu =
+            field(2, &[&wrapped(1, 2), &wrapped(2, 50), &wrapped(3, 100), &text(6, "1-2"), &text(7, "0")]);
+        let pages = field(3, &[&text(1, "2MB"), &[2 << 3, 4]]);
+        let linux = field(11, &[&field(3, &[&field(1, &[&wrapped(1, 64)]), &cpu, &pages]), &text(5, "/c")]);
+        let unreadable_env = field(8, &[b"A=\xFF"]);
+        let bytes =
+            [text(1, "c"), text(2, "p"), text(3, "app"), vec![4 << 3, 3], unreadable_env, linux].concat();
+        let expected = Container {
+            id: "c".into(),
+            pod_id: "p".into(),
+            name: "app".into(),
+            state: ContainerState::Running,
+            cgroups_path: "/c".into(),
+            resources: Resources {
+                cpu_shares: Some(2),
+                cpu_quota: Some(50),
+                cpu_period: Some(100),
+                cpus: "1-2".into(),
+                mems: "0".into(),
+                memory_limit: Some(64),
+                hugepages: vec![("2MB".into(), 4)],
+            },
+        };
+        assert_eq!(Container::from(proto::Container::decode(&bytes[..]).unwrap()), expected);
+    }
+
+    #[test]
+    fn a_pod_is_read_from_nris_field_numbers() {
+        let annotation = field(6, &[&text(1, "k"), &text(2, "v")]);
+        let linux = field(8, &[&field(2, &[&field(2, &[&wrapped(1, 2)])]), &text(3, "/p")]);
+        let bytes = [text(1, "p"), text(2, "web"), text(3, "u"), text(4, "ns"), annotation, linux].concat();
+        let expected = Pod {
+            id: "p".into(),
+            uid: "u".into(),
+            namespace: "ns".into(),
+            name: "web".into(),
+            annotations: [("k".into(), "v".into())].into(),
+            cgroup_parent: "/p".into(),
+            resources: Resources { cpu_shares: Some(2), ..Resources::default() },
+        };
+        assert_eq!(Pod::from(proto::PodSandbox::decode(&bytes[..]).unwrap()), expected);
+    }
+
+    #[test]
+    fn a_creation_is_answered_with_nris_field_numbers() {
+        let adjust = Adjustment { cpus: Some("3".into()), mems: Some("0".into()), cpu_quota: Some(9) };
+        let updates = vec![Update { container_id: "b".into(), adjust: adjust.clone() }];
+        let cpu = field(2, &[&wrapped(2, 9), &text(6, "3"), &text(7, "0")]);
+        let expected = [
+            field(1, &[&field(6, &[&field(2, &[&cpu])])]),
+            field(2, &[&text(1, "b"), &field(2, &[&field(1, &[&cpu])]), &[3 << 3, 1]]),
+        ];
+        assert_eq!(encode_created(Created { adjust, updates }), expected.concat());
+    }
+
+    #[test]
+    fn zero_means_not_set_and_the_last_hugepage_entry_wins() {
+        let pages = |size, limit| field(3, &[&text(1, size), &[2 << 3, limit]]);
+        let cpu = field(2, &[&wrapped(1, 0), &wrapped(2, 0), &wrapped(3, 0)]);
+        let memory = field(1, &[&wrapped(1, 0)]);
+        let bytes =
+            [memory, cpu, pages("2MB", 4), pages("1GB", 1), pages("2MB", 8), pages("1GB", 0)].concat();
+        let expected = Resources { hugepages: vec![("2MB".into(), 8)], ..Resources::default() };
+        assert_eq!(Resources::from(proto::LinuxResources::decode(&bytes[..]).unwrap()), expected);
+    }
+}

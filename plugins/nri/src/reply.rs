@@ -1,0 +1,78 @@
+//! The answer that a plugin owes to a call.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use crate::ttrpc::{Code, Outcome, failure};
+
+/// The way to answer one call, from any task.
+///
+/// Dropping it answers with a success that changes nothing, so a plugin that forgets a call
+/// does not hold up a container.
+pub struct Reply<T> {
+    call: Call,
+    encode: fn(T) -> Vec<u8>,
+}
+
+impl<T> Reply<T> {
+    /// Answers with success.
+    pub fn send(mut self, value: T) {
+        self.call.outcome = Ok((self.encode)(value));
+    }
+
+    /// Answers with an error. For a creation, the pod's status shows `message`.
+    pub fn refuse(mut self, message: String) {
+        self.call.outcome = Err(failure(Code::Unknown, message));
+    }
+
+    /// How long until the runtime gives up on the plugin and carries on without it.
+    pub fn time_left(&self) -> Duration {
+        self.call.timeout.saturating_sub(self.call.received.elapsed())
+    }
+}
+
+impl<T> fmt::Debug for Reply<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").field("time_left", &self.time_left()).finish_non_exhaustive()
+    }
+}
+
+/// The outcome of the call on a ttrpc stream.
+pub(crate) struct Answer {
+    pub(crate) stream: u32,
+    pub(crate) outcome: Outcome,
+}
+
+/// A call in progress. It is answered when dropped, and so exactly once.
+pub(crate) struct Call {
+    stream: u32,
+    received: Instant,
+    timeout: Duration,
+    outcome: Outcome,
+    answers: mpsc::UnboundedSender<Answer>,
+}
+
+impl Call {
+    pub(crate) fn new(stream: u32, timeout: Duration, answers: mpsc::UnboundedSender<Answer>) -> Self {
+        Self { stream, received: Instant::now(), timeout, outcome: Ok(Vec::new()), answers }
+    }
+
+    /// Hands the call over to the plugin.
+    pub(crate) fn reply<T>(self, encode: fn(T) -> Vec<u8>) -> Reply<T> {
+        Reply { call: self, encode }
+    }
+
+    pub(crate) fn finish(mut self, outcome: Outcome) {
+        self.outcome = outcome;
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        let outcome = std::mem::replace(&mut self.outcome, Ok(Vec::new()));
+        // Each connection has its own channel, so a late answer cannot reach the next one.
+        let _ = self.answers.send(Answer { stream: self.stream, outcome });
+    }
+}
