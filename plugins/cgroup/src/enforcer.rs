@@ -1,0 +1,101 @@
+//! The handle through which the daemon states goals and waits for them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use berth_managers::{CgroupPath, Goals};
+use tokio::sync::oneshot;
+
+use crate::worker::{self, Mailbox, Waiter};
+use crate::{Bus, Hierarchy};
+
+/// Makes cgroups meet their goals, on a thread of its own that ends when the last clone is dropped.
+///
+/// Only real changes are written, parents first, through systemd where a cgroup is one of its units. Where
+/// systemd fails or is too slow, the files are written directly and systemd is told once it answers again.
+/// A cgroup that does not exist is skipped, and looked for again on the next pass.
+#[derive(Clone)]
+pub struct Enforcer {
+    owner: Arc<Owner>,
+}
+
+/// How a wait for the goals ended. The default value means that all went the ordinary way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settled {
+    /// The units whose files were written directly since the last wait, for want of systemd.
+    pub direct: Vec<CgroupPath>,
+    /// The cgroups that do not meet their goals even so.
+    pub unmet: Vec<Unmet>,
+    /// The worker did not answer, as when the kernel holds up a write. Nothing is known about the goals.
+    pub stalled: bool,
+}
+
+/// A cgroup that could not be made to meet its goal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unmet {
+    /// The cgroup.
+    pub path: CgroupPath,
+    /// What went wrong, for people.
+    pub reason: String,
+}
+
+/// The system had no thread or file descriptor to spare for the worker.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start the thread that sets cgroups")]
+pub struct StartError(#[source] io::Error);
+
+impl Enforcer {
+    /// Starts the worker, with no goals. The bus is not connected until there is something to change.
+    pub fn start(hierarchy: Hierarchy, bus: Bus) -> Result<Self, StartError> {
+        let mailbox = Arc::new(Mailbox::default());
+        let work = worker::run(hierarchy, bus, mailbox.clone());
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(StartError)?;
+        thread::Builder::new()
+            .name("cgroups".into())
+            .spawn(move || runtime.block_on(work))
+            .map_err(StartError)?;
+        Ok(Self { owner: Arc::new(Owner(mailbox)) })
+    }
+
+    /// Replaces all goals, and returns at once. A cgroup that no longer has a goal is left as it is.
+    pub fn submit(&self, goals: Goals) {
+        self.mailbox().post(|requests| requests.goals = Some(goals));
+    }
+
+    /// Asks for every cgroup to be read again and for any drift to be repaired, and returns at once.
+    pub fn recheck(&self) {
+        self.mailbox().post(|requests| requests.recheck = true);
+    }
+
+    /// Waits until every cgroup that exists meets its goal. After `limit` the rest are written directly,
+    /// which is given half a second more.
+    pub async fn settle(&self, limit: Duration) -> Settled {
+        if self.mailbox().is_at_rest() {
+            return Settled::default();
+        }
+        let (reply, settled) = oneshot::channel();
+        let waiter = Waiter { deadline: Instant::now() + limit, reply };
+        self.mailbox().post(|requests| requests.waiters.push(waiter));
+        match tokio::time::timeout(limit + GRACE, settled).await {
+            Ok(Ok(settled)) => settled,
+            Ok(Err(_)) | Err(_) => Settled { stalled: true, ..Settled::default() },
+        }
+    }
+
+    fn mailbox(&self) -> &Mailbox {
+        &self.owner.0
+    }
+}
+
+const GRACE: Duration = Duration::from_millis(500);
+
+/// Stops the worker when it is dropped.
+struct Owner(Arc<Mailbox>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.post(|requests| requests.stop = true);
+    }
+}

@@ -1,0 +1,171 @@
+//! The files of a mounted cgroup v2 hierarchy.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use berth_managers::{CgroupPath, Goal, Occupancy};
+use berth_topology::{Id, IdSet};
+
+use crate::names;
+use crate::parts::Parts;
+
+/// A mounted cgroup hierarchy. It never creates or removes a cgroup.
+#[derive(Clone, Debug)]
+pub struct Hierarchy {
+    root: Arc<Path>,
+}
+
+/// A failure to use the hierarchy's files.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum HierarchyError {
+    #[error("{} holds cgroup v1 hierarchies; berth needs a node that runs cgroup v2", root.display())]
+    Version1 { root: PathBuf },
+    #[error("{} is not a cgroup v2 hierarchy; mount the node's /sys/fs/cgroup there", root.display())]
+    NotMounted { root: PathBuf },
+    #[error("the cpuset controller is not available in {}", root.display())]
+    NoCpuset { root: PathBuf },
+    #[error("{path} does not name a cgroup below the root")]
+    Outside { path: CgroupPath },
+    #[error("cannot read {}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("cannot understand {text:?} in {}", path.display())]
+    Parse { path: PathBuf, text: String },
+    #[error("cannot write {value:?} to {}", path.display())]
+    Write { path: PathBuf, value: String, source: io::Error },
+}
+
+impl Hierarchy {
+    /// Opens the hierarchy that is mounted at `root`, which is known by its `cgroup.controllers` file.
+    pub fn open(root: &Path) -> Result<Self, HierarchyError> {
+        match read(&root.join("cgroup.controllers"))? {
+            Some(_) => Ok(Self { root: root.into() }),
+            None if root.join("cpuset").is_dir() => Err(HierarchyError::Version1 { root: root.into() }),
+            None => Err(HierarchyError::NotMounted { root: root.into() }),
+        }
+    }
+
+    /// Whether anything runs in a cgroup or below it.
+    pub fn occupancy(&self, cgroup: &CgroupPath) -> Result<Occupancy, HierarchyError> {
+        let path = self.directory(cgroup)?.join("cgroup.events");
+        let Some(text) = read(&path)? else { return Ok(Occupancy::Gone) };
+        match text.lines().find_map(|line| line.strip_prefix("populated ")) {
+            Some("0") => Ok(Occupancy::Empty),
+            Some("1") => Ok(Occupancy::Populated),
+            _ => Err(HierarchyError::Parse { path, text }),
+        }
+    }
+
+    /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
+    pub(crate) fn gap(&self, cgroup: &CgroupPath, goal: &Goal) -> Result<Option<Parts>, HierarchyError> {
+        let directory = self.directory(cgroup)?;
+        let exists = directory.try_exists();
+        if !exists.map_err(|source| HierarchyError::Read { path: directory.clone(), source })? {
+            return Ok(None);
+        }
+        let mut gap = Parts::NONE;
+        if let Some(cpus) = &goal.cpus {
+            gap |= Parts::CPUS.when(!self.confines(&directory, "cpuset.cpus.effective", cpus)?);
+        }
+        if let Some(mems) = &goal.mems {
+            gap |= Parts::MEMS.when(!self.confines(&directory, "cpuset.mems.effective", mems)?);
+        }
+        if goal.no_quota {
+            // Without the cpu controller there is no file, and no quota.
+            let limit = read(&directory.join("cpu.max"))?;
+            gap |= Parts::QUOTA.when(limit.is_some_and(|limit| !limit.starts_with("max")));
+        }
+        Ok(Some(gap))
+    }
+
+    /// Writes what `change` states to the cgroup's own files. One part's failure does not stop the others.
+    pub(crate) fn apply(&self, cgroup: &CgroupPath, change: &Goal) -> Result<(), HierarchyError> {
+        let directory = self.directory(cgroup)?;
+        let cpus = change.cpus.as_ref().map(|cpus| self.set_cpuset(&directory, "cpuset.cpus", cpus));
+        let mems = change.mems.as_ref().map(|mems| self.set_cpuset(&directory, "cpuset.mems", mems));
+        let quota = change.no_quota.then(|| write(&directory.join("cpu.max"), "max"));
+        [cpus, mems, quota].into_iter().flatten().collect()
+    }
+
+    fn directory(&self, cgroup: &CgroupPath) -> Result<PathBuf, HierarchyError> {
+        let names = names::components(cgroup.as_str());
+        let names = names.ok_or_else(|| HierarchyError::Outside { path: cgroup.clone() })?;
+        Ok(self.root.join(names.join("/")))
+    }
+
+    /// The directories above a cgroup, from its parent to the root.
+    fn parents<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a Path> {
+        directory.ancestors().skip(1).take_while(|parent| parent.starts_with(&self.root))
+    }
+
+    /// Whether the cgroup's tasks get exactly as much of `wanted` as its parent has to give.
+    fn confines<T: Id + Eq>(
+        &self,
+        directory: &Path,
+        file: &str,
+        wanted: &IdSet<T>,
+    ) -> Result<bool, HierarchyError> {
+        // Where the controller is not enabled, the nearest cgroup above that has it decides.
+        let inherited = self.parents(directory).find_map(|parent| read_set(&parent.join(file)).transpose());
+        let inherited =
+            inherited.ok_or_else(|| HierarchyError::NoCpuset { root: self.root.to_path_buf() })??;
+        let expected = wanted & &inherited;
+        let effective = read_set(&directory.join(file))?.unwrap_or(inherited);
+        Ok(!expected.is_empty() && effective == expected)
+    }
+
+    fn set_cpuset<T: Id + Eq>(
+        &self,
+        directory: &Path,
+        file: &str,
+        wanted: &IdSet<T>,
+    ) -> Result<(), HierarchyError> {
+        let path = directory.join(file);
+        match read_set(&path)? {
+            Some(own) if own == *wanted => return Ok(()),
+            Some(_) => {}
+            None => self.enable_cpuset(directory)?,
+        }
+        write(&path, &wanted.to_string())
+    }
+
+    /// A cgroup has cpuset files only once every cgroup above it hands the controller down.
+    fn enable_cpuset(&self, directory: &Path) -> Result<(), HierarchyError> {
+        for parent in self.parents(directory).collect::<Vec<_>>().into_iter().rev() {
+            let path = parent.join("cgroup.subtree_control");
+            if !read(&path)?.unwrap_or_default().split_whitespace().any(|name| name == "cpuset") {
+                write(&path, "+cpuset")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What the kernel answers when a cgroup is removed between the opening and the reading of its file.
+const ENODEV: i32 = 19;
+
+fn read(path: &Path) -> Result<Option<String>, HierarchyError> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(ENODEV) => {
+            Ok(None)
+        }
+        Err(source) => Err(HierarchyError::Read { path: path.into(), source }),
+    }
+}
+
+fn read_set<T: Id>(path: &Path) -> Result<Option<IdSet<T>>, HierarchyError> {
+    let parse = |text: String| text.parse().map_err(|_| HierarchyError::Parse { path: path.into(), text });
+    read(path)?.map(parse).transpose()
+}
+
+fn write(path: &Path, value: &str) -> Result<(), HierarchyError> {
+    let file = OpenOptions::new().write(true).truncate(true).open(path);
+    file.and_then(|mut file| file.write_all(value.as_bytes())).map_err(|source| HierarchyError::Write {
+        path: path.into(),
+        value: value.into(),
+        source,
+    })
+}

@@ -1,0 +1,17 @@
+//! Reads and sets the cgroups of pods, on cgroup v2.
+//!
+//! [`PodCgroup`] and [`container_path`] turn the runtime's names into paths, a [`Hierarchy`] reads the files
+//! at those paths, and an [`Enforcer`] changes them until they meet their goals.
+
+mod enforcer;
+mod hierarchy;
+mod names;
+mod parts;
+mod systemd;
+mod tracker;
+mod worker;
+
+pub use enforcer::{Enforcer, Settled, StartError, Unmet};
+pub use hierarchy::{Hierarchy, HierarchyError};
+pub use names::{PodCgroup, container_path};
+pub use systemd::Bus;

@@ -1,0 +1,192 @@
+//! The enforcer's thread: it waits for requests, answers and deadlines, and runs a pass after each.
+//!
+//! At most one call to systemd is under way, so calls take effect in order. Passes go on beside it, so a
+//! call that hangs holds up nothing but later calls.
+
+use std::future::pending;
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use berth_managers::Goals;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tracing::{info, warn};
+
+use crate::systemd::{Answer, Outage, Systemd};
+use crate::tracker::{Call, Route, Tracker, describe};
+use crate::{Bus, Hierarchy, Settled};
+
+/// What the handles and the worker share.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    inbox: Mutex<Inbox>,
+    posted: Notify,
+}
+
+/// All that was asked since the worker last looked.
+#[derive(Default)]
+pub(crate) struct Requests {
+    pub(crate) goals: Option<Goals>,
+    pub(crate) recheck: bool,
+    pub(crate) waiters: Vec<Waiter>,
+    pub(crate) stop: bool,
+}
+
+/// A caller of `settle`.
+pub(crate) struct Waiter {
+    pub(crate) deadline: Instant,
+    pub(crate) reply: oneshot::Sender<Settled>,
+}
+
+impl Mailbox {
+    pub(crate) fn post(&self, request: impl FnOnce(&mut Requests)) {
+        request(self.lock().requests.get_or_insert_default());
+        self.posted.notify_one();
+    }
+
+    /// Whether a pass would find nothing to do and nothing to report.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        let inbox = self.lock();
+        inbox.requests.is_none() && !inbox.outstanding
+    }
+
+    async fn filled(&self) {
+        // A notice can outlive its request, and must not cause a pass of its own.
+        while self.lock().requests.is_none() {
+            self.posted.notified().await;
+        }
+    }
+
+    fn take(&self) -> Requests {
+        let mut inbox = self.lock();
+        inbox.outstanding |= inbox.requests.is_some();
+        inbox.requests.take().unwrap_or_default()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inbox> {
+        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Serves the mailbox until it is told to stop.
+pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
+    let mut tracker = Tracker::new(hierarchy);
+    let mut line = Systemd::on(bus).map(Line::open);
+    let mut waiters = Vec::new();
+    loop {
+        let requests = mailbox.take();
+        if requests.stop {
+            return;
+        }
+        if let Some(goals) = requests.goals {
+            tracker.replace(goals);
+        }
+        if requests.recheck {
+            tracker.doubt_all();
+        }
+        waiters.extend(requests.waiters);
+
+        let now = Instant::now();
+        let in_time = waiters.iter().all(|waiter: &Waiter| now < waiter.deadline);
+        let answering = line.as_ref().is_some_and(|line| line.backoff.is_none());
+        tracker.pass(if in_time && answering { Route::Systemd } else { Route::Direct }, now);
+        let retry_at = line.as_mut().and_then(|line| line.call_next(&mut tracker, now));
+
+        let report = (!waiters.is_empty() && !tracker.is_waiting()).then(|| tracker.report());
+        mailbox.lock().outstanding = !tracker.is_at_rest();
+        if let Some(settled) = report {
+            for waiter in mem::take(&mut waiters) {
+                // A caller that gave up needs no answer.
+                let _ = waiter.reply.send(settled.clone());
+            }
+        }
+
+        let read_at = tracker.is_reading_back().then_some(now + READ_BACK_EVERY);
+        let wake_at = waiters.iter().map(|waiter| waiter.deadline).chain(read_at).chain(retry_at).min();
+        tokio::select! {
+            () = mailbox.filled() => {}
+            () = sleep_until(wake_at) => {}
+            Some((call, answer)) = async { line.as_mut()?.answer().await } => {
+                tracker.answered(&call, answer.as_ref(), Instant::now());
+            }
+        }
+    }
+}
+
+/// systemd writes a unit's files just after its reply, and nothing announces that.
+const READ_BACK_EVERY: Duration = Duration::from_millis(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Inbox {
+    requests: Option<Requests>,
+    outstanding: bool,
+}
+
+/// The way to the task that talks to systemd.
+struct Line {
+    calls: mpsc::UnboundedSender<Call>,
+    answers: mpsc::UnboundedReceiver<(Call, Result<Answer, Outage>)>,
+    busy: bool,
+    /// Set from a failed call until the next one that is answered.
+    backoff: Option<Backoff>,
+}
+
+#[derive(Clone, Copy)]
+struct Backoff {
+    pause: Duration,
+    until: Instant,
+}
+
+impl Line {
+    fn open(mut systemd: Systemd) -> Self {
+        let (calls, mut asked) = mpsc::unbounded_channel::<Call>();
+        let (answered, answers) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            while let Some(call) = asked.recv().await {
+                let answer = systemd.set(&call.unit, &call.change).await;
+                if answered.send((call, answer)).is_err() {
+                    break;
+                }
+            }
+        });
+        Self { calls, answers, busy: false, backoff: None }
+    }
+
+    /// Begins the next call if the line is free, or says when the pause after a failure ends.
+    fn call_next(&mut self, tracker: &mut Tracker, now: Instant) -> Option<Instant> {
+        let paused_until = self.backoff.map(|backoff| backoff.until).filter(|&until| now < until);
+        if !self.busy && paused_until.is_none() {
+            self.busy = tracker.next_call().is_some_and(|call| self.calls.send(call).is_ok());
+        }
+        paused_until
+    }
+
+    /// Waits for the call under way to end, with systemd's answer if there was one.
+    async fn answer(&mut self) -> Option<(Call, Option<Answer>)> {
+        let (call, answer) = self.answers.recv().await?;
+        self.busy = false;
+        let pause = match (&answer, self.backoff) {
+            (Ok(_), None) => None,
+            (Ok(_), Some(_)) => {
+                info!("systemd answers again");
+                None
+            }
+            (Err(outage), None) => {
+                warn!("writing cgroups directly until systemd answers: {}", describe(outage));
+                Some(FIRST_PAUSE)
+            }
+            (Err(_), Some(backoff)) => Some(LONGEST_PAUSE.min(backoff.pause * 2)),
+        };
+        self.backoff = pause.map(|pause| Backoff { pause, until: Instant::now() + pause });
+        Some((call, answer.ok()))
+    }
+}
+
+async fn sleep_until(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => tokio::time::sleep_until(moment.into()).await,
+        None => pending().await,
+    }
+}

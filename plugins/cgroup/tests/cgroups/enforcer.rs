@@ -1,0 +1,214 @@
+use std::fs;
+use std::time::Duration;
+
+use berth_cgroup::{Bus, Enforcer, Settled};
+use berth_managers::{Goal, Goals};
+use futures::FutureExt;
+use zbus::zvariant::Value;
+
+use crate::cgroupfs::Cgroupfs;
+use crate::systemd::FakeSystemd;
+
+const POD: &str = "/pod.slice";
+const APP: &str = "/pod.slice/app.scope";
+const AMPLE: Duration = Duration::from_secs(60);
+
+#[tokio::test]
+async fn one_call_sets_all_that_differs_and_is_read_back() {
+    let (files, mut systemd, enforcer) = node();
+    let goal = Goal { cpus: "2-3".parse().ok(), mems: "1".parse().ok(), no_quota: true };
+    enforcer.submit([(POD.into(), goal)].into());
+    let call = systemd.next_call().await;
+    let properties: Vec<_> = call.properties.iter().map(|(name, value)| (name.as_str(), &**value)).collect();
+    assert_eq!(
+        properties,
+        [
+            ("AllowedCPUs", &Value::from(vec![0b1100u8])),
+            ("AllowedMemoryNodes", &Value::from(vec![0b10u8])),
+            ("CPUQuotaPerSecUSec", &Value::from(u64::MAX)),
+        ]
+    );
+    call.accept().await;
+    for (file, text) in [("cpuset.cpus", "2-3"), ("cpuset.mems", "1"), ("cpu.max", "max 100000")] {
+        files.write(POD, file, text);
+    }
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+    assert!(enforcer.settle(AMPLE).now_or_never().is_some(), "with nothing outstanding there is no wait");
+}
+
+#[tokio::test]
+async fn what_a_cgroup_inherits_needs_no_write() {
+    let (files, _systemd, enforcer) = node();
+    files.write(POD, "cpuset.cpus", "0-3");
+    fs::create_dir(files.path(APP)).unwrap();
+    let goal = Goal { cpus: "0-7".parse().ok(), mems: "0-1".parse().ok(), no_quota: true };
+    enforcer.submit([(APP.into(), goal)].into());
+    assert_eq!(enforcer.settle(Duration::ZERO).await, Settled::default());
+}
+
+#[tokio::test]
+async fn a_child_is_read_again_after_its_parent_has_grown() {
+    let (files, mut systemd, enforcer) = node();
+    files.write(POD, "cpuset.cpus", "0-3");
+    files.add(APP, "0-3");
+    enforcer.submit(cpus([(POD, "0-3"), (APP, "0-7")]));
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+
+    enforcer.submit(cpus([(POD, "0-5"), (APP, "0-7")]));
+    for (cgroup, expected) in [(POD, ("pod.slice", 0b11_1111)), (APP, ("app.scope", 0xff))] {
+        let call = systemd.next_call().await;
+        assert_eq!(call.cpus(), expected);
+        files.write(cgroup, "cpuset.cpus", "0-5");
+        call.accept().await;
+    }
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+}
+
+#[tokio::test]
+async fn a_missing_cgroup_is_not_made_and_is_set_once_it_exists() {
+    let (files, enforcer) = node_without_systemd();
+    enforcer.submit(cpus([(APP, "2")]));
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+    assert!(!files.path(APP).exists());
+    files.add(APP, "0-7");
+    assert_eq!(enforcer.settle(AMPLE).await, written_directly(APP));
+    assert_eq!(files.read(APP, "cpuset.cpus"), "2");
+}
+
+#[tokio::test]
+async fn drift_is_repaired_by_a_recheck_and_a_dropped_goal_is_left_alone() {
+    let (files, enforcer) = node_without_systemd();
+    enforcer.submit(cpus([(POD, "0-7")]));
+    enforcer.settle(AMPLE).await;
+    for (goals, before, after) in [(cpus([(POD, "0-7")]), "1", "0-7"), (Goals::new(), "2", "2")] {
+        files.write(POD, "cpuset.cpus", before);
+        enforcer.submit(goals);
+        enforcer.settle(AMPLE).await;
+        assert_eq!(files.read(POD, "cpuset.cpus"), before, "a confirmed goal is not read again");
+        enforcer.recheck();
+        enforcer.settle(AMPLE).await;
+        assert_eq!(files.read(POD, "cpuset.cpus"), after);
+    }
+}
+
+#[tokio::test]
+async fn a_cgroup_that_is_no_unit_is_written_without_systemd() {
+    let (files, _systemd, enforcer) = node();
+    files.add("/kubepods", "0-7");
+    enforcer.submit([("/kubepods".into(), Goal { no_quota: true, ..Goal::default() })].into());
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+    assert_eq!(files.read("/kubepods", "cpu.max"), "max");
+}
+
+#[tokio::test]
+async fn a_goal_outside_the_parents_cpus_is_unmet_in_every_report() {
+    let (files, enforcer) = node_without_systemd();
+    enforcer.submit(cpus([(POD, "8-9")]));
+    assert_eq!(enforcer.settle(AMPLE).await.unmet[0].path, POD.into());
+    let again = enforcer.settle(AMPLE).await;
+    assert_eq!((again.direct.len(), again.unmet.len()), (0, 1));
+    files.write("", "cpuset.cpus", "0-9");
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+}
+
+#[tokio::test]
+async fn a_direct_write_first_hands_the_controller_down() {
+    let (files, enforcer) = node_without_systemd();
+    files.write("", "cgroup.subtree_control", "cpuset cpu");
+    files.write(POD, "cgroup.subtree_control", "cpu");
+    fs::create_dir(files.path(APP)).unwrap();
+    enforcer.submit(cpus([(APP, "2")]));
+    let settled = enforcer.settle(AMPLE).await;
+    assert_eq!(files.read("", "cgroup.subtree_control"), "cpuset cpu");
+    assert_eq!(files.read(POD, "cgroup.subtree_control"), "+cpuset");
+    // Unlike the kernel, the folder then makes no cpuset files.
+    assert!(settled.unmet[0].reason.starts_with("cannot write \"2\" to "), "{settled:?}");
+}
+
+#[tokio::test]
+async fn a_hung_systemd_is_bypassed_at_the_limit_and_told_later() {
+    let (files, mut systemd, enforcer) = node();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    assert_eq!(enforcer.settle(Duration::from_millis(10)).await, written_directly(POD));
+    assert_eq!(files.read(POD, "cpuset.cpus"), "0-1");
+    assert!(enforcer.settle(AMPLE).now_or_never().is_some(), "nobody waits for what systemd is owed");
+    assert_eq!(systemd.next_call().await.cpus(), ("pod.slice", 0b11));
+}
+
+#[tokio::test]
+async fn a_late_call_is_followed_by_the_newest_goal() {
+    let (files, mut systemd, enforcer) = node();
+    enforcer.submit(cpus([(POD, "0-3")]));
+    let late = systemd.next_call().await;
+    enforcer.submit(cpus([(POD, "0-2")]));
+    enforcer.submit(cpus([(POD, "0-1")]));
+    assert_eq!(enforcer.settle(Duration::ZERO).await, written_directly(POD));
+
+    files.write(POD, "cpuset.cpus", "0-3");
+    late.accept().await;
+    assert_eq!(systemd.next_call().await.cpus(), ("pod.slice", 0b11));
+}
+
+#[tokio::test]
+async fn a_goal_that_goes_back_during_a_call_is_told_although_it_reads_as_met() {
+    let (_files, mut systemd, enforcer) = node();
+    enforcer.submit(cpus([(POD, "0-3")]));
+    let late = systemd.next_call().await;
+    enforcer.submit(cpus([(POD, "0-7")]));
+    assert_eq!(enforcer.settle(Duration::ZERO).await, Settled::default());
+    late.accept().await;
+    assert_eq!(systemd.next_call().await.cpus(), ("pod.slice", 0xff));
+}
+
+#[tokio::test]
+async fn a_failing_systemd_is_bypassed_at_once_and_asked_until_it_answers() {
+    let (_files, mut systemd, enforcer) = node();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    systemd.next_call().await.fail("org.freedesktop.DBus.Error.ServiceUnknown").await;
+    assert_eq!(enforcer.settle(AMPLE).await, written_directly(POD));
+    drop(systemd.next_call().await);
+    systemd.hang_up();
+    assert_eq!(systemd.next_call().await.cpus(), ("pod.slice", 0b11));
+}
+
+#[tokio::test]
+async fn a_bus_that_is_not_there_is_bypassed_at_once() {
+    let files = Cgroupfs::new();
+    files.add(POD, "0-7");
+    let enforcer = Enforcer::start(files.open(), Bus::Socket(files.path("no-bus"))).unwrap();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    assert_eq!(enforcer.settle(AMPLE).await, written_directly(POD));
+}
+
+#[tokio::test]
+async fn a_unit_that_ends_during_its_call_is_no_error() {
+    let (files, mut systemd, enforcer) = node();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    let call = systemd.next_call().await;
+    fs::remove_dir_all(files.path(POD)).unwrap();
+    call.fail("org.freedesktop.systemd1.NoSuchUnit").await;
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+}
+
+/// A node with one unconfined pod.
+fn node() -> (Cgroupfs, FakeSystemd, Enforcer) {
+    let (files, systemd) = (Cgroupfs::new(), FakeSystemd::new());
+    files.add(POD, "0-7");
+    let enforcer = Enforcer::start(files.open(), systemd.bus()).unwrap();
+    (files, systemd, enforcer)
+}
+
+fn node_without_systemd() -> (Cgroupfs, Enforcer) {
+    let files = Cgroupfs::new();
+    files.add(POD, "0-7");
+    let enforcer = Enforcer::start(files.open(), Bus::None).unwrap();
+    (files, enforcer)
+}
+
+fn cpus<const N: usize>(goals: [(&str, &str); N]) -> Goals {
+    goals.map(|(cgroup, cpus)| (cgroup.into(), Goal { cpus: cpus.parse().ok(), ..Goal::default() })).into()
+}
+
+fn written_directly(cgroup: &str) -> Settled {
+    Settled { direct: vec![cgroup.into()], ..Settled::default() }
+}
