@@ -1,0 +1,110 @@
+//! An API server on loopback whose every answer the test gives.
+
+use std::fs;
+use std::path::PathBuf;
+
+use berth_cluster::{Access, WatchEvent, watch_pods};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+pub(crate) struct Server {
+    listener: TcpListener,
+    folder: TempDir,
+}
+
+/// A request that waits for its answer. Dropping it cuts the connection.
+pub(crate) struct Request {
+    pub(crate) target: String,
+    stream: BufReader<TcpStream>,
+}
+
+impl Server {
+    pub(crate) async fn new() -> Self {
+        Self { listener: TcpListener::bind("127.0.0.1:0").await.unwrap(), folder: TempDir::new().unwrap() }
+    }
+
+    pub(crate) fn write_kubeconfig(&self) {
+        let server = format!("http://{}", self.listener.local_addr().unwrap());
+        let config = json!({
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+            "clusters": [{"name": "test", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
+        });
+        fs::write(self.kubeconfig(), config.to_string()).unwrap();
+    }
+
+    pub(crate) fn start_watch(&self) -> (mpsc::Receiver<WatchEvent>, JoinHandle<()>) {
+        let (sender, events) = mpsc::channel(16);
+        (events, tokio::spawn(watch_pods("node-1".into(), Access::Kubeconfig(self.kubeconfig()), sender)))
+    }
+
+    pub(crate) async fn expect_list(&self) -> Request {
+        let request = self.accept().await;
+        assert!(!request.target.contains("watch=true"), "{}", request.target);
+        request
+    }
+
+    pub(crate) async fn expect_watch(&self, since: &str) -> Request {
+        let request = self.accept().await;
+        assert!(request.target.contains("watch=true"), "{}", request.target);
+        assert!(request.target.ends_with(&format!("resourceVersion={since}")), "{}", request.target);
+        request
+    }
+
+    async fn accept(&self) -> Request {
+        let mut stream = BufReader::new(self.listener.accept().await.unwrap().0);
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
+        }
+        assert!(head.contains("fieldSelector=spec.nodeName%3Dnode-1"), "{head}");
+        Request { target: head.split(' ').nth(1).unwrap().into(), stream }
+    }
+
+    fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join("kubeconfig")
+    }
+}
+
+impl Request {
+    pub(crate) async fn list(self, version: &str, pods: &[Value]) {
+        self.answer(200, json!({"metadata": {"resourceVersion": version}, "items": pods})).await;
+    }
+
+    pub(crate) async fn fail(self, code: u16) {
+        self.answer(code, json!({"kind": "Status", "status": "Failure", "code": code, "message": "no"}))
+            .await;
+    }
+
+    pub(crate) async fn open(mut self) -> Self {
+        self.head(200).await;
+        self
+    }
+
+    pub(crate) async fn event(&mut self, kind: &str, object: Value) {
+        self.chunk(&format!("{}\n", json!({"type": kind, "object": object}))).await;
+    }
+
+    pub(crate) async fn close(mut self) {
+        self.chunk("").await;
+    }
+
+    async fn answer(mut self, code: u16, body: Value) {
+        self.head(code).await;
+        self.chunk(&body.to_string()).await;
+        self.close().await;
+    }
+
+    async fn head(&mut self, code: u16) {
+        let head = format!("HTTP/1.1 {code} -\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
+        self.stream.write_all(head.as_bytes()).await.unwrap();
+    }
+
+    async fn chunk(&mut self, text: &str) {
+        self.stream.write_all(format!("{:x}\r\n{text}\r\n", text.len()).as_bytes()).await.unwrap();
+    }
+}
