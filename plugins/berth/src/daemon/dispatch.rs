@@ -1,0 +1,231 @@
+//! The one task that owns the engine. It takes events from every edge, one at a time, and carries out the effects.
+
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use berth_cgroup::{Enforcer, Hierarchy};
+use berth_cluster::WatchEvent;
+use berth_engine::{Container, Engine, Mode, Sandbox};
+use berth_managers::Qos;
+use berth_nri::{Created, Event, Reply};
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tracing::{debug, info, warn};
+
+use super::health::Health;
+use super::kubelet::Kubelet;
+use super::storage::StateFile;
+use super::translate;
+
+/// How often to sweep and to look for drift, in case an event was lost or someone else wrote a cgroup.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct Dispatcher {
+    pub(super) engine: Engine<StateFile>,
+    pub(super) hierarchy: Hierarchy,
+    pub(super) enforcer: Enforcer,
+    pub(super) kubelet: Kubelet,
+    pub(super) health: Health,
+    pub(super) watch: Receiver<WatchEvent>,
+}
+
+impl Dispatcher {
+    pub(super) async fn run(mut self, mut runtime: Receiver<Event>) -> anyhow::Result<()> {
+        // Only a change of mode is announced, and the mode that berth starts in is worth a line too.
+        match (self.engine.mode(), self.kubelet.mode()) {
+            (saved, Some(mode)) if saved != mode => self.follow_kubelet(),
+            (Mode::Enforce, _) => info!("{}", Mode::Enforce),
+            (Mode::Observe, _) => warn!("{}", Mode::Observe),
+        }
+        let mut upkeep = interval(UPKEEP_INTERVAL);
+        upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                // The watch goes first, so that a list is dated before any creation that came after it was asked for.
+                biased;
+                Some(event) = self.watch.recv() => self.on_watch(event),
+                () = self.kubelet.answered() => self.follow_kubelet(),
+                _ = upkeep.tick() => {
+                    self.engine.tick(Instant::now());
+                    self.sweep();
+                    self.enforcer.recheck();
+                }
+                event = runtime.recv() => {
+                    let Some(event) = event else { bail!("the NRI connection task has ended") };
+                    self.on_runtime(event).await;
+                    // Let the reply go out before the work that it does not depend on.
+                    tokio::task::yield_now().await;
+                }
+            }
+            self.flush();
+        }
+    }
+
+    fn on_watch(&mut self, event: WatchEvent) {
+        let now = Instant::now();
+        match event {
+            WatchEvent::ListAsked => self.engine.pod_list_asked(),
+            WatchEvent::Listed(pods) => {
+                self.engine.pods_listed(pods.into_iter().map(|pod| (pod.spec, pod.finished)));
+                self.sweep();
+                self.engine.tick(now);
+            }
+            WatchEvent::Changed(pod) => {
+                self.engine.pod_changed(pod.spec, pod.finished);
+                if pod.finished {
+                    self.sweep();
+                }
+            }
+            WatchEvent::Deleted(uid) => {
+                self.engine.pod_deleted(&uid);
+                self.sweep();
+            }
+            WatchEvent::Broken => self.engine.watch_broke(now),
+            WatchEvent::Resumed => self.engine.watch_resumed(),
+        }
+    }
+
+    /// A reply that is dropped here lets the runtime go on with nothing changed.
+    async fn on_runtime(&mut self, event: Event) {
+        let now = Instant::now();
+        match event {
+            Event::Synchronize { runtime, pods, containers, reply } => {
+                self.engine.synchronize(translate::listing(&pods, &containers), now);
+                self.sweep();
+                self.settle(patience(&reply) * 2).await;
+                reply.send(self.updates());
+                self.health.set_synchronized(true);
+                info!(
+                    "synchronized with {:?} {:?}: {} containers",
+                    runtime.name,
+                    runtime.version,
+                    containers.len()
+                );
+            }
+            Event::Create { pod, container, reply } => {
+                if let Some(sandbox) = translate::sandbox(&pod) {
+                    self.create(&sandbox, translate::container(&container), reply).await;
+                }
+            }
+            Event::Start { pod, container, reply } => {
+                let container = translate::container(&container);
+                if translate::sandbox(&pod)
+                    .is_some_and(|sandbox| self.engine.starting(&sandbox, container, now))
+                {
+                    self.settle(patience(&reply) * 2).await;
+                }
+                reply.send(());
+            }
+            Event::Started { pod, container } => {
+                if let Some(sandbox) = translate::sandbox(&pod) {
+                    self.engine.started(&sandbox, translate::container(&container), now);
+                }
+            }
+            Event::Update { container, requested, reply, .. } => {
+                let (cpu, settings) = (translate::cpu_request(&requested), translate::settings(&requested));
+                match self.engine.update(&container.id.as_str().into(), cpu, &settings) {
+                    Ok(updates) => reply.send(translate::updates(&updates)),
+                    Err(denied) => reply.refuse(format!("berth: {denied}")),
+                }
+            }
+            Event::Stop { container, reply, .. } => {
+                self.engine.ended(&container.id.as_str().into());
+                self.sweep();
+                reply.send(self.updates());
+            }
+            Event::Remove { container, .. } => self.engine.ended(&container.id.as_str().into()),
+            Event::PodStopped(pod) | Event::PodRemoved(pod) => {
+                if let Some(sandbox) = translate::sandbox(&pod) {
+                    self.engine.sandbox_stopped(&sandbox);
+                    self.sweep();
+                }
+            }
+            Event::PodStarted(_) => {}
+            Event::Disconnected => {
+                self.engine.disconnected();
+                self.health.set_synchronized(false);
+            }
+        }
+    }
+
+    async fn create(&mut self, sandbox: &Sandbox, container: Container, reply: Reply<Created>) {
+        // The kubelet's static CPU policy gives every container a cpuset, and its `none` gives none.
+        if container.settings.cpus.is_some() == (self.engine.mode() == Mode::Enforce) {
+            self.kubelet.ask_now(patience(&reply)).await;
+            self.follow_kubelet();
+        }
+        if sandbox.qos == Qos::Guaranteed {
+            if timeout(patience(&reply), self.await_manifest(sandbox)).await.is_err() {
+                debug!("pod {}: not on the watch yet; going by the runtime's figures", sandbox.name);
+            }
+            // What has ended must be free before anyone is placed or refused.
+            self.sweep();
+        }
+        match self.engine.create(sandbox, container, Instant::now()) {
+            Ok(created) => reply.send(Created {
+                adjust: translate::adjustment(&created.settings),
+                updates: translate::updates(&created.updates),
+            }),
+            Err(denied) => reply.refuse(format!("berth: {denied}")),
+        }
+    }
+
+    async fn await_manifest(&mut self, sandbox: &Sandbox) {
+        while (self.engine.awaits_manifest(sandbox, Instant::now()) || !self.watch.is_empty())
+            && let Some(event) = self.watch.recv().await
+        {
+            self.on_watch(event);
+        }
+    }
+
+    fn follow_kubelet(&mut self) {
+        if let Some(mode) = self.kubelet.mode() {
+            self.engine.set_mode(mode, Instant::now());
+        }
+    }
+
+    fn sweep(&mut self) {
+        let mut survey = self.engine.begin_sweep(Instant::now());
+        survey.look(|cgroup| {
+            let occupancy = self.hierarchy.occupancy(cgroup);
+            occupancy
+                .map_err(|error| warn!("{:#}; the pod keeps what it holds", anyhow::Error::new(error)))
+                .ok()
+        });
+        self.engine.finish_sweep(survey, Instant::now());
+    }
+
+    /// Waits until the cgroups read back as they should.
+    async fn settle(&mut self, limit: Duration) {
+        self.flush();
+        let settled = self.enforcer.settle(limit).await;
+        for cgroup in settled.direct {
+            warn!("systemd did not set {cgroup} in time, so it was written directly");
+        }
+        for unmet in settled.unmet {
+            warn!("cannot set {}: {}", unmet.path, unmet.reason);
+        }
+        if settled.stalled {
+            warn!("the kernel is holding up a cgroup change; going on without it");
+        }
+    }
+
+    fn updates(&mut self) -> Vec<berth_nri::Update> {
+        translate::updates(&self.engine.take_updates())
+    }
+
+    fn flush(&mut self) {
+        if let Some(goals) = self.engine.take_goals() {
+            self.enforcer.submit(goals);
+        }
+        for notice in self.engine.take_notices() {
+            if notice.is_warning() { warn!("{notice}") } else { info!("{notice}") }
+        }
+    }
+}
+
+/// How long one step of a handler may wait. The runtime drops a plugin that is late, and every container on the
+/// node waits meanwhile.
+fn patience<T>(reply: &Reply<T>) -> Duration {
+    (reply.time_left() / 8).min(Duration::from_millis(250))
+}

@@ -1,0 +1,132 @@
+//! `berth run`: starts the edges and wires them to the engine.
+
+mod dispatch;
+mod health;
+mod kubelet;
+mod storage;
+mod translate;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Context;
+use berth_cgroup::{Bus, Enforcer, Hierarchy};
+use berth_cluster::Access;
+use berth_device::PodResources;
+use berth_engine::Engine;
+use berth_managers::Allocator;
+use berth_nri::Plugin;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tracing::{Level, info};
+
+use self::dispatch::Dispatcher;
+use self::health::Health;
+use self::kubelet::Kubelet;
+use self::storage::StateFile;
+use crate::cli::MachineArgs;
+use crate::settings::{self, Settings};
+
+const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
+
+/// Plugins run in the order of their index. An early one lets later plugins see the placement.
+const PLUGIN_INDEX: u8 = 10;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Settings, or a whole KubeletConfiguration [default: /etc/berth/config.yaml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The name of this node in the cluster
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    node_name: String,
+    /// How to reach the API server [default: the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Where the state file is kept
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/berth")]
+    state_dir: PathBuf,
+    /// The container runtime's NRI socket
+    #[arg(long, value_name = "PATH", default_value = "/var/run/nri/nri.sock")]
+    nri_socket: PathBuf,
+    /// The kubelet's pod-resources socket
+    #[arg(long, value_name = "PATH", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    kubelet_socket: PathBuf,
+    /// The system bus, through which systemd is asked to change cgroups
+    #[arg(long, value_name = "PATH", default_value = "/run/dbus/system_bus_socket")]
+    dbus_socket: PathBuf,
+    /// Where the host's cgroup hierarchy is mounted
+    #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
+    cgroup_root: PathBuf,
+    /// Where to serve /healthz and /readyz
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9847")]
+    listen: SocketAddr,
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+    #[command(flatten)]
+    machine: MachineArgs,
+}
+
+/// Runs the daemon until it is told to stop. Stopping undoes nothing: containers stay where they are.
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    tracing_subscriber::fmt()
+        .with_max_level(args.log_level)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(async {
+        let listen = |kind| signal(kind).context("cannot listen for signals");
+        let (mut terminate, mut interrupt) =
+            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        tokio::select! {
+            outcome = serve(args) => outcome,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(args: Args) -> anyhow::Result<()> {
+    let allocator = allocator(&args)?;
+    let hierarchy = Hierarchy::open(&args.cgroup_root)?;
+    let (storage, saved) = StateFile::open(&args.state_dir)?;
+    let enforcer = Enforcer::start(hierarchy.clone(), Bus::Socket(args.dbus_socket))?;
+    let health = Health::serve(args.listen).await?;
+
+    let (watch_sender, watch) = mpsc::channel(64);
+    let access = args.kubeconfig.map_or(Access::InCluster, Access::Kubeconfig);
+    tokio::spawn(berth_cluster::watch_pods(args.node_name, access, watch_sender));
+
+    // The mode is settled first, so that the runtime's list is answered in it.
+    let kubelet = Kubelet::start(PodResources::new(args.kubelet_socket)).await;
+    let engine = Engine::new(allocator, saved, storage, Instant::now());
+
+    let (runtime_sender, runtime) = mpsc::channel(64);
+    let plugin = Plugin { socket: args.nri_socket, name: "berth".into(), index: PLUGIN_INDEX };
+    tokio::spawn(berth_nri::serve(plugin, runtime_sender));
+
+    Dispatcher { engine, hierarchy, enforcer, kubelet, health, watch }.run(runtime).await
+}
+
+fn allocator(args: &Args) -> anyhow::Result<Allocator> {
+    let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
+    let path = args.config.as_deref().or(default);
+    let settings = path.map_or_else(|| Ok(Settings::default()), settings::load)?;
+    let source = path.map_or("the default settings".into(), |path| path.display().to_string());
+    let allocator = Allocator::new(args.machine.load()?, &settings.policy)
+        .with_context(|| format!("cannot apply {source} to this machine"))?;
+    info!(
+        "berth {} with {source}: CPUs {}, of which [{}] are reserved",
+        env!("CARGO_PKG_VERSION"),
+        allocator.machine().cpus(),
+        allocator.reserved_cpus(),
+    );
+    Ok(allocator)
+}

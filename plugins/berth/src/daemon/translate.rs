@@ -1,0 +1,136 @@
+//! Between NRI's view of pods and containers and the engine's.
+
+use std::collections::BTreeMap;
+
+use berth_cgroup::{PodCgroup, container_path};
+use berth_engine::{Container, Figures, Listed, Sandbox, Update};
+use berth_managers::{Goal, MemoryKind, MilliCpu, PodName};
+use berth_nri::{self as nri, ContainerState, Resources};
+use berth_topology::{Id, IdSet};
+
+/// The kubelet clamps CPU shares to this range.
+const MIN_SHARES: u64 = 2;
+const MAX_SHARES: u64 = 262_144;
+
+/// `None` for a sandbox that is not one of the kubelet's pods, which berth leaves alone.
+pub(super) fn sandbox(pod: &nri::Pod) -> Option<Sandbox> {
+    let PodCgroup { path, qos, tiers } = PodCgroup::parse(&pod.cgroup_parent)?;
+    Some(Sandbox {
+        id: pod.id.as_str().into(),
+        uid: pod.uid.as_str().into(),
+        name: PodName { namespace: pod.namespace.clone(), name: pod.name.clone() },
+        qos,
+        // The kubelet sets this annotation itself, over anything that the pod's author wrote.
+        is_static: pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api"),
+        cgroup: path,
+        tiers,
+        totals: figures(&pod.resources),
+    })
+}
+
+pub(super) fn container(container: &nri::Container) -> Container {
+    Container {
+        id: container.id.as_str().into(),
+        name: container.name.as_str().into(),
+        cgroup: container_path(&container.cgroups_path),
+        figures: figures(&container.resources),
+        settings: settings(&container.resources),
+    }
+}
+
+pub(super) fn listing(pods: &[nri::Pod], containers: &[nri::Container]) -> Vec<Listed> {
+    let listed = |pod| Some(Listed { sandbox: sandbox(pod)?, running: Vec::new(), created: Vec::new() });
+    let mut by_id: BTreeMap<&str, Listed> =
+        pods.iter().filter_map(|pod| Some((pod.id.as_str(), listed(pod)?))).collect();
+    for found in containers {
+        let Some(pod) = by_id.get_mut(found.pod_id.as_str()) else { continue };
+        match found.state {
+            ContainerState::Running | ContainerState::Paused => pod.running.push(container(found)),
+            ContainerState::Created | ContainerState::Unknown => pod.created.push(container(found)),
+            ContainerState::Stopped => {}
+        }
+    }
+    by_id.into_values().collect()
+}
+
+/// The CPU request from which the kubelet derived these values, if they state one.
+pub(super) fn cpu_request(resources: &Resources) -> Option<MilliCpu> {
+    let shares = resources.cpu_shares?;
+    // At the upper clamp only the limit is left to go by. In a Guaranteed pod it equals the request.
+    let limit =
+        || u64::try_from(resources.cpu_quota?).ok()?.checked_mul(1000)?.checked_div(resources.cpu_period?);
+    Some(MilliCpu(match shares {
+        ..=MIN_SHARES => 0,
+        MAX_SHARES.. => limit().unwrap_or(0).max(MAX_SHARES * 1000 / 1024),
+        _ => (shares * 1000).div_ceil(1024),
+    }))
+}
+
+pub(super) fn settings(resources: &Resources) -> Goal {
+    Goal {
+        cpus: id_set(&resources.cpus),
+        mems: id_set(&resources.mems),
+        no_quota: resources.cpu_quota.is_none_or(|quota| quota < 0),
+    }
+}
+
+pub(super) fn adjustment(settings: &Goal) -> nri::Adjustment {
+    nri::Adjustment {
+        cpus: settings.cpus.as_ref().map(ToString::to_string),
+        mems: settings.mems.as_ref().map(ToString::to_string),
+        cpu_quota: settings.no_quota.then_some(-1),
+    }
+}
+
+pub(super) fn updates(updates: &[Update]) -> Vec<nri::Update> {
+    let update = |Update { id, settings }: &Update| nri::Update {
+        container_id: id.as_str().into(),
+        adjust: adjustment(settings),
+    };
+    updates.iter().map(update).collect()
+}
+
+fn figures(resources: &Resources) -> Figures {
+    let ordinary =
+        resources.memory_limit.and_then(|limit| Some((MemoryKind::Ordinary, limit.try_into().ok()?)));
+    // The runtime's `2MB` is the manifest's `2Mi`.
+    let kind = |size: &str| format!("hugepages-{}i", size.strip_suffix('B')?.replace('k', "K")).parse().ok();
+    let huge = resources.hugepages.iter().filter_map(|(size, limit)| Some((kind(size)?, *limit)));
+    Figures {
+        cpu: cpu_request(resources).unwrap_or_default(),
+        memory: ordinary.into_iter().chain(huge).filter(|&(_, bytes)| bytes > 0).collect(),
+    }
+}
+
+fn id_set<T: Id>(list: &str) -> Option<IdSet<T>> {
+    list.parse().ok().filter(|set: &IdSet<T>| !set.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cpu_request_is_recovered_from_the_kubelets_values() {
+        for milli in (3..=4000).chain([255_999, 256_000, 300_000, 1_024_000]) {
+            let resources = Resources {
+                cpu_shares: Some((milli * 1024 / 1000).min(MAX_SHARES)),
+                cpu_quota: Some(i64::try_from(milli * 100).unwrap()),
+                cpu_period: Some(100_000),
+                ..Resources::default()
+            };
+            assert_eq!(cpu_request(&resources), Some(MilliCpu(milli)));
+        }
+    }
+
+    #[test]
+    fn hugepage_limits_are_read_by_page_size() {
+        let hugepages = [("2MB", 4 << 20), ("1GB", 0), ("64KB", 1 << 16), ("odd", 1)];
+        let hugepages = hugepages.map(|(size, limit)| (size.to_owned(), limit)).into();
+        let memory = figures(&Resources { memory_limit: Some(-1), hugepages, ..Resources::default() }).memory;
+        assert_eq!(
+            memory,
+            [(MemoryKind::Hugepages(1 << 16), 1 << 16), (MemoryKind::Hugepages(2 << 20), 4 << 20)].into()
+        );
+    }
+}

@@ -1,0 +1,162 @@
+//! The real daemon between a mock runtime and a fake kubelet, with no API server, systemd or cgroups.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use berth_device::Managed;
+use berth_device::testing::FakeKubelet;
+use berth_nri::testing::{Error, Options, Runtime};
+use berth_nri::{Adjustment, Container, Pod, Resources, Update};
+use tempfile::TempDir;
+
+/// Only a test that has failed waits this long.
+const LIMIT: Duration = Duration::from_secs(60);
+
+pub(crate) struct Node {
+    pub(crate) runtime: Runtime,
+    pub(crate) kubelet: FakeKubelet,
+    daemon: Option<Child>,
+    dir: TempDir,
+}
+
+impl Node {
+    pub(crate) fn new(options: Options) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("cgroup")).unwrap();
+        fs::write(dir.path().join("cgroup/cgroup.controllers"), "cpuset cpu memory\n").unwrap();
+        fs::write(dir.path().join("config.yaml"), "").unwrap();
+        let options = Options { request_timeout: LIMIT, ..options };
+        Self {
+            runtime: Runtime::listen(dir.path().join("nri.sock"), options).unwrap(),
+            kubelet: FakeKubelet::start(&dir.path().join("kubelet.sock"), Managed::default()).unwrap(),
+            daemon: None,
+            dir,
+        }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// The daemon's command, on two sockets of four cores whose threads are numbered in pairs.
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+        command.current_dir(self.dir.path()).arg("run").args(["--synthetic", "package:2 numa:1 core:4 pu:2"]);
+        command.args([
+            "--node-name=test",
+            "--listen=127.0.0.1:0",
+            "--log-level=debug",
+            "--config=config.yaml",
+        ]);
+        command.args(["--state-dir=state", "--cgroup-root=cgroup", "--kubeconfig=no-kubeconfig"]);
+        command.args(["--nri-socket=nri.sock", "--kubelet-socket=kubelet.sock", "--dbus-socket=no-bus"]);
+        command
+    }
+
+    /// Kills any running daemon, starts one, and returns its answer to the runtime's list.
+    pub(crate) async fn start_daemon(&mut self) -> Vec<Update> {
+        self.kill_daemon();
+        self.daemon = Some(self.command().stderr(File::create(self.path("log")).unwrap()).spawn().unwrap());
+        self.accept().await
+    }
+
+    pub(crate) async fn accept(&mut self) -> Vec<Update> {
+        let accepted = tokio::time::timeout(LIMIT, self.runtime.accept()).await;
+        accepted.unwrap_or_else(|_| panic!("the daemon did not connect:\n{}", self.log())).unwrap()
+    }
+
+    pub(crate) fn kill_daemon(&mut self) {
+        if let Some(mut daemon) = self.daemon.take() {
+            daemon.kill().unwrap();
+            daemon.wait().unwrap();
+        }
+        self.runtime.disconnect();
+    }
+
+    /// Starts a static Guaranteed pod of one container, both called `name`, and returns berth's adjustment.
+    pub(crate) async fn run(&mut self, name: &str, milli: u64) -> Result<Adjustment, Error> {
+        self.run_on(name, milli, "").await
+    }
+
+    /// The same, with the cpuset that a kubelet on its static policy would have set.
+    pub(crate) async fn run_on(&mut self, name: &str, milli: u64, cpus: &str) -> Result<Adjustment, Error> {
+        let resources = Resources {
+            cpu_shares: Some(milli * 1024 / 1000),
+            cpu_quota: Some(i64::try_from(milli * 100).unwrap()),
+            cpu_period: Some(100_000),
+            ..Resources::default()
+        };
+        let slice = format!("kubepods-pod{name}.slice");
+        fs::create_dir_all(self.pod_cgroup(name)).unwrap();
+        fs::write(self.pod_cgroup(name).join("cgroup.events"), "populated 1\n").unwrap();
+        let container = Container {
+            id: name.into(),
+            pod_id: name.into(),
+            name: name.into(),
+            cgroups_path: format!("{slice}:cri-containerd:{name}"),
+            resources: Resources { cpus: cpus.into(), ..resources.clone() },
+            ..Container::default()
+        };
+        let pod = Pod {
+            id: name.into(),
+            uid: name.into(),
+            namespace: "default".into(),
+            name: name.into(),
+            annotations: [("kubernetes.io/config.source".into(), "file".into())].into(),
+            cgroup_parent: slice,
+            resources,
+        };
+        self.runtime.run_pod(&pod).await?;
+        let created = self.runtime.create(&container).await?;
+        self.runtime.start(name).await?;
+        Ok(created.adjust)
+    }
+
+    /// Ends a pod as the kubelet does, whose last step is to remove the cgroup.
+    pub(crate) async fn delete(&mut self, name: &str) {
+        self.runtime.remove(name).await.unwrap();
+        self.runtime.remove_pod(name).await.unwrap();
+        fs::remove_dir_all(self.pod_cgroup(name)).unwrap();
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    pub(crate) fn state(&self) -> String {
+        fs::read_to_string(self.path("state/state.json")).unwrap()
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        let log = self.log();
+        let address = log.lines().find_map(|line| line.split_once("serving probes on ")).unwrap().1;
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        response.starts_with("HTTP/1.0 200")
+    }
+
+    pub(crate) async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        let wait = async {
+            while !holds(self) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(LIMIT, wait).await.unwrap_or_else(|_| panic!("it never held:\n{}", self.log()));
+    }
+
+    fn pod_cgroup(&self, name: &str) -> PathBuf {
+        self.path(&format!("cgroup/kubepods.slice/kubepods-pod{name}.slice"))
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.kill_daemon();
+    }
+}
