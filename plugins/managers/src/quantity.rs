@@ -244,7 +244,7 @@ mod tests {
         ] {
             assert!(refusal(text).ends_with(remedy), "{}", refusal(text));
         }
-        for text in ["", ".", "Gi", "1.2.3", "1,5", "1e", "1e3Mi", "--1"] {
+        for text in ["", ".", "Gi", "1.2.3", "1,5", "1e+", "1e3Mi", "--1"] {
             assert!(refusal(text).ends_with("such as 2, 500m or 1Gi"), "{}", refusal(text));
         }
     }

@@ -1,0 +1,126 @@
+//! Reads the YAML and JSON files that users write, in any encoding that their editors save.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use berth_topology::Bytes;
+use serde_json::Value;
+use serde_saphyr::UserMessageFormatter;
+use serde_saphyr::budget::BudgetBreach;
+
+const MAX_DEPTH: usize = 64;
+
+/// Why a file gave no documents. The caller names the file.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InputError {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error("it is larger than {0}")]
+    TooLarge(Bytes),
+    #[error("it is not text; save it as UTF-8")]
+    Encoding,
+    #[error("it is nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error("it holds too many values, or aliases that expand to too many")]
+    TooComplex,
+    #[error("it is not valid YAML or JSON: {0}")]
+    Syntax(String),
+}
+
+/// The documents in a file of at most `limit` bytes, without the empty ones.
+pub(crate) fn documents(path: &Path, limit: Bytes) -> Result<Vec<Value>, InputError> {
+    parse(&text(File::open(path)?, limit)?, limit)
+}
+
+/// Decodes UTF-8, or UTF-16 with a byte order mark.
+fn text(reader: impl Read, limit: Bytes) -> Result<String, InputError> {
+    let mut bytes = Vec::new();
+    if reader.take(limit.0 + 1).read_to_end(&mut bytes)? as u64 > limit.0 {
+        return Err(InputError::TooLarge(limit));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(InputError::Encoding),
+    }
+}
+
+fn parse(text: &str, limit: Bytes) -> Result<Vec<Value>, InputError> {
+    // Aliases may not make a document much larger than a file could be without them.
+    let bytes = usize::try_from(limit.0).unwrap_or(usize::MAX);
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: bytes / 16,
+            max_total_scalar_bytes: bytes,
+        },
+        strict_booleans: true,
+        with_snippet: false,
+    };
+    let mut documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(explain)?;
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
+}
+
+fn explain(error: serde_saphyr::Error) -> InputError {
+    match error {
+        serde_saphyr::Error::AliasError { error, .. } => explain(*error),
+        serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => InputError::TooDeep,
+        serde_saphyr::Error::Budget { .. } => InputError::TooComplex,
+        error => InputError::Syntax(error.render_with_formatter(&UserMessageFormatter)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, InputError> {
+        let limit = Bytes(1 << 18);
+        parse(&text(bytes.as_ref(), limit)?, limit)
+    }
+
+    #[test]
+    fn encodings_line_ends_and_syntaxes_give_the_same_document() {
+        let windows = "\u{feff}# café\r\n---\r\na:\r\n  b: 1 # one\r\n...\r\n---\r\n";
+        let utf16 = |order: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(order).collect();
+        let json = "{\n\t\"a\": {\n\t\t\"b\":1\n\t}\n}";
+        for bytes in [windows.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), Vec::from(json)] {
+            assert_eq!(read(bytes).unwrap(), [json!({"a": {"b": 1}})]);
+        }
+    }
+
+    #[test]
+    fn other_encodings_are_refused_not_guessed() {
+        for bytes in [&b"a: caf\xe9"[..], b"a\0:\0 \x001\0"] {
+            assert!(matches!(read(bytes), Err(InputError::Encoding)));
+        }
+    }
+
+    #[test]
+    fn an_endless_file_is_refused_at_the_limit() {
+        assert_eq!(text(io::repeat(b' '), Bytes(1024)).unwrap_err().to_string(), "it is larger than 1Ki");
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        assert!(matches!(read("- ".repeat(50_000)), Err(InputError::TooDeep)));
+        assert!(read("[".repeat(50_000)).is_err());
+    }
+
+    #[test]
+    fn an_alias_bomb_is_refused() {
+        let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
+        let bomb = format!("a0: &a0 x\n{}", (1..12).map(level).collect::<String>());
+        assert!(matches!(read(bomb), Err(InputError::TooComplex)));
+    }
+
+    #[test]
+    fn a_repeated_key_is_refused_with_its_line() {
+        let message = read("a: 1\na: 2\n").unwrap_err().to_string();
+        assert!(message.contains("duplicate") && message.contains("line 2"), "{message}");
+    }
+}

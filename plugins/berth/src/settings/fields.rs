@@ -1,0 +1,110 @@
+//! Takes typed values out of a mapping, with errors that name the field.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+
+/// How alike two keys must be, from 0 to 1, for one to be suggested for the other.
+const MIN_LIKENESS: f64 = 0.5;
+
+/// A mapping whose fields are taken one by one. The keys that were asked for are the known ones.
+///
+/// A null or an empty string counts as absent, since that is what templates leave behind.
+pub(super) struct Fields {
+    /// The path to this mapping, such as `kubeReserved.`.
+    prefix: String,
+    rest: Map<String, Value>,
+    known: Vec<&'static str>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub(super) struct FieldError {
+    field: String,
+    problem: String,
+}
+
+impl FieldError {
+    pub(super) fn new(field: impl Into<String>, problem: impl Display) -> Self {
+        Self { field: field.into(), problem: problem.to_string() }
+    }
+}
+
+impl Fields {
+    pub(super) fn new(mapping: Map<String, Value>) -> Self {
+        Self { prefix: String::new(), rest: mapping, known: Vec::new() }
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.rest.contains_key(key)
+    }
+
+    /// A string, or a number as it would be written in one.
+    pub(super) fn text(&mut self, key: &'static str) -> Result<Option<String>, FieldError> {
+        match self.take(key) {
+            None => Ok(None),
+            Some(Value::String(text)) => Ok(Some(text)),
+            Some(Value::Array(_)) => {
+                Err(self.error(key, "is a list; write one value, in quotes if it has commas"))
+            }
+            Some(Value::Object(_)) => Err(self.error(key, "is a set of fields; write one value")),
+            Some(scalar) => Ok(Some(scalar.to_string())),
+        }
+    }
+
+    pub(super) fn parse<T: FromStr<Err: Display>>(
+        &mut self,
+        key: &'static str,
+    ) -> Result<Option<T>, FieldError> {
+        self.text(key)?.map(|text| text.parse().map_err(|error| self.error(key, error))).transpose()
+    }
+
+    /// One of a fixed set of words.
+    pub(super) fn choice<T: Copy>(
+        &mut self,
+        key: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, FieldError> {
+        let Some(word) = self.text(key)? else { return Ok(None) };
+        if let Some(&(_, value)) = choices.iter().find(|(name, _)| *name == word) {
+            return Ok(Some(value));
+        }
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        Err(self.error(key, format!("\"{word:.60}\" is not known; write {}", names.join(" or "))))
+    }
+
+    /// A nested mapping, which is empty if the key is absent.
+    pub(super) fn section(&mut self, key: &'static str) -> Result<Self, FieldError> {
+        let rest = match self.take(key) {
+            None => Map::new(),
+            Some(Value::Object(mapping)) => mapping,
+            Some(_) => {
+                return Err(self.error(key, "is not a set of fields; write `name: value` lines under it"));
+            }
+        };
+        Ok(Self { prefix: format!("{}{key}.", self.prefix), rest, known: Vec::new() })
+    }
+
+    /// Fails if any key has not been taken.
+    pub(super) fn refuse_unknown(&self) -> Result<(), FieldError> {
+        let Some(key) = self.rest.keys().next() else { return Ok(()) };
+        let key = format!("{key:.60}");
+        let likeness =
+            |known: &str| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), &known.to_lowercase());
+        let nearest = self.known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        Err(match nearest.filter(|nearest| likeness(nearest) >= MIN_LIKENESS) {
+            Some(nearest) => self.error(&key, format!("unknown key; did you mean {nearest}?")),
+            None => self.error(&key, format!("unknown key; the keys here are {}", self.known.join(", "))),
+        })
+    }
+
+    pub(super) fn error(&self, key: &str, problem: impl Display) -> FieldError {
+        FieldError::new(format!("{}{key}", self.prefix), problem)
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<Value> {
+        self.known.push(key);
+        self.rest.remove(key).filter(|value| !value.is_null() && value != "")
+    }
+}
