@@ -1,0 +1,70 @@
+//! The command line, and the options that several commands share.
+
+use std::path::PathBuf;
+
+use berth_topology::{Machine, Source};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::{commands, daemon};
+
+const EXAMPLES: &str = "\
+Examples:
+  berth topology                  Draw this machine
+  berth run                       Place this node's containers, as the DaemonSet does
+  berth help topology             Show one command's options";
+
+/// Places containers on a Kubernetes node's CPUs and memory
+#[derive(Debug, Parser)]
+#[command(version, propagate_version = true, max_term_width = 100, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Place this node's containers, until stopped
+    Run(Box<daemon::Args>),
+    /// Show a machine's sockets, NUMA nodes, caches and cores
+    Topology(commands::topology::Args),
+}
+
+/// Which machine a command is about. Without either option it is this one.
+#[derive(Debug, Args)]
+#[group(multiple = false)]
+pub(crate) struct MachineArgs {
+    /// Use the machine in this hwloc XML file, as `lstopo FILE.xml` writes it
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+
+    /// Use an imagined machine, such as "package:2 numa:2 l3:1 core:8 pu:2"
+    #[arg(long, value_name = "DESCRIPTION")]
+    synthetic: Option<String>,
+}
+
+/// The form of a command's output.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        match self.command {
+            Command::Run(args) => daemon::run(*args),
+            Command::Topology(args) => commands::topology::run(&args),
+        }
+    }
+}
+
+impl MachineArgs {
+    pub(crate) fn load(&self) -> anyhow::Result<Machine> {
+        let source = match (&self.topology, &self.synthetic) {
+            (Some(path), _) => Source::Xml(path.clone()),
+            (None, Some(description)) => Source::Synthetic(description.clone()),
+            (None, None) => Source::Live,
+        };
+        Ok(Machine::load(&source)?)
+    }
+}

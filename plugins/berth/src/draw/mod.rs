@@ -1,0 +1,32 @@
+//! Draws a machine as plain text, within 100 columns.
+
+mod distances;
+mod map;
+mod page;
+
+use berth_topology::{Bytes, Machine};
+
+pub(crate) use self::distances::distances;
+pub(crate) use self::map::map;
+
+/// The machine's totals, on one line.
+pub(crate) fn summary(machine: &Machine) -> String {
+    let counts = [
+        (machine.sockets().len(), "socket"),
+        (machine.nodes().len(), "NUMA node"),
+        (machine.caches().len(), "L3 cache"),
+        (machine.cores().len(), "core"),
+        (machine.cpus().len(), "CPU"),
+    ];
+    let mut totals: Vec<_> = counts
+        .into_iter()
+        .filter(|&(count, _)| count > 0)
+        .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }))
+        .collect();
+    let ordinary = machine.nodes().iter().filter(|node| !node.gpu_memory);
+    let memory = ordinary.map(|node| node.memory).fold(0, u64::saturating_add);
+    if memory > 0 {
+        totals.push(format!("{} of memory", Bytes(memory)));
+    }
+    totals.join(", ") + "\n"
+}
