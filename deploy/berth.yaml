@@ -1,0 +1,172 @@
+# berth on every Linux node. The runtime must have NRI on, and the kubelet's CPU and memory
+# manager policies must be `none`; while they are not, berth only observes.
+#
+# Without settings berth runs the static policy with one reserved CPU. To give it some:
+#
+#   kubectl -n berth-system create configmap berth --from-file=config.yaml
+#   kubectl -n berth-system rollout restart daemonset berth
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth-system
+  labels:
+    # The other Pod Security levels forbid hostPath volumes.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth
+rules:
+  # The runtime shows one container at a time. Admitting a whole pod takes its spec.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth
+subjects:
+  - kind: ServiceAccount
+    name: berth
+    namespace: berth-system
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: berth
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # Two copies must never overlap on a node.
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: berth
+    spec:
+      serviceAccountName: berth
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      # berth looks up no names, so it need not depend on the cluster's DNS.
+      dnsPolicy: Default
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: berth
+          # The name that `make image` gives it. Import it on each node, or push it and change this.
+          image: localhost/berth:0.1.0
+          imagePullPolicy: IfNotPresent
+          command: [berth, run, --cgroup-root, /host/sys/fs/cgroup]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          ports:
+            - name: http
+              containerPort: 9847
+          # Ready means synchronized with the runtime.
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # Burstable, so that berth needs no exclusive CPU of its own to start. It has no CPU
+          # limit because the runtime drops a plugin that answers late.
+          resources:
+            requests:
+              cpu: 50m
+              memory: 32Mi
+            limits:
+              memory: 256Mi
+          securityContext:
+            # Root owns the sockets and files below, so no capability is needed.
+            runAsUser: 0
+            capabilities:
+              drop: [ALL]
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            # Where D-Bus consults AppArmor, the runtime's default profile may not call systemd.
+            appArmorProfile:
+              type: Unconfined
+          volumeMounts:
+            - name: settings
+              mountPath: /etc/berth
+              readOnly: true
+            - name: state
+              mountPath: /var/lib/berth
+            - name: nri
+              mountPath: /var/run/nri
+              readOnly: true
+            - name: pod-resources
+              mountPath: /var/lib/kubelet/pod-resources
+              readOnly: true
+            - name: dbus
+              mountPath: /run/dbus
+              readOnly: true
+            - name: cgroup
+              mountPath: /host/sys/fs/cgroup
+      # Sockets are mounted by folder, since their owners create them anew at each restart.
+      volumes:
+        # config.yaml, read at start if it is there.
+        - name: settings
+          configMap:
+            name: berth
+            optional: true
+        # Who holds which CPUs. It must outlive this pod.
+        - name: state
+          hostPath:
+            path: /var/lib/berth
+            type: DirectoryOrCreate
+        # The runtime's plugin socket, over which berth places each container before it starts.
+        - name: nri
+          hostPath:
+            path: /var/run/nri
+            type: DirectoryOrCreate
+        # The kubelet's socket, which tells whether its own static policies are on.
+        - name: pod-resources
+          hostPath:
+            path: /var/lib/kubelet/pod-resources
+            type: Directory
+        # systemd's bus. A cpuset or quota set behind systemd's back is undone at its next reload.
+        - name: dbus
+          hostPath:
+            path: /run/dbus
+            type: Directory
+        # To read back what is in force, and to write it directly when systemd is late.
+        - name: cgroup
+          hostPath:
+            path: /sys/fs/cgroup
+            type: Directory
