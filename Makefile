@@ -1,0 +1,52 @@
+# Each target installs the Debian packages that it needs and the machine lacks.
+
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+
+IMAGE ?= localhost/berth:$(VERSION)
+SUITE ?= cpu
+
+IMAGE_TAR := $(TARGET)/berth-image.tar
+HARNESS := $(TARGET)/debug/berth-e2e --image $(IMAGE_TAR) --runs $(TARGET)/e2e
+SHELL_SCRIPTS := .ci/run deploy/build-image $(wildcard scripts/* e2e/scripts/* e2e/workload/*)
+
+BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
+GUEST_PACKAGES := busybox-static ca-certificates curl debian-archive-keyring e2fsprogs mmdebstrap mount \
+	openssh-client openssl qemu-system-x86
+
+.PHONY: help test lint image demo e2e e2e-node harness build-packages
+# apt allows one installer at a time, and a guest wants the machine to itself.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+
+test: build-packages ## Run the unit, property and socket-level tests; needs no guest
+	$(CARGO) test --locked --workspace
+
+lint: build-packages ## Run rustfmt, clippy and shellcheck
+	@scripts/install-packages shellcheck
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	shellcheck $(SHELL_SCRIPTS)
+
+image: build-packages ## Build the container image as a tar file [IMAGE=name:tag]
+	$(CARGO) build --locked --release --package berth
+	deploy/build-image $(TARGET)/release/berth $(IMAGE) $(IMAGE_TAR)
+
+demo: image harness ## Boot a node, install berth, and show which pod gets which CPUs
+	$(HARNESS) demo
+
+e2e: image harness ## Run a suite on a real node [SUITE=cpu] [CASE=name] [REUSE=1]
+	$(HARNESS) test $(SUITE) $(CASE) $(if $(REUSE),--reuse)
+
+e2e-node: harness ## Keep a node up for `make e2e REUSE=1` [SUITE=cpu]
+	$(HARNESS) up $(SUITE)
+
+harness: build-packages
+	@scripts/install-packages $(GUEST_PACKAGES)
+	$(CARGO) build --locked --package berth-e2e
+
+build-packages:
+	@scripts/install-packages $(BUILD_PACKAGES)

@@ -1,0 +1,108 @@
+//! berth on the node, installed from `deploy/berth.yaml` as it is.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::node::Node;
+use crate::workload::Container;
+use crate::{assets, wait};
+
+pub(crate) const STATE_FILE: &str = "/var/lib/berth/state.json";
+
+const NAMESPACE: &str = "berth-system";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Berth<'a>(pub(crate) &'a Node);
+
+impl<'a> Berth<'a> {
+    /// Imports the image, and removes the daemon and the state of any earlier installation.
+    pub(crate) fn load(self, image: &Path) -> Result<()> {
+        self.stop()?;
+        self.0.ssh("rm -rf /var/lib/berth")?;
+        self.0.import_image(image)
+    }
+
+    /// Sets the YAML fields that the next start will read. With none, there is no ConfigMap.
+    pub(crate) fn configure(self, fields: &str) -> Result<()> {
+        if fields.is_empty() {
+            return self.kubectl(&["delete", "configmap", "berth", "--ignore-not-found"]).map(drop);
+        }
+        let settings = format!("apiVersion: berth.dev/v1alpha1\nkind: BerthConfiguration\n{fields}\n");
+        self.0.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}))?;
+        self.0.apply(&json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "berth", "namespace": NAMESPACE},
+            "data": {"config.yaml": settings},
+        }))
+    }
+
+    /// Applies the manifest and waits until the daemon is ready.
+    pub(crate) fn start(self) -> Result<()> {
+        let manifest = assets::source("deploy/berth.yaml");
+        self.0.kubectl(&["apply", &format!("--filename={}", manifest.display())])?;
+        self.container().map(drop)
+    }
+
+    /// Deletes the DaemonSet and waits until its pod is gone. The state file stays.
+    pub(crate) fn stop(self) -> Result<()> {
+        self.kubectl(&["delete", "daemonsets,pods", "--all", "--timeout=2m"])?;
+        // The controller may have replaced the pod before it saw its DaemonSet go.
+        wait::until("berth is gone", || {
+            ensure!(self.pod()?.is_null(), "its pod is still there");
+            Ok(())
+        })
+    }
+
+    /// Freezes the daemon, runs `sabotage`, kills it, and waits until its replacement is ready.
+    pub(crate) fn crash(self, sabotage: impl FnOnce() -> Result<()>) -> Result<()> {
+        let old = self.container()?;
+        old.signal("STOP")?;
+        let sabotaged = sabotage();
+        old.signal("KILL")?;
+        sabotaged?;
+        wait::until("the kubelet has replaced berth", || {
+            ensure!(!old.is(&self.pod()?["status"]["containerStatuses"][0]), "the old one is still listed");
+            Ok(())
+        })?;
+        self.container().map(drop)
+    }
+
+    /// The daemon's container, once it is ready. It is Burstable, so its CPUs are the shared pool.
+    pub(crate) fn container(self) -> Result<Container<'a>> {
+        wait::until("berth is ready", || {
+            let pod = self.pod()?;
+            let status = &pod["status"]["containerStatuses"][0];
+            ensure!(status["ready"] == true, "its container's status is {status}");
+            Container::from_status(self.0, pod["metadata"]["name"].as_str().unwrap_or("berth"), status)
+        })
+    }
+
+    /// Waits until the shared pool is exactly these CPUs.
+    pub(crate) fn await_pool(self, cpus: &str) -> Result<()> {
+        self.container()?.await_on(cpus).context("the shared pool is wrong")
+    }
+
+    pub(crate) fn state(self) -> Result<String> {
+        self.0.ssh(&format!("cat {STATE_FILE}"))
+    }
+
+    pub(crate) fn log(self) -> Result<String> {
+        self.kubectl(&["logs", "daemonset/berth"])
+    }
+
+    /// Runs the `berth` command in the daemon's container.
+    pub(crate) fn exec(self, args: &[&str]) -> Result<String> {
+        self.kubectl(&[&["exec", "daemonset/berth", "--", "berth"], args].concat())
+    }
+
+    fn pod(self) -> Result<Value> {
+        Ok(self.0.get(&["pods", "--namespace", NAMESPACE])?["items"][0].clone())
+    }
+
+    fn kubectl(self, args: &[&str]) -> Result<String> {
+        self.0.kubectl(&[&["--namespace", NAMESPACE], args].concat())
+    }
+}

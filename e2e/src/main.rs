@@ -1,0 +1,86 @@
+//! A real Kubernetes node in a guest, and the suites that run on it. See `docs/testing.md`.
+
+mod assets;
+mod berth;
+mod cluster;
+mod demo;
+mod files;
+mod node;
+mod pod;
+mod process;
+mod runner;
+mod sight;
+mod suites;
+mod wait;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+use crate::assets::Assets;
+use crate::cluster::{Cluster, Hardware};
+use crate::node::Node;
+
+/// Runs berth on a real Kubernetes node in a QEMU guest.
+#[derive(Parser)]
+struct Cli {
+    /// berth's image, as `make image` writes it.
+    #[arg(long, default_value = "target/berth-image.tar")]
+    image: PathBuf,
+    /// Where each run gets a folder for its logs.
+    #[arg(long, default_value = "target/e2e")]
+    runs: PathBuf,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Boot a node and run a suite on it.
+    Test {
+        suite: String,
+        /// Run only the cases whose names contain one of these.
+        cases: Vec<String>,
+        /// Use the node that `up` is holding, with berth installed afresh.
+        #[arg(long)]
+        reuse: bool,
+    },
+    /// Boot a suite's node and hold it until interrupted.
+    Up { suite: String },
+    /// Boot a node, start a few pods and show their CPUs.
+    Demo,
+}
+
+fn main() -> Result<ExitCode> {
+    let Cli { image, runs, action } = Cli::parse();
+    let image = || image.canonicalize().with_context(|| format!("no {}; run `make image`", image.display()));
+
+    match action {
+        Action::Test { suite, cases, reuse } => {
+            let suite = suites::find(&suite)?;
+            let (cases, image, assets) = (suite.select(&cases)?, image()?, Assets::prepare()?);
+            let folder = runs.join(suite.name);
+            let passed = if reuse {
+                let node = Node::attach(&assets, &folder).context("start a node with `make e2e-node`")?;
+                runner::run(&node, &image, &cases)?
+            } else {
+                let cluster = Cluster::boot(&assets, &suite.hardware, &folder)?;
+                runner::run(cluster.node(), &image, &cases)?
+            };
+            return Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        Action::Up { suite } => {
+            let suite = suites::find(&suite)?;
+            Cluster::boot(&Assets::prepare()?, &suite.hardware, &runs.join(suite.name))?.hold()?;
+        }
+        Action::Demo => {
+            let image = image()?;
+            let cluster = Cluster::boot(&Assets::prepare()?, &Hardware::TWO_SOCKETS, &runs.join("demo"))?;
+            demo::run(cluster.node(), &image).inspect_err(|_| cluster.node().save_logs("demo"))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,109 @@
+//! A running node, as a case reaches it: through kubectl and through a root shell.
+
+mod kubelet;
+mod logs;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::assets::Assets;
+use crate::files;
+use crate::process::{Run, Service, tethered};
+
+/// The node's name, which lets the API server find the kubelet's forwarded port.
+pub(crate) const NAME: &str = "localhost";
+
+/// Everything needed to reach a node is in its run's folder, so another process can attach to it.
+pub(crate) struct Node {
+    kubectl: PathBuf,
+    folder: PathBuf,
+}
+
+impl Node {
+    pub(crate) fn new(assets: &Assets, folder: &Path) -> Result<Self> {
+        let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
+        Ok(Self { kubectl: assets.program("kubectl"), folder })
+    }
+
+    /// The node that another process booted in `folder`.
+    pub(crate) fn attach(assets: &Assets, folder: &Path) -> Result<Self> {
+        let node = Self::new(assets, folder)?;
+        node.ensure_schedulable()?;
+        Ok(node)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The commands that let a person in.
+    pub(crate) fn directions(&self) -> String {
+        let (kubectl, folder) = (self.kubectl.display(), self.folder.display());
+        format!("  {kubectl} --kubeconfig {folder}/kubeconfig get pods -A\n  ssh -F {folder}/ssh_config node")
+    }
+
+    pub(crate) fn kubectl(&self, args: &[&str]) -> Result<String> {
+        self.kubectl_command().args(args).run()
+    }
+
+    /// `kubectl get`, parsed.
+    pub(crate) fn get(&self, args: &[&str]) -> Result<Value> {
+        let json = self.kubectl_command().args(["get", "--output=json"]).args(args).run()?;
+        serde_json::from_str(&json).with_context(|| format!("cannot parse `kubectl get {}`", args.join(" ")))
+    }
+
+    pub(crate) fn apply(&self, object: &Value) -> Result<()> {
+        self.kubectl_command().args(["apply", "--filename=-"]).run_with(object.to_string().as_bytes())?;
+        Ok(())
+    }
+
+    /// Runs a shell script as root in the guest.
+    pub(crate) fn ssh(&self, script: &str) -> Result<String> {
+        self.ssh_command().arg(script).run()
+    }
+
+    /// Writes a file in the guest. It appears whole, since the kubelet watches some folders.
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        let script = format!("cat >/var/tmp/upload && mv /var/tmp/upload {path}");
+        self.ssh_command().arg(script).run_with(content.as_ref())?;
+        Ok(())
+    }
+
+    /// Gives the runtime an image from a tar file on the host.
+    pub(crate) fn import_image(&self, tar: &Path) -> Result<()> {
+        let script = "systemctl start containerd && ctr --namespace k8s.io images import -";
+        self.ssh_command().arg(script).run_with(&files::read(tar)?)?;
+        Ok(())
+    }
+
+    /// Opens a connection for later [`Self::ssh`] calls to share, which saves each a handshake.
+    pub(crate) fn share_connection(&self) -> Result<Service> {
+        Service::start("ssh", &self.folder, self.ssh_command().args(["-M", "-N"]))
+    }
+
+    pub(crate) fn ensure_schedulable(&self) -> Result<()> {
+        self.kubectl(&["wait", "--for=condition=Ready", "--timeout=0", "node", NAME])?;
+        let taints = &self.get(&["node", NAME])?["spec"]["taints"];
+        ensure!(taints.is_null(), "the node is tainted: {taints}");
+        // Pods are rejected until a controller has made this account.
+        self.kubectl(&["get", "serviceaccount", "default"])?;
+        Ok(())
+    }
+
+    fn kubectl_command(&self) -> Command {
+        let mut command = tethered(&self.kubectl);
+        command.env("KUBECONFIG", self.folder.join("kubeconfig"));
+        command.env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
+        command
+    }
+
+    fn ssh_command(&self) -> Command {
+        let mut command = tethered("ssh");
+        // A socket's path is limited to about 100 bytes, so it is given from inside the folder.
+        command.current_dir(&self.folder).args(["-F", "ssh_config", "-S", "ssh.sock", "node"]);
+        command
+    }
+}

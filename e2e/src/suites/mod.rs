@@ -1,0 +1,65 @@
+//! The suites. Each is a list of cases for one kind of guest.
+
+mod cpu;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cluster::Hardware;
+use crate::node::Node;
+
+const SUITES: &[Suite] = &[cpu::SUITE];
+
+pub(crate) struct Suite {
+    pub(crate) name: &'static str,
+    pub(crate) hardware: Hardware,
+    /// A change of settings restarts berth, so cases that share theirs belong together.
+    cases: &'static [Case],
+}
+
+/// A case starts with berth ready and no other pod on the node. It need not delete its pods.
+pub(crate) struct Case {
+    pub(crate) name: &'static str,
+    pub(crate) settings: Settings,
+    pub(crate) run: fn(&Node) -> Result<()>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Settings {
+    /// YAML fields for berth's settings file.
+    pub(crate) berth: &'static str,
+    /// YAML fields that override the guest's kubelet configuration.
+    pub(crate) kubelet: &'static str,
+    /// The shared pool under these settings while nothing is pinned.
+    pub(crate) idle_pool: &'static str,
+}
+
+/// A case named after its function.
+macro_rules! case {
+    ($settings:expr, $run:ident) => {
+        $crate::suites::Case { name: stringify!($run), settings: $settings, run: $run }
+    };
+}
+use case;
+
+pub(crate) fn find(name: &str) -> Result<&'static Suite> {
+    SUITES.iter().find(|suite| suite.name == name).with_context(|| {
+        let names: Vec<_> = SUITES.iter().map(|suite| suite.name).collect();
+        format!("there is no suite {name:?}; choose from: {}", names.join(", "))
+    })
+}
+
+impl Suite {
+    /// The cases whose names contain one of `filters`, or all of them if there is none.
+    pub(crate) fn select(&self, filters: &[String]) -> Result<Vec<&'static Case>> {
+        for filter in filters {
+            let names: Vec<_> = self.cases.iter().map(|case| case.name).collect();
+            ensure!(
+                names.iter().any(|name| name.contains(filter)),
+                "no case matches {filter:?}; choose from:\n  {}",
+                names.join("\n  ")
+            );
+        }
+        let wanted = |case: &&Case| filters.is_empty() || filters.iter().any(|part| case.name.contains(part));
+        Ok(self.cases.iter().filter(wanted).collect())
+    }
+}
