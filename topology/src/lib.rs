@@ -1,6 +1,7 @@
-//! The machine as plain data, and sets of its CPUs and NUMA nodes.
+//! The machine as plain data, sets of its CPUs and NUMA nodes, and the merge of hints over those nodes.
 
 mod bytes;
+mod hints;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 mod machine;
@@ -8,6 +9,7 @@ mod set;
 mod shape;
 
 pub use bytes::Bytes;
+pub use hints::{Affinity, Hints, Merger, Need, PerNode, Ranking};
 #[cfg(feature = "hwloc")]
 pub use hwloc::{LoadError, Source};
 pub use machine::{Cache, Core, InvalidMachine, Machine, NumaNode, Parts, Socket};
