@@ -59,6 +59,10 @@ impl Cli {
 }
 
 impl MachineArgs {
+    pub(crate) fn is_live(&self) -> bool {
+        self.topology.is_none() && self.synthetic.is_none()
+    }
+
     pub(crate) fn load(&self) -> anyhow::Result<Machine> {
         let source = match (&self.topology, &self.synthetic) {
             (Some(path), _) => Source::Xml(path.clone()),

@@ -68,7 +68,8 @@ impl<S: Storage> Engine<S> {
             if self.awaits_manifest(&sandbox, now) {
                 continue;
             }
-            match self.plan(&sandbox, &container) {
+            // The kernel's count of free hugepages is left out: it already lacks this container's own.
+            match self.plan(&sandbox, &container, None) {
                 Ok(None) => {}
                 Ok(Some(entry)) => {
                     let before = self.ledger().get(&sandbox.uid).cloned().unwrap_or_default();
@@ -150,7 +151,7 @@ impl<S: Storage> Engine<S> {
 
     fn adopt(&mut self, sandbox: &Sandbox, container: &Container) {
         let manifest = self.watch.spec(&sandbox.uid);
-        let Some(cpus) = &container.settings.cpus else { return };
+
         if manifest.is_some_and(|spec| !spec.is_pinnable()) {
             return;
         }
@@ -160,7 +161,7 @@ impl<S: Storage> Engine<S> {
         {
             spec.role = declared.role;
         }
-        if let Some(grant) = self.allocator.adopt(self.ledger(), &spec, cpus) {
+        if let Some(grant) = self.allocator.adopt(self.ledger(), &spec, &container.settings) {
             let mut entry = self.books.entry(&sandbox.uid).cloned().unwrap_or_else(|| Entry::new(sandbox));
             entry.allocation.grants.push(grant.clone());
             self.put(&sandbox.uid, Some(entry));

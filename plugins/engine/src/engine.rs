@@ -80,7 +80,8 @@ impl<S: Storage> Engine<S> {
 
     /// The promises that the ledger breaks.
     pub fn audit(&self) -> Vec<Violation> {
-        audit(self.allocator.machine(), self.allocator.reserved_cpus(), self.ledger())
+        let allocator = &self.allocator;
+        audit(allocator.machine(), allocator.policy(), allocator.reserved_cpus(), self.ledger())
     }
 
     /// Sets the mode that the kubelet's answer calls for. With no answer, do not call this.

@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use berth_managers::{Allocation, CgroupPath, ContainerName, Grant, PodName, PodUid, Role};
-use berth_topology::CpuSet;
+use berth_managers::{
+    Allocation, CgroupPath, Charge, ContainerName, Grant, MemoryKind, PodName, PodUid, Role,
+};
+use berth_topology::{CpuSet, NodeId, NodeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::Mode;
@@ -97,7 +99,12 @@ struct StoredPod {
 struct StoredGrant {
     name: ContainerName,
     role: Role,
+    #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
     cpus: CpuSet,
+    #[serde(default, skip_serializing_if = "NodeSet::is_empty")]
+    mems: NodeSet,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    bytes: BTreeMap<MemoryKind, BTreeMap<NodeId, u64>>,
 }
 
 impl StoredPod {
@@ -115,12 +122,31 @@ impl StoredPod {
 
 impl From<&Grant> for StoredGrant {
     fn from(grant: &Grant) -> Self {
-        Self { name: grant.container.clone(), role: grant.role, cpus: grant.cpus.clone() }
+        let mut bytes: BTreeMap<MemoryKind, BTreeMap<NodeId, u64>> = BTreeMap::new();
+        for charge in &grant.charges {
+            bytes.entry(charge.kind).or_default().insert(charge.node, charge.bytes);
+        }
+        Self {
+            name: grant.container.clone(),
+            role: grant.role,
+            cpus: grant.cpus.clone(),
+            mems: grant.mems.clone(),
+            bytes,
+        }
     }
 }
 
 impl From<StoredGrant> for Grant {
     fn from(stored: StoredGrant) -> Self {
-        Self { container: stored.name, role: stored.role, cpus: stored.cpus }
+        let charges = stored.bytes.into_iter().flat_map(|(kind, nodes)| {
+            nodes.into_iter().map(move |(node, bytes)| Charge { node, kind, bytes })
+        });
+        Self {
+            container: stored.name,
+            role: stored.role,
+            cpus: stored.cpus,
+            mems: stored.mems,
+            charges: charges.collect(),
+        }
     }
 }

@@ -82,13 +82,15 @@ fn container_goal(live: &Live, allocation: Option<&Allocation>, online: &CpuSet)
     if live.foreign {
         return Goal::default();
     }
+    let grant = allocation.and_then(|allocation| allocation.grant(&live.container.name));
+    let mems = grant.map(|grant| grant.mems.clone()).filter(|mems| !mems.is_empty());
     if let Some(cpus) = exclusive_cpus(live, allocation, online) {
-        return Goal { no_quota: true, ..Goal::on(cpus) };
+        return Goal { cpus: Some(cpus), mems, no_quota: true };
     }
     let others = online - &allocation.map(Allocation::cpus).unwrap_or_default();
     // A stored cpuset cannot be cleared, only widened.
     let needs_cpuset = others != *online || live.container.settings.cpus.is_some();
-    Goal { cpus: Some(others).filter(|others| needs_cpuset && !others.is_empty()), ..Goal::default() }
+    Goal { cpus: Some(others).filter(|others| needs_cpuset && !others.is_empty()), mems, no_quota: false }
 }
 
 /// The CPUs that a container has to itself, as far as they are online.

@@ -21,5 +21,5 @@ pub use engine::{Engine, Mode};
 pub use format::{DecodeError, FORMAT_VERSION, Saved};
 pub use lifecycle::{Created, Denied, Update};
 pub use notice::Notice;
-pub use runtime::{Container, Figures, Listed, Sandbox};
+pub use runtime::{Container, Listed, Sandbox};
 pub use sweep::Survey;

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerId, Goal, MilliCpu, PodUid, Qos, Refusal};
+use berth_managers::{ContainerId, FreeHugepages, Goal, MilliCpu, PodUid, Qos, Refusal};
 
 use crate::runtime::Live;
 use crate::{Container, Engine, Mode, Notice, Sandbox, SaveError, Storage};
@@ -60,6 +60,7 @@ impl<S: Storage> Engine<S> {
         &mut self,
         sandbox: &Sandbox,
         container: Container,
+        free_hugepages: &FreeHugepages,
         now: Instant,
     ) -> Result<Created, Denied> {
         self.books.touch(&sandbox.uid);
@@ -71,7 +72,7 @@ impl<S: Storage> Engine<S> {
             live.foreign = true;
             self.notices.push(unpinned("the kubelet or another NRI plugin has set its cpuset".into()));
         } else if self.may_pin(sandbox) {
-            match self.admit(sandbox, &live.container) {
+            match self.admit(sandbox, &live.container, free_hugepages) {
                 Ok(()) => {}
                 Err(denied @ Denied::Unsaved(_)) if self.is_vital(sandbox) => {
                     live.reported = true;

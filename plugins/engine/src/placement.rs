@@ -1,6 +1,9 @@
 //! What a Guaranteed pod should hold, given that one of its containers is about to run.
 
-use berth_managers::{Allocation, ContainerName, ContainerSpec, Grant, PodSpec, PodUid, Refusal, Role};
+use berth_managers::{
+    Allocation, ContainerName, ContainerSpec, Figures, FreeHugepages, Grant, MemoryKind, PodSpec, PodUid,
+    Refusal, Request, Role,
+};
 use berth_topology::CpuSet;
 
 use crate::books::Entry;
@@ -8,8 +11,13 @@ use crate::{Container, Denied, Engine, Notice, Sandbox, Storage};
 
 impl<S: Storage> Engine<S> {
     /// Plans, stores and records the pod's entry. On an error the pod holds what it held before.
-    pub(crate) fn admit(&mut self, sandbox: &Sandbox, container: &Container) -> Result<(), Denied> {
-        let Some(entry) = self.plan(sandbox, container)? else { return Ok(()) };
+    pub(crate) fn admit(
+        &mut self,
+        sandbox: &Sandbox,
+        container: &Container,
+        free_hugepages: &FreeHugepages,
+    ) -> Result<(), Denied> {
+        let Some(entry) = self.plan(sandbox, container, Some(free_hugepages))? else { return Ok(()) };
         let former = self.put(&sandbox.uid, Some(entry.clone()));
         let before = former.as_ref().map(|former| former.allocation.clone()).unwrap_or_default();
         let granted: Vec<&Grant> = new_grants(&before, &entry.allocation).collect();
@@ -26,13 +34,30 @@ impl<S: Storage> Engine<S> {
     }
 
     /// The entry that the pod needs for `container` to run, or `None` if it needs no change.
-    pub(crate) fn plan(&self, sandbox: &Sandbox, container: &Container) -> Result<Option<Entry>, Refusal> {
+    pub(crate) fn plan(
+        &self,
+        sandbox: &Sandbox,
+        container: &Container,
+        free_hugepages: Option<&FreeHugepages>,
+    ) -> Result<Option<Entry>, Refusal> {
         let former = self.books.entry(&sandbox.uid);
         let mut entry = former.cloned().unwrap_or_else(|| Entry::new(sandbox));
         self.drop_unusable(&sandbox.uid, &mut entry);
-        match self.watch.spec(&sandbox.uid) {
-            Some(spec) => self.plan_from_manifest(spec, &container.name, &mut entry)?,
-            None => self.plan_from_figures(sandbox, container, &mut entry)?,
+        let manifest = self.watch.spec(&sandbox.uid);
+        let containers = match manifest {
+            Some(spec) => self.due_by_manifest(spec, &container.name, &mut entry),
+            None => self.due_by_figures(sandbox, container, &mut entry),
+        };
+        if !containers.is_empty() {
+            let totals = Some(&sandbox.totals).filter(|_| manifest.is_none());
+            let request = Request {
+                pod: &sandbox.uid,
+                containers: &containers,
+                kept: entry.allocation,
+                totals,
+                free_hugepages,
+            };
+            entry.allocation = self.allocator.extend(self.ledger(), &request)?;
         }
         let changed = former.map_or(!entry.allocation.grants.is_empty(), |former| *former != entry);
         Ok(changed.then_some(entry))
@@ -51,14 +76,10 @@ impl<S: Storage> Engine<S> {
         }
     }
 
-    fn plan_from_manifest(
-        &self,
-        spec: &PodSpec,
-        name: &ContainerName,
-        entry: &mut Entry,
-    ) -> Result<(), Refusal> {
+    /// Brings `entry` up to the start of container `name`, and returns the containers that are still to be placed.
+    fn due_by_manifest(&self, spec: &PodSpec, name: &ContainerName, entry: &mut Entry) -> Vec<ContainerSpec> {
         // A container that the manifest lacks is an ephemeral one, which runs shared.
-        let Some(position) = position(spec, name).filter(|_| spec.is_pinnable()) else { return Ok(()) };
+        let Some(position) = position(spec, name).filter(|_| spec.is_pinnable()) else { return Vec::new() };
         let (earlier, rest) = spec.containers.split_at(position);
         let container = &rest[0];
         let is_init = container.role == Role::Init;
@@ -75,20 +96,19 @@ impl<S: Storage> Engine<S> {
                 .iter()
                 .enumerate()
                 .filter(|(at, due)| due.role != Role::Init || *at >= progress);
-            let due: Vec<ContainerSpec> = due.map(|(_, due)| due.clone()).collect();
-            let kept = std::mem::take(&mut entry.allocation);
-            entry.allocation = self.allocator.extend(self.ledger(), &spec.uid, kept, &due)?;
             entry.whole = true;
+            return due.map(|(_, due)| due.clone()).collect();
         }
-        Ok(())
+        Vec::new()
     }
 
-    fn plan_from_figures(
+    /// The same without a manifest, which leaves at most this one container to be placed.
+    fn due_by_figures(
         &self,
         sandbox: &Sandbox,
         container: &Container,
         entry: &mut Entry,
-    ) -> Result<(), Refusal> {
+    ) -> Vec<ContainerSpec> {
         let (uid, spec) = (&sandbox.uid, container.guessed_spec());
         match entry.allocation.grant(&container.name).map(|grant| grant.role) {
             Some(Role::App) => entry.allocation.grants.retain(|grant| grant.role != Role::Init),
@@ -99,12 +119,11 @@ impl<S: Storage> Engine<S> {
             }
             None => {
                 if self.make_room(sandbox, container, &mut entry.allocation) {
-                    let kept = std::mem::take(&mut entry.allocation);
-                    entry.allocation = self.allocator.extend(self.ledger(), uid, kept, &[spec])?;
+                    return vec![spec];
                 }
             }
         }
-        Ok(())
+        Vec::new()
     }
 
     /// Keeps a pod within its totals, and returns whether `container` fits them.
@@ -115,21 +134,19 @@ impl<S: Storage> Engine<S> {
     fn make_room(&self, sandbox: &Sandbox, container: &Container, allocation: &mut Allocation) -> bool {
         let others = self.runtime.containers(&sandbox.uid).iter().map(|live| &live.container);
         let running = others.filter(|other| other.name != container.name).chain([container]);
-        let running_cpu = running.fold(0u64, |sum, running| sum.saturating_add(running.figures.cpu.0));
-        let Some(spare) = sandbox.totals.cpu.0.checked_sub(running_cpu) else {
-            // Totals of zero are totals that the runtime did not send.
-            return sandbox.totals.cpu.0 == 0;
-        };
+        let running = running.map(|running| Size::asked(&running.figures)).fold(Size::default(), Size::plus);
+        let total = Size::asked(&sandbox.totals);
+        if running.exceeds(total) {
+            return false;
+        }
         let is_stopped = |grant: &Grant| !self.runtime.is_live(&sandbox.uid, &grant.container);
-        let stopped_cpu = |allocation: &Allocation| -> u64 {
-            allocation
-                .grants
-                .iter()
-                .filter(|grant| is_stopped(grant))
-                .map(|grant| grant.cpus.len() as u64 * 1000)
-                .sum()
-        };
-        while stopped_cpu(allocation) > spare
+        while allocation
+            .grants
+            .iter()
+            .filter(|grant| is_stopped(grant))
+            .map(Size::held)
+            .fold(running, Size::plus)
+            .exceeds(total)
             && let Some(oldest) = allocation.grants.iter().position(is_stopped)
         {
             allocation.grants.remove(oldest);
@@ -150,18 +167,22 @@ impl<S: Storage> Engine<S> {
             .iter()
             .filter(|grant| runs_beside(grant) || self.runtime.is_live(uid, &grant.container));
         let busy: CpuSet = busy.map(|grant| &grant.cpus).collect();
-        let loan = self.allocator.lend(self.ledger(), &(&allocation.cpus() - &busy), container);
+        let loan = self.allocator.lend(self.ledger(), allocation, &(&allocation.cpus() - &busy), container);
         allocation.grants.extend(loan);
     }
 
-    /// Drops grants that have lost a CPU while their containers were not running, as over a reboot.
+    /// Drops grants that have lost a CPU or a node while their containers were not running, as over a reboot.
     fn drop_unusable(&self, uid: &PodUid, entry: &mut Entry) {
         let before = entry.allocation.grants.len();
-        let online = self.allocator.machine().cpus();
+        let machine = self.allocator.machine();
+        let is_there = |grant: &Grant| {
+            grant.cpus.is_subset(machine.cpus())
+                && grant.mems.iter().all(|node| machine.node(node).is_some_and(|node| node.memory > 0))
+        };
         entry
             .allocation
             .grants
-            .retain(|grant| grant.cpus.is_subset(online) || self.runtime.is_live(uid, &grant.container));
+            .retain(|grant| is_there(grant) || self.runtime.is_live(uid, &grant.container));
         entry.whole &= entry.allocation.grants.len() == before;
     }
 
@@ -190,10 +211,43 @@ pub(crate) fn new_grants<'a>(
     before: &'a Allocation,
     after: &'a Allocation,
 ) -> impl Iterator<Item = &'a Grant> {
-    after
-        .grants
-        .iter()
-        .filter(|grant| before.grant(&grant.container).is_none_or(|held| held.cpus != grant.cpus))
+    after.grants.iter().filter(|grant| {
+        before
+            .grant(&grant.container)
+            .is_none_or(|held| (&held.cpus, &held.mems) != (&grant.cpus, &grant.mems))
+    })
+}
+
+/// The two amounts for which the runtime has a pod's totals.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    milli_cpu: u64,
+    memory: u64,
+}
+
+impl Size {
+    fn asked(figures: &Figures) -> Self {
+        Self {
+            milli_cpu: figures.cpu.0,
+            memory: figures.memory.get(&MemoryKind::Ordinary).copied().unwrap_or(0),
+        }
+    }
+
+    fn held(grant: &Grant) -> Self {
+        Self { milli_cpu: grant.cpus.len() as u64 * 1000, memory: grant.bytes(MemoryKind::Ordinary) }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            milli_cpu: self.milli_cpu.saturating_add(other.milli_cpu),
+            memory: self.memory.saturating_add(other.memory),
+        }
+    }
+
+    /// A total of zero is one that the runtime did not send.
+    fn exceeds(self, total: Self) -> bool {
+        (1..self.milli_cpu).contains(&total.milli_cpu) || (1..self.memory).contains(&total.memory)
+    }
 }
 
 fn position(spec: &PodSpec, name: &ContainerName) -> Option<usize> {

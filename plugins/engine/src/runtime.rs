@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use berth_managers::{
-    CgroupPath, ContainerId, ContainerName, ContainerSpec, Goal, MemoryKind, MilliCpu, PodName, PodUid, Qos,
-    Role, SandboxId,
+    CgroupPath, ContainerId, ContainerName, ContainerSpec, Figures, Goal, PodName, PodUid, Qos, Role,
+    SandboxId,
 };
 
 /// A pod as the runtime shows it.
@@ -38,19 +38,10 @@ pub struct Container {
     pub name: ContainerName,
     /// Its cgroup, which exists from just before its start.
     pub cgroup: Option<CgroupPath>,
-    /// What it asks for.
+    /// What it asks for. The runtime has only limits for memory, which are the requests in a Guaranteed pod.
     pub figures: Figures,
     /// What the runtime has stored for it, and applies again at every update.
     pub settings: Goal,
-}
-
-/// Requests, as far as the runtime's cgroup values reveal them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Figures {
-    /// The CPU request.
-    pub cpu: MilliCpu,
-    /// The limits on memory and hugepages, which are the requests in a Guaranteed pod.
-    pub memory: BTreeMap<MemoryKind, u64>,
 }
 
 /// A sandbox with its containers, from the runtime's list of all that exist.

@@ -1,28 +1,46 @@
-//! Admission: decides what a pod gets, and changes nothing.
+//! A policy applied to one machine.
 
-use berth_topology::{CpuSet, Machine};
+use berth_topology::{CpuSet, Machine, Merger, NodeId, NodeSet, Ranking};
 
-use crate::cpu::CpuManager;
+use crate::admission::Admission;
+use crate::cpu::{CpuManager, Grain};
+use crate::memory::MemoryManager;
 use crate::{
-    Allocation, ContainerSpec, Grant, Ledger, PodSpec, PodUid, Policy, PolicyError, Reason, Refusal, Role,
+    Allocation, ContainerSpec, Goal, Grant, Ledger, MemoryKind, PodSpec, Policy, PolicyError, Refusal,
+    Request, Role, TopologyPolicy,
 };
 
-/// A policy applied to one machine.
+/// Decides what pods get, and changes nothing.
 #[derive(Debug)]
 pub struct Allocator {
-    machine: Machine,
-    cpu: CpuManager,
+    pub(crate) machine: Machine,
+    pub(crate) policy: Policy,
+    pub(crate) cpu: CpuManager,
+    pub(crate) memory: MemoryManager,
+    pub(crate) merger: Merger,
 }
 
 impl Allocator {
-    /// Checks `policy` against `machine` and works out the reserved CPUs.
+    /// Checks `policy` against `machine` and works out what is reserved.
     pub fn new(machine: Machine, policy: &Policy) -> Result<Self, PolicyError> {
-        Ok(Self { cpu: CpuManager::new(&machine, &policy.cpu)?, machine })
+        let cpu = CpuManager::new(&machine, policy)?;
+        let memory = MemoryManager::new(&machine, &policy.memory)?;
+        // The kubelet ignores distances under this policy.
+        let is_closest = policy.prefer_closest && policy.topology != TopologyPolicy::SingleNode;
+        let nodes = &machine.nodes_of(machine.cpus()) | memory.nodes();
+        let merger =
+            Merger::new(&machine, nodes, if is_closest { Ranking::Closest } else { Ranking::Lowest });
+        Ok(Self { machine, policy: policy.clone(), cpu, memory, merger })
     }
 
     /// The machine that pods are placed on.
     pub fn machine(&self) -> &Machine {
         &self.machine
+    }
+
+    /// The policy that they are placed by.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
     }
 
     /// The CPUs that are never given out.
@@ -35,74 +53,98 @@ impl Allocator {
         self.cpu.shared_pool(ledger.exclusive_cpus())
     }
 
+    /// The nodes that memory is given from. There are none unless the memory policy is static.
+    pub fn memory_nodes(&self) -> &NodeSet {
+        self.memory.nodes()
+    }
+
+    /// The bytes of each kind that a node has for pods in all.
+    pub fn allocatable(&self, node: NodeId) -> impl Iterator<Item = (MemoryKind, u64)> {
+        self.memory
+            .kinds()
+            .map(move |kind| (kind, self.memory.allocatable(node, kind)))
+            .filter(|&(_, bytes)| bytes > 0)
+    }
+
     /// Whether this container of a Guaranteed pod is due a grant.
     pub fn pins(&self, container: &ContainerSpec) -> bool {
-        self.cpu.demand(container) > 0
+        self.cpu.demand(container.cpu) > 0 || (self.memory.pins() && !container.memory.is_empty())
     }
 
     /// Places all of a new pod's containers, or none.
     pub fn admit(&self, ledger: &Ledger, pod: &PodSpec) -> Result<Allocation, Refusal> {
         let containers = if pod.is_pinnable() { pod.containers.as_slice() } else { &[] };
-        self.extend(ledger, &pod.uid, Allocation::default(), containers)
+        self.extend(ledger, &Request::new(&pod.uid, containers))
     }
 
-    /// Adds grants to `kept` for those of a Guaranteed pod's `containers` that have none.
+    /// What the pod holds once each of the request's containers has its grant.
+    pub fn extend(&self, ledger: &Ledger, request: &Request<'_>) -> Result<Allocation, Refusal> {
+        // The kubelet counts the free threads of a broken core even under full-pcpus-only. That steers its choice
+        // of nodes, so berth does the same unless it would end in giving such a thread away.
+        let allocation = Admission::new(self, ledger, request, Grain::Threads).run()?;
+        let mut granted = allocation.grants.iter().skip(request.kept.grants.len());
+        if self.cpu.grain() == Grain::Threads || granted.all(|grant| self.cpu.is_whole_cores(&grant.cpus)) {
+            return Ok(allocation);
+        }
+        Admission::new(self, ledger, request, Grain::Cores).run()
+    }
+
+    /// A grant for an init container that runs again after its pod gave back what it had.
     ///
-    /// Whatever else `ledger` has for the pod counts as free.
-    pub fn extend(
+    /// CPUs come from `idle`, which the pod holds and is not using, then from free ones, and else it runs shared.
+    /// It uses the memory of the pod's last container, which is not running yet.
+    pub fn lend(
         &self,
         ledger: &Ledger,
-        pod: &PodUid,
-        mut kept: Allocation,
-        containers: &[ContainerSpec],
-    ) -> Result<Allocation, Refusal> {
-        let mut usage = ledger.usage_with(pod, &kept);
-        for container in containers {
-            if !self.pins(container) || kept.grant(&container.name).is_some() {
-                continue;
-            }
-            let candidates = &self.cpu.free(&usage.cpus) | &kept.reusable_cpus();
-            let count = self.cpu.demand(container);
-            let cpus =
-                self.cpu.pick(&candidates, count).ok_or_else(|| self.shortage(container, &candidates))?;
-            let grant = Grant { container: container.name.clone(), role: container.role, cpus };
-            usage.add_grant(&grant);
-            kept.grants.push(grant);
-        }
-        Ok(kept)
-    }
-
-    /// A grant for an init container that runs again after its pod gave back its CPUs: from `idle`, which the
-    /// pod holds and is not using, and then from free CPUs. `None` means that it runs shared.
-    pub fn lend(&self, ledger: &Ledger, idle: &CpuSet, container: &ContainerSpec) -> Option<Grant> {
-        let count = self.cpu.demand(container);
-        let own = self.cpu.pick(idle, count.min(idle.len()))?;
-        let more = self.cpu.pick(&self.cpu.free(ledger.exclusive_cpus()), count - own.len())?;
-        (count > 0).then(|| Grant { container: container.name.clone(), role: Role::Init, cpus: &own | &more })
-    }
-
-    /// A grant for a container found running on `cpus`, if those can be its own. They may be reserved or badly
-    /// aligned: running work stays where it is.
-    pub fn adopt(&self, ledger: &Ledger, container: &ContainerSpec, cpus: &CpuSet) -> Option<Grant> {
-        let unheld = self.machine.cpus() - ledger.exclusive_cpus();
-        let fits = container.cpu.whole().is_some_and(|count| count.get() == cpus.len());
-        (fits && cpus.is_subset(&unheld) && *cpus != unheld).then(|| Grant {
+        pod: &Allocation,
+        idle: &CpuSet,
+        container: &ContainerSpec,
+    ) -> Option<Grant> {
+        let (count, grain) = (self.cpu.demand(container.cpu), self.cpu.grain());
+        let cpus = || {
+            let idle = self.cpu.usable(idle.clone(), grain);
+            let own = self.cpu.take(&self.machine, &idle, count.min(idle.len()), None, grain)?;
+            let free = self.cpu.usable(self.cpu.free(ledger.exclusive_cpus()), grain);
+            let more = self.cpu.take(
+                &self.machine,
+                &free,
+                count - own.len(),
+                Some(&self.machine.nodes_of(&own)),
+                grain,
+            )?;
+            (more.is_empty() || !self.cpu.empties_pool(&(ledger.exclusive_cpus() | &more)))
+                .then(|| &own | &more)
+        };
+        let grant = Grant {
             container: container.name.clone(),
-            role: container.role,
-            cpus: cpus.clone(),
-        })
+            role: Role::Init,
+            cpus: cpus().unwrap_or_default(),
+            mems: pod
+                .grants
+                .last()
+                .map(|grant| grant.mems.clone())
+                .filter(|_| self.pins(container))
+                .unwrap_or_default(),
+            charges: Vec::new(),
+        };
+        Some(grant).filter(|grant| !grant.is_empty())
     }
 
-    fn shortage(&self, container: &ContainerSpec, candidates: &CpuSet) -> Refusal {
-        let (requested, available) = (self.cpu.demand(container), candidates.len());
-        Refusal {
-            reason: Reason::UnexpectedAdmission,
-            message: format!(
-                "container {}: not enough cpus available to satisfy request: requested={requested}, \
-                 available={available}. Free {} more, or ask for fewer",
-                container.name,
-                requested - available,
-            ),
-        }
+    /// A grant for a container found running with `settings`, if those can be its own. They may be reserved,
+    /// overfull or badly aligned: running work stays where it is.
+    pub fn adopt(&self, ledger: &Ledger, container: &ContainerSpec, settings: &Goal) -> Option<Grant> {
+        let unheld = self.machine.cpus() - ledger.exclusive_cpus();
+        let is_own = |cpus: &CpuSet| {
+            container.cpu.whole().is_some_and(|count| count.get() == cpus.len())
+                && cpus.is_subset(&unheld)
+                && *cpus != unheld
+        };
+        let cpus = settings.cpus.clone().filter(is_own).unwrap_or_default();
+        let mems = settings.mems.as_ref().map(|mems| mems & self.memory.nodes()).unwrap_or_default();
+        let charges =
+            self.memory.charge(ledger.usage(), &mut Allocation::default(), &mems, &container.memory);
+        let grant = Grant { container: container.name.clone(), role: container.role, cpus, mems, charges };
+        let lacks_cpus = grant.cpus.is_empty() && self.cpu.demand(container.cpu) > 0;
+        Some(grant).filter(|grant| !grant.is_empty() && !lacks_cpus)
     }
 }

@@ -4,25 +4,32 @@
 //! [`Allocation`]; the caller makes it durable and only then acts on it. [`audit`] checks a ledger with code
 //! that shares nothing with the allocator.
 
+mod admission;
 mod allocator;
 mod audit;
 mod cgroup;
 mod cpu;
+mod explain;
 mod ledger;
+mod memory;
 mod pod;
 mod policy;
 mod quantity;
 mod refusal;
 mod units;
 
+pub use admission::{FreeHugepages, Request};
 pub use allocator::Allocator;
 pub use audit::{Violation, audit};
 pub use cgroup::{Goal, Goals, Occupancy};
-pub use ledger::{Allocation, Grant, Ledger};
+pub use ledger::{Allocation, Charge, Grant, Ledger};
 pub use pod::{
-    CgroupPath, ContainerId, ContainerName, ContainerSpec, PodName, PodSpec, PodUid, Qos, Role, SandboxId,
+    CgroupPath, ContainerId, ContainerName, ContainerSpec, Figures, PodName, PodSpec, PodUid, Qos, Role,
+    SandboxId,
 };
-pub use policy::{CpuPolicy, Policy, PolicyError, Reservation};
+pub use policy::{
+    CpuOption, CpuPolicy, MemoryPolicy, Policy, PolicyError, Reservation, Scope, TopologyPolicy,
+};
 pub use quantity::{Quantity, QuantityError};
 pub use refusal::{Reason, Refusal};
 pub use units::{MemoryKind, MilliCpu, UnknownMemoryKind};

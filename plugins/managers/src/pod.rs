@@ -45,6 +45,15 @@ pub struct ContainerSpec {
     pub memory: BTreeMap<MemoryKind, u64>,
 }
 
+/// Requests without a name: a container's as far as its cgroup values reveal them, or a pod's totals.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Figures {
+    /// The CPU request.
+    pub cpu: MilliCpu,
+    /// Bytes of memory and of each hugepage size. No entry is zero.
+    pub memory: BTreeMap<MemoryKind, u64>,
+}
+
 /// A container's part in its pod's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -15,6 +15,10 @@ pub struct Refusal {
 /// The kubelet's reasons for refusing a pod. They display under the kubelet's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
+    /// There is room, but not on as few NUMA nodes as the topology policy demands.
+    TopologyAffinity,
+    /// The request cannot be met with whole cores.
+    SmtAlignment,
     /// There is too little of something.
     UnexpectedAdmission,
 }
@@ -22,6 +26,8 @@ pub enum Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::TopologyAffinity => "TopologyAffinityError",
+            Self::SmtAlignment => "SMTAlignmentError",
             Self::UnexpectedAdmission => "UnexpectedAdmissionError",
         })
     }

@@ -19,6 +19,11 @@ impl MilliCpu {
         NonZeroUsize::new(self.rounded_up()).filter(|_| self.0.is_multiple_of(1000))
     }
 
+    /// The whole CPUs in this amount.
+    pub(crate) fn rounded_down(self) -> Self {
+        Self(self.0 - self.0 % 1000)
+    }
+
     /// The fewest CPUs that cover this amount.
     pub fn rounded_up(self) -> usize {
         usize::try_from(self.0.div_ceil(1000)).unwrap_or(usize::MAX)

@@ -6,13 +6,14 @@ use anyhow::bail;
 use berth_cgroup::{Enforcer, Hierarchy};
 use berth_cluster::WatchEvent;
 use berth_engine::{Container, Engine, Mode, Sandbox};
-use berth_managers::Qos;
+use berth_managers::{FreeHugepages, Qos};
 use berth_nri::{Created, Event, Reply};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tracing::{debug, info, warn};
 
 use super::health::Health;
+use super::hugepages::Hugepages;
 use super::kubelet::Kubelet;
 use super::storage::StateFile;
 use super::translate;
@@ -24,6 +25,7 @@ pub(super) struct Dispatcher {
     pub(super) engine: Engine<StateFile>,
     pub(super) hierarchy: Hierarchy,
     pub(super) enforcer: Enforcer,
+    pub(super) hugepages: Hugepages,
     pub(super) kubelet: Kubelet,
     pub(super) health: Health,
     pub(super) watch: Receiver<WatchEvent>,
@@ -154,14 +156,16 @@ impl Dispatcher {
             self.kubelet.ask_now(patience(&reply)).await;
             self.follow_kubelet();
         }
+        let mut free_hugepages = FreeHugepages::new();
         if sandbox.qos == Qos::Guaranteed {
             if timeout(patience(&reply), self.await_manifest(sandbox)).await.is_err() {
                 debug!("pod {}: not on the watch yet; going by the runtime's figures", sandbox.name);
             }
             // What has ended must be free before anyone is placed or refused.
             self.sweep();
+            free_hugepages = self.hugepages.free();
         }
-        match self.engine.create(sandbox, container, Instant::now()) {
+        match self.engine.create(sandbox, container, &free_hugepages, Instant::now()) {
             Ok(created) => reply.send(Created {
                 adjust: translate::adjustment(&created.settings),
                 updates: translate::updates(&created.updates),

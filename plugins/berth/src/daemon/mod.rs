@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod health;
+mod hugepages;
 mod kubelet;
 mod storage;
 mod translate;
@@ -23,6 +24,7 @@ use tracing::{Level, info};
 
 use self::dispatch::Dispatcher;
 use self::health::Health;
+use self::hugepages::Hugepages;
 use self::kubelet::Kubelet;
 use self::storage::StateFile;
 use crate::cli::MachineArgs;
@@ -95,6 +97,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(args: Args) -> anyhow::Result<()> {
     let allocator = allocator(&args)?;
+    let hugepages = if args.machine.is_live() { Hugepages::of(&allocator) } else { Hugepages::default() };
     let hierarchy = Hierarchy::open(&args.cgroup_root)?;
     let (storage, saved) = StateFile::open(&args.state_dir)?;
     let enforcer = Enforcer::start(hierarchy.clone(), Bus::Socket(args.dbus_socket))?;
@@ -112,7 +115,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let plugin = Plugin { socket: args.nri_socket, name: "berth".into(), index: PLUGIN_INDEX };
     tokio::spawn(berth_nri::serve(plugin, runtime_sender));
 
-    Dispatcher { engine, hierarchy, enforcer, kubelet, health, watch }.run(runtime).await
+    Dispatcher { engine, hierarchy, enforcer, hugepages, kubelet, health, watch }.run(runtime).await
 }
 
 fn allocator(args: &Args) -> anyhow::Result<Allocator> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use berth_cgroup::{PodCgroup, container_path};
-use berth_engine::{Container, Figures, Listed, Sandbox, Update};
-use berth_managers::{Goal, MemoryKind, MilliCpu, PodName};
+use berth_engine::{Container, Listed, Sandbox, Update};
+use berth_managers::{Figures, Goal, MemoryKind, MilliCpu, PodName};
 use berth_nri::{self as nri, ContainerState, Resources};
 use berth_topology::{Id, IdSet};
 

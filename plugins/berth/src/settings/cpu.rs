@@ -36,8 +36,12 @@ impl CpuFields {
         }
         let count = self.reserved_amount.map(|amount| MilliCpu(amount.milli()).rounded_up());
         match (self.reserved_list, count) {
-            (Some(cpus), _) => Ok(CpuPolicy::Static { reserved: Reservation::List(cpus) }),
-            (None, Some(count @ 1..)) => Ok(CpuPolicy::Static { reserved: Reservation::Count(count) }),
+            (Some(cpus), _) => {
+                Ok(CpuPolicy::Static { reserved: Reservation::List(cpus), options: [].into() })
+            }
+            (None, Some(count @ 1..)) => {
+                Ok(CpuPolicy::Static { reserved: Reservation::Count(count), options: [].into() })
+            }
             (None, None) if kind == Kind::Berth => Ok(CpuPolicy::default()),
             (None, _) => Err(FieldError::new(
                 "cpuManagerPolicy",

@@ -89,7 +89,7 @@ fn interpret(mut fields: Fields) -> Result<Settings, FieldError> {
     if kind == Kind::Berth {
         fields.refuse_unknown()?;
     }
-    Ok(Settings { policy: Policy { cpu: cpu.policy(kind)? } })
+    Ok(Settings { policy: Policy { cpu: cpu.policy(kind)?, ..Policy::default() } })
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

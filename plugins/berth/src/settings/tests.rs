@@ -18,11 +18,11 @@ fn policy(text: &str) -> Result<CpuPolicy, String> {
 }
 
 fn count(cpus: usize) -> Result<CpuPolicy, String> {
-    Ok(CpuPolicy::Static { reserved: Reservation::Count(cpus) })
+    Ok(CpuPolicy::Static { reserved: Reservation::Count(cpus), options: [].into() })
 }
 
 fn list(cpus: &str) -> Result<CpuPolicy, String> {
-    Ok(CpuPolicy::Static { reserved: Reservation::List(cpus.parse().unwrap()) })
+    Ok(CpuPolicy::Static { reserved: Reservation::List(cpus.parse().unwrap()), options: [].into() })
 }
 
 #[test]

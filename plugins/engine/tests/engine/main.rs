@@ -4,6 +4,7 @@
 
 mod admission;
 mod fallback;
+mod memory;
 mod node;
 mod restart;
 mod sweep;

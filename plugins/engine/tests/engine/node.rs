@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use berth_engine::{
-    Container, Denied, Engine, Figures, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update,
-};
+use berth_engine::{Container, Denied, Engine, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update};
 use berth_managers::{
-    Allocator, CgroupPath, ContainerSpec, Goal, Goals, MemoryKind, MilliCpu, Occupancy, PodName, PodSpec,
-    Policy, Qos, Role,
+    Allocator, CgroupPath, ContainerSpec, Figures, FreeHugepages, Goal, Goals, MemoryKind, MilliCpu,
+    Occupancy, PodName, PodSpec, Policy, Qos, Role,
 };
 use berth_topology::{CpuSet, Machine, Shape};
 
@@ -20,6 +18,7 @@ pub(crate) struct Node {
     pub(crate) now: Instant,
     pub(crate) policy: Policy,
     pub(crate) machine: Machine,
+    pub(crate) free_hugepages: FreeHugepages,
     /// Every container update that a reply has carried.
     pub(crate) updates: Vec<Update>,
     containers: BTreeMap<(String, String), (Sandbox, Container)>,
@@ -107,7 +106,7 @@ pub(crate) fn machine(sockets: u16, threads_per_core: u16) -> Machine {
         cores_per_cache: 4,
         threads_per_core,
         node_memory: 8 << 30,
-        node_hugepages: BTreeMap::new(),
+        node_hugepages: [(1 << 30, 2)].into(),
     };
     Machine::uniform(shape).unwrap()
 }
@@ -127,6 +126,7 @@ impl Node {
             now,
             policy,
             machine,
+            free_hugepages: FreeHugepages::new(),
             updates: Vec::new(),
             containers: BTreeMap::new(),
             sandboxes: BTreeSet::new(),
@@ -180,7 +180,7 @@ impl Node {
 
     pub(crate) fn create_with(&mut self, pod: &PodSpec, name: &str, settings: Goal) -> Result<(), Denied> {
         let (sandbox, mut container) = self.new_container(pod, name, settings);
-        let created = self.engine.create(&sandbox, container.clone(), self.now)?;
+        let created = self.engine.create(&sandbox, container.clone(), &self.free_hugepages, self.now)?;
         container.settings.overlay(&created.settings);
         self.containers.insert(key(pod, name), (sandbox, container));
         self.apply(created.updates);
@@ -262,6 +262,11 @@ impl Node {
         let narrow =
             |above: CpuSet, level: &CpuSet| if above.intersects(level) { &above & level } else { above };
         levels.into_iter().flatten().fold(self.machine.cpus().clone(), narrow).to_string()
+    }
+
+    /// The memory nodes that a container is bound to.
+    pub(crate) fn mems(&self, pod: &PodSpec, name: &str) -> String {
+        self.container(pod, name).settings.mems.as_ref().map_or("any".into(), ToString::to_string)
     }
 
     /// Whether the quota is lifted from the container, and from its pod.

@@ -98,7 +98,8 @@ fn newly_reserved_cpus_stay_with_their_holder_and_the_conflict_is_reported() {
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
     node.run(&db).unwrap();
-    node.policy.cpu = CpuPolicy::Static { reserved: Reservation::List("0-1".parse().unwrap()) };
+    node.policy.cpu =
+        CpuPolicy::Static { reserved: Reservation::List("0-1".parse().unwrap()), options: [].into() };
     node.restart(Some(&[&db]));
     assert_eq!(node.cpus(&db, "app"), "1,5");
     assert!(node.notices().contains("pod db holds CPU 1, which is reserved"));

@@ -1,43 +1,89 @@
 //! The CPU manager: which CPUs are reserved, shared and free, and which a container gets.
 
+mod distributed;
 mod layout;
 mod packed;
+mod uneven;
 
-use berth_topology::{CpuSet, Machine};
+use std::collections::BTreeSet;
+
+use berth_topology::{CpuSet, Hints, Machine, Need, NodeSet, PerNode};
 
 use self::layout::Layout;
-use crate::{ContainerSpec, CpuPolicy, PolicyError, Reservation};
+use self::packed::Style;
+use crate::{CpuOption, CpuPolicy, MilliCpu, Policy, PolicyError, Reservation, TopologyPolicy};
+
+/// The pairs of options that the kubelet refuses.
+const CLASHES: [(CpuOption, CpuOption); 4] = [
+    (CpuOption::FullCores, CpuOption::DistributeAcrossCores),
+    (CpuOption::DistributeAcrossNodes, CpuOption::DistributeAcrossCores),
+    (CpuOption::AlignByCache, CpuOption::DistributeAcrossCores),
+    (CpuOption::AlignByCache, CpuOption::DistributeAcrossNodes),
+];
 
 #[derive(Debug)]
 pub(crate) struct CpuManager {
     layout: Layout,
+    pins: bool,
+    options: BTreeSet<CpuOption>,
     online: CpuSet,
     reserved: CpuSet,
-    pins: bool,
+    /// Every thread of each core that has a reserved one.
+    reserved_cores: CpuSet,
+    /// What every request must be a multiple of.
+    granule: usize,
+    /// The nodes that have CPUs.
+    nodes: NodeSet,
+    node_sizes: PerNode,
+}
+
+/// The smallest part of the machine that counts as free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Grain {
+    Threads,
+    Cores,
 }
 
 impl CpuManager {
-    pub(crate) fn new(machine: &Machine, policy: &CpuPolicy) -> Result<Self, PolicyError> {
+    pub(crate) fn new(machine: &Machine, policy: &Policy) -> Result<Self, PolicyError> {
         let mut manager = Self {
             layout: Layout::new(machine),
+            pins: false,
+            options: BTreeSet::new(),
             online: machine.cpus().clone(),
             reserved: CpuSet::new(),
-            pins: false,
+            reserved_cores: CpuSet::new(),
+            granule: 1,
+            nodes: machine.nodes_of(machine.cpus()),
+            node_sizes: PerNode::of(machine, |node| node.cpus.len() as u64),
         };
-        if let CpuPolicy::Static { reserved } = policy {
-            manager.reserved = manager.reserve(reserved)?;
-            manager.pins = true;
+        let CpuPolicy::Static { reserved, options } = &policy.cpu else { return Ok(manager) };
+        (manager.pins, manager.options) = (true, options.clone());
+        manager.check_options(machine, policy.topology)?;
+        if manager.has(CpuOption::FullCores) {
+            manager.granule = manager.layout.cores.iter().map(CpuSet::len).fold(0, greatest_common_divisor);
         }
+        manager.reserved = manager.reserve(reserved)?;
+        manager.reserved_cores =
+            manager.layout.cores.iter().filter(|core| core.intersects(&manager.reserved)).collect();
         Ok(manager)
+    }
+
+    pub(crate) fn has(&self, option: CpuOption) -> bool {
+        self.options.contains(&option)
     }
 
     pub(crate) fn reserved(&self) -> &CpuSet {
         &self.reserved
     }
 
-    /// The number of exclusive CPUs that a Guaranteed pod's container is due.
-    pub(crate) fn demand(&self, container: &ContainerSpec) -> usize {
-        container.cpu.whole().filter(|_| self.pins).map_or(0, usize::from)
+    pub(crate) fn granule(&self) -> usize {
+        self.granule
+    }
+
+    /// The number of exclusive CPUs that a Guaranteed pod's container with this request is due.
+    pub(crate) fn demand(&self, request: MilliCpu) -> usize {
+        request.whole().filter(|_| self.pins).map_or(0, usize::from)
     }
 
     /// The CPUs that can still be given out.
@@ -45,22 +91,124 @@ impl CpuManager {
         &(&self.online - &self.reserved) - held
     }
 
-    /// Where containers without exclusive CPUs run.
-    pub(crate) fn shared_pool(&self, held: &CpuSet) -> CpuSet {
-        let pool = &self.online - held;
-        // Only changed settings or hardware can leave nothing, and an empty cpuset would mean "unchanged".
-        if pool.is_empty() { self.online.clone() } else { pool }
+    /// The free CPUs outside the cores that have a reserved one.
+    pub(crate) fn free_of_system(&self, held: &CpuSet) -> CpuSet {
+        &(&self.online - &self.reserved_cores) - held
     }
 
-    /// Picks `count` of `candidates`, if there are enough.
-    pub(crate) fn pick(&self, candidates: &CpuSet, count: usize) -> Option<CpuSet> {
-        (count <= candidates.len()).then(|| packed::pick(&self.layout, candidates, count))
+    /// Those of `cpus` that count at this grain.
+    pub(crate) fn usable(&self, cpus: CpuSet, grain: Grain) -> CpuSet {
+        if grain == Grain::Cores { self.layout.whole_cores(&cpus) } else { cpus }
+    }
+
+    /// The grain that grants must have.
+    pub(crate) fn grain(&self) -> Grain {
+        if self.has(CpuOption::FullCores) { Grain::Cores } else { Grain::Threads }
+    }
+
+    pub(crate) fn is_whole_cores(&self, cpus: &CpuSet) -> bool {
+        self.layout.whole_cores(cpus) == *cpus
+    }
+
+    /// Whether holding `held` leaves shared containers nowhere to run.
+    pub(crate) fn empties_pool(&self, held: &CpuSet) -> bool {
+        self.has(CpuOption::StrictReservation) && self.free(held).is_empty()
+    }
+
+    /// Where containers without exclusive CPUs run.
+    pub(crate) fn shared_pool(&self, held: &CpuSet) -> CpuSet {
+        let strict = self.has(CpuOption::StrictReservation).then(|| self.free(held));
+        // Only changed settings or hardware can leave nothing, and an empty cpuset would mean "unchanged".
+        let mut pools = strict.into_iter().chain([&self.online - held]);
+        pools.find(|pool| !pool.is_empty()).unwrap_or_else(|| self.online.clone())
+    }
+
+    /// The node sets that have `count` of `candidates` and all of `reusable`.
+    pub(crate) fn hints(
+        &self,
+        machine: &Machine,
+        count: usize,
+        candidates: &CpuSet,
+        reusable: &CpuSet,
+    ) -> Hints {
+        let amount = count as u64;
+        let width = Hints::fewest_nodes(&self.nodes, &[Need { amount, supply: self.node_sizes.clone() }]);
+        let nodes_per_socket = (self.nodes.len() / machine.sockets().len()).max(1);
+        Hints {
+            open: self.nodes.clone(),
+            required: machine.nodes_of(reusable),
+            needs: vec![Need {
+                amount,
+                supply: PerNode::of(machine, |node| node.cpus.overlap(candidates) as u64),
+            }],
+            fixed: Vec::new(),
+            width,
+            sockets: self.has(CpuOption::AlignBySocket).then(|| width.div_ceil(nodes_per_socket)),
+        }
+    }
+
+    /// Takes `count` of `candidates`: as many as there are on `nodes`, and the rest from anywhere.
+    pub(crate) fn take(
+        &self,
+        machine: &Machine,
+        candidates: &CpuSet,
+        count: usize,
+        nodes: Option<&NodeSet>,
+        grain: Grain,
+    ) -> Option<CpuSet> {
+        let Some(nodes) = nodes else { return self.pick(candidates, count, grain) };
+        let mut near: CpuSet =
+            nodes.iter().filter_map(|node| machine.node(node)).map(|node| &node.cpus).collect();
+        if self.has(CpuOption::AlignBySocket) {
+            near = machine
+                .sockets()
+                .iter()
+                .map(|socket| &socket.cpus)
+                .filter(|cpus| cpus.intersects(&near))
+                .collect();
+        }
+        let near = &near & candidates;
+        let first = self.pick(&near, count.min(near.len()), grain)?;
+        Some(&self.pick(&(candidates - &first), count - first.len(), grain)? | &first)
+    }
+
+    fn pick(&self, candidates: &CpuSet, count: usize, grain: Grain) -> Option<CpuSet> {
+        if count == 0 || count >= candidates.len() {
+            return (count <= candidates.len())
+                .then(|| if count == 0 { CpuSet::new() } else { candidates.clone() });
+        }
+        let style = match (self.has(CpuOption::AlignByCache), self.has(CpuOption::DistributeAcrossCores)) {
+            (true, _) => Style::Caches,
+            (_, true) => Style::Spread,
+            _ => Style::Cores,
+        };
+        let spread = self
+            .has(CpuOption::DistributeAcrossNodes)
+            .then(|| distributed::pick(&self.layout, candidates, count, self.granule));
+        let cpus = spread.flatten().unwrap_or_else(|| packed::pick(&self.layout, style, candidates, count));
+        if grain == Grain::Threads || self.is_whole_cores(&cpus) {
+            Some(cpus)
+        } else {
+            uneven::pick(&self.layout, candidates, count)
+        }
+    }
+
+    fn check_options(&self, machine: &Machine, topology: TopologyPolicy) -> Result<(), PolicyError> {
+        if let Some(&(a, b)) = CLASHES.iter().find(|&&(a, b)| self.has(a) && self.has(b)) {
+            return Err(PolicyError::OptionsClash(a, b));
+        }
+        let (sockets, nodes) = (machine.sockets().len(), self.nodes.len());
+        match self.has(CpuOption::AlignBySocket) {
+            true if topology == TopologyPolicy::SingleNode => Err(PolicyError::SocketsUnderSingleNode),
+            true if sockets > nodes => Err(PolicyError::MoreSocketsThanNodes { sockets, nodes }),
+            _ => Ok(()),
+        }
     }
 
     fn reserve(&self, reservation: &Reservation) -> Result<CpuSet, PolicyError> {
         let reserved = match reservation {
             &Reservation::Count(reserved) => self
-                .pick(&self.online, reserved)
+                .pick(&self.online, reserved, Grain::Threads)
                 .ok_or(PolicyError::TooManyReserved { reserved, online: self.online.len() })?,
             Reservation::List(cpus) if cpus.is_subset(&self.online) => cpus.clone(),
             Reservation::List(cpus) => {
@@ -70,6 +218,16 @@ impl CpuManager {
                 });
             }
         };
-        if reserved.is_empty() { Err(PolicyError::NothingReserved) } else { Ok(reserved) }
+        if reserved.is_empty() {
+            Err(PolicyError::NothingReserved)
+        } else if reserved == self.online && self.has(CpuOption::StrictReservation) {
+            Err(PolicyError::NoSharedPool)
+        } else {
+            Ok(reserved)
+        }
     }
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

@@ -1,0 +1,233 @@
+//! One pod's admission: the topology manager chooses NUMA nodes, and each container takes CPUs and memory there.
+
+use std::collections::BTreeMap;
+
+use berth_topology::{Affinity, CpuSet, Hints, NodeId, NodeSet};
+
+use crate::cpu::Grain;
+use crate::explain::{Problem, Subject};
+use crate::ledger::Usage;
+use crate::memory::{Amounts, Claim};
+use crate::{
+    Allocation, Allocator, Charge, ContainerSpec, CpuOption, Figures, Grant, Ledger, MemoryKind, PodUid,
+    Refusal, Role, Scope, TopologyPolicy,
+};
+
+/// Containers of a Guaranteed pod, to be placed.
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    /// The pod. Whatever the ledger has for it and `kept` has not counts as free.
+    pub pod: &'a PodUid,
+    /// In the order they start. Those with a grant in `kept` are passed over.
+    pub containers: &'a [ContainerSpec],
+    /// What the pod holds and keeps.
+    pub kept: Allocation,
+    /// The pod's totals, where `containers` are not all of it.
+    pub totals: Option<&'a Figures>,
+    /// What the kernel says is free.
+    pub free_hugepages: Option<&'a FreeHugepages>,
+}
+
+/// Free bytes by node and kind. Pods of other classes map hugepages too, on nodes that only the kernel knows.
+pub type FreeHugepages = BTreeMap<(NodeId, MemoryKind), u64>;
+
+/// What is aligned as one.
+#[derive(Debug, Default)]
+pub(crate) struct Demand {
+    pub(crate) cpus: usize,
+    pub(crate) memory: Amounts,
+}
+
+pub(crate) struct Admission<'a> {
+    pub(crate) allocator: &'a Allocator,
+    request: &'a Request<'a>,
+    grain: Grain,
+    /// Of the whole node, with the pod as far as it is placed.
+    pub(crate) usage: Usage,
+    pod: Allocation,
+}
+
+impl<'a> Request<'a> {
+    /// A request for a pod that holds nothing, on a node of which only the ledger is known.
+    pub fn new(pod: &'a PodUid, containers: &'a [ContainerSpec]) -> Self {
+        Self { pod, containers, kept: Allocation::default(), totals: None, free_hugepages: None }
+    }
+}
+
+impl<'a> Admission<'a> {
+    pub(crate) fn new(
+        allocator: &'a Allocator,
+        ledger: &Ledger,
+        request: &'a Request<'a>,
+        grain: Grain,
+    ) -> Self {
+        let mut usage = ledger.usage().clone();
+        for (&(node, kind), &free) in request.free_hugepages.into_iter().flatten() {
+            let unaccounted = allocator.memory.free(&usage, node, kind).saturating_sub(free);
+            usage.charge(Charge { node, kind, bytes: unaccounted });
+        }
+        if let Some(held) = ledger.get(request.pod) {
+            usage.subtract(held);
+        }
+        usage.add(&request.kept);
+        Self { allocator, request, grain, usage, pod: request.kept.clone() }
+    }
+
+    pub(crate) fn run(mut self) -> Result<Allocation, Refusal> {
+        let (allocator, request) = (self.allocator, self.request);
+        let is_due = |container: &&ContainerSpec| {
+            allocator.pins(container) && request.kept.grant(&container.name).is_none()
+        };
+        let mut affinity = None;
+        for (index, container) in request.containers.iter().filter(is_due).enumerate() {
+            let demand = self.demand(container);
+            let subject = Subject::Container(&container.name);
+            match allocator.policy.scope {
+                Scope::Container => affinity = self.align(subject, &demand)?,
+                Scope::Pod if index == 0 => affinity = self.align(Subject::Pod, &self.pod_demand())?,
+                Scope::Pod => {}
+            }
+            self.place(container, &demand, affinity.as_ref())
+                .map_err(|problem| self.refuse(subject, &demand, problem))?;
+        }
+        Ok(self.pod)
+    }
+
+    /// The CPUs that the next container may be given.
+    pub(crate) fn candidates(&self, reusable: &CpuSet) -> CpuSet {
+        self.allocator.cpu.usable(&self.allocator.cpu.free(&self.usage.cpus) | reusable, self.grain)
+    }
+
+    /// The pod's CPUs that count towards the subject's demand.
+    pub(crate) fn own_cpus(&self, subject: Subject<'_>) -> CpuSet {
+        if subject == Subject::Pod { self.pod.cpus() } else { self.pod.reusable_cpus() }
+    }
+
+    fn demand(&self, container: &ContainerSpec) -> Demand {
+        let memory = if self.allocator.memory.pins() { container.memory.clone() } else { Amounts::new() };
+        Demand { cpus: self.allocator.cpu.demand(container.cpu), memory }
+    }
+
+    /// The most that the pod's containers hold at one time.
+    fn pod_demand(&self) -> Demand {
+        let (mut lasting, mut peak) = (Demand::default(), Demand::default());
+        for container in self.request.containers {
+            let mut running = self.demand(container);
+            running.combine(&lasting, u64::saturating_add);
+            peak.combine(&running, u64::max);
+            if container.role != Role::Init {
+                lasting = running;
+            }
+        }
+        if let Some(totals) = self.request.totals {
+            let cpus = self.allocator.cpu.demand(totals.cpu.rounded_down());
+            let memory = if self.allocator.memory.pins() { totals.memory.clone() } else { Amounts::new() };
+            peak.combine(&Demand { cpus, memory }, u64::max);
+        }
+        peak
+    }
+
+    /// The topology manager. With no affinity, or one without nodes, each manager chooses for itself.
+    fn align(&self, subject: Subject<'_>, demand: &Demand) -> Result<Option<Affinity>, Refusal> {
+        let Allocator { machine, policy, cpu, memory, merger } = self.allocator;
+        if policy.topology == TopologyPolicy::None {
+            return Ok(None);
+        }
+        let own = self.own_cpus(subject);
+        let cpu_hints =
+            (demand.cpus > 0).then(|| cpu.hints(machine, demand.cpus, &self.candidates(&own), &own));
+        let reusable = |nodes: &NodeSet, kind| self.own_bytes(subject, nodes, kind);
+        let claim = Claim { amounts: &demand.memory, usage: &self.usage, reusable: &reusable };
+        // As in the kubelet, memory that fits nowhere has no say here, and fails when it is placed.
+        let memory_hints =
+            (!demand.memory.is_empty()).then(|| memory.hints(&claim)).filter(|hints| !hints.is_empty());
+        let per_kind = memory_hints.iter().flat_map(|hints| std::iter::repeat_n(hints, demand.memory.len()));
+        let lists: Vec<&Hints> = per_kind.chain(&cpu_hints).collect();
+
+        let max_width = match policy.topology {
+            TopologyPolicy::None | TopologyPolicy::BestEffort => return Ok(Some(merger.best_effort(&lists))),
+            TopologyPolicy::Restricted => usize::MAX,
+            TopologyPolicy::SingleNode => 1,
+        };
+        let Some(nodes) = merger.preferred(&lists, max_width) else {
+            let widths = [&cpu_hints, &memory_hints].map(|hints| hints.as_ref().map(|hints| hints.width));
+            return Err(self.refuse(
+                subject,
+                demand,
+                Problem::Unaligned { cpu_width: widths[0], memory_width: widths[1] },
+            ));
+        };
+        let is_unbound = max_width == 1 && nodes == *merger.nodes();
+        Ok(Some(Affinity { nodes: if is_unbound { NodeSet::new() } else { nodes }, preferred: true }))
+    }
+
+    fn place(
+        &mut self,
+        container: &ContainerSpec,
+        demand: &Demand,
+        affinity: Option<&Affinity>,
+    ) -> Result<(), Problem> {
+        let Allocator { machine, memory, .. } = self.allocator;
+        let near = affinity.map(|affinity| &affinity.nodes).filter(|nodes| !nodes.is_empty());
+        let cpus = if demand.cpus > 0 { self.take_cpus(demand.cpus, near)? } else { CpuSet::new() };
+        let mut mems = NodeSet::new();
+        if !demand.memory.is_empty() {
+            let reusable =
+                |nodes: &NodeSet, kind| self.own_bytes(Subject::Container(&container.name), nodes, kind);
+            let claim = Claim { amounts: &demand.memory, usage: &self.usage, reusable: &reusable };
+            let preferred = affinity.is_some_and(|affinity| affinity.preferred);
+            mems = memory.choose(machine, &claim, near, preferred).map_err(Problem::Memory)?;
+        }
+        let mut pod = self.pod.clone();
+        let charges = memory.charge(&self.usage, &mut pod, &mems, &demand.memory);
+        pod.grants.push(Grant {
+            container: container.name.clone(),
+            role: container.role,
+            cpus,
+            mems,
+            charges,
+        });
+        self.usage.subtract(&self.pod);
+        self.usage.add(&pod);
+        self.pod = pod;
+        Ok(())
+    }
+
+    fn take_cpus(&self, count: usize, near: Option<&NodeSet>) -> Result<CpuSet, Problem> {
+        let Allocator { machine, cpu, .. } = self.allocator;
+        let candidates = self.candidates(&self.pod.reusable_cpus());
+        if cpu.has(CpuOption::FullCores) {
+            if !count.is_multiple_of(cpu.granule()) {
+                return Err(Problem::PartOfCore);
+            }
+            let available = cpu.free_of_system(&self.usage.cpus).len();
+            if available < count {
+                return Err(Problem::TooFewCores { available });
+            }
+        }
+        let available = candidates.len();
+        match cpu.take(machine, &candidates, count, near, self.grain) {
+            Some(cpus) if cpu.empties_pool(&(&self.usage.cpus | &cpus)) => Err(Problem::LastCpu),
+            Some(cpus) => Ok(cpus),
+            None if self.grain == Grain::Cores => Err(Problem::TooFewCores { available }),
+            None => Err(Problem::TooFewCpus { available }),
+        }
+    }
+
+    /// The pod's bytes on exactly `nodes` that count towards the subject's demand.
+    fn own_bytes(&self, subject: Subject<'_>, nodes: &NodeSet, kind: MemoryKind) -> u64 {
+        let counts =
+            |grant: &&Grant| grant.mems == *nodes && (subject == Subject::Pod || grant.role == Role::Init);
+        self.pod.grants.iter().filter(counts).fold(0, |sum, grant| sum.saturating_add(grant.bytes(kind)))
+    }
+}
+
+impl Demand {
+    fn combine(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
+        self.cpus = usize::try_from(combine(self.cpus as u64, other.cpus as u64)).unwrap_or(usize::MAX);
+        for (&kind, &bytes) in &other.memory {
+            let own = self.memory.entry(kind).or_default();
+            *own = combine(*own, bytes);
+        }
+    }
+}

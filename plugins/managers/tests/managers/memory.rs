@@ -1,0 +1,77 @@
+//! Memory nodes and their groups.
+
+use berth_managers::{
+    Allocator, ContainerSpec, MemoryKind, MemoryPolicy, Policy, PolicyError, Role, Scope, TopologyPolicy,
+};
+use berth_topology::{Machine, NodeId, Shape};
+
+use crate::node::{GIB, Node, app, irregular, memory_policy, uniform};
+
+#[test]
+fn nodes_that_serve_together_serve_others_only_together() {
+    let mut node = Node::new(uniform(3, 1, 1, 2), &memory_policy(TopologyPolicy::None));
+    assert_eq!(
+        [40, 20, 20, 20].map(|gib| node.mems(0, gib)),
+        ["0-1", "2", "0-1", "UnexpectedAdmissionError"]
+    );
+    node.ledger.remove(&"0".into());
+    node.ledger.remove(&"2".into());
+    assert_eq!(node.mems(0, 20), "0");
+}
+
+#[test]
+fn a_node_is_never_taken_out_of_its_group() {
+    let mut node = Node::new(
+        uniform(2, 1, 1, 4),
+        &Policy { scope: Scope::Pod, ..memory_policy(TopologyPolicy::BestEffort) },
+    );
+    assert_eq!(node.mems(0, 40), "0-1");
+    // The pod's memory fits nowhere as a whole, so its CPUs alone choose node 1, where the first container's fits.
+    let first = ContainerSpec { name: "first".into(), ..app(8, 1) };
+    assert!(node.admit(&[first, app(0, 30)]).is_err());
+    assert_eq!(node.mems(8, 1), "0-1");
+}
+
+#[test]
+fn pod_scope_counts_hugepages_that_only_a_sidecar_asks_for() {
+    let shape =
+        Shape { sockets: 2, cores_per_cache: 4, node_hugepages: [(GIB, 2)].into(), ..Shape::default() };
+    let mut node = Node::new(
+        Machine::uniform(shape).unwrap(),
+        &Policy { scope: Scope::Pod, ..memory_policy(TopologyPolicy::SingleNode) },
+    );
+    let mut sidecar = ContainerSpec { name: "sidecar".into(), role: Role::Sidecar, ..app(0, 1) };
+    sidecar.memory.insert(MemoryKind::Hugepages(GIB), 2 * GIB);
+    for expected in ["0", "1"] {
+        let pod = node.admit(&[sidecar.clone(), app(1, 1)]).unwrap();
+        assert!(pod.grants.iter().all(|grant| grant.mems.to_string() == expected), "{pod:?}");
+    }
+}
+
+#[test]
+fn gpu_memory_is_not_pod_memory_and_other_memory_without_cpus_is() {
+    let machine = irregular(&[(0, "0 1", 8), (8, "2 3", 8), (9, "", 16), (250, "", 64)]);
+    let mems = |gib| Node::new(machine.clone(), &memory_policy(TopologyPolicy::BestEffort)).mems(0, gib);
+    assert_eq!([12, 30, 40].map(mems), ["9", "0,8-9", "UnexpectedAdmissionError"]);
+}
+
+#[test]
+fn cpus_without_memory_get_it_from_nodes_that_have_some() {
+    let machine = irregular(&[(0, "0 1 2", 0), (1, "3 4", 0), (5, "", 8), (6, "", 8)]);
+    let mut node = Node::new(machine, &memory_policy(TopologyPolicy::BestEffort));
+    assert_eq!([1, 1, 1].map(|cpus| node.mems(cpus, 6)), ["5", "6", "UnexpectedAdmissionError"]);
+}
+
+#[test]
+fn a_reservation_must_fit_a_node_that_has_memory() {
+    let error = |node, gib| {
+        let memory =
+            MemoryPolicy::Static { reserved: [((NodeId(node), MemoryKind::Ordinary), gib * GIB)].into() };
+        Allocator::new(uniform(2, 1, 1, 2), &Policy { memory, ..Policy::default() }).unwrap_err()
+    };
+    assert_eq!(error(2, 1), PolicyError::ReservedOnUnknownNode(NodeId(2)));
+    assert_eq!(
+        error(1, 33).to_string(),
+        "reservedMemory keeps 33Gi of memory on NUMA node 1, which has 32Gi; reserve less"
+    );
+}

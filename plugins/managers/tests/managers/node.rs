@@ -1,0 +1,121 @@
+//! Short ways to write machines, policies and pods.
+
+use berth_managers::{
+    Allocation, Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu,
+    PodName, PodSpec, Policy, Qos, Refusal, Reservation, Role, TopologyPolicy, audit,
+};
+use berth_topology::{Core, CpuSet, Machine, NodeId, NumaNode, Parts, Shape, Socket};
+
+pub(crate) const GIB: u64 = 1 << 30;
+
+pub(crate) struct Node {
+    pub(crate) allocator: Allocator,
+    pub(crate) ledger: Ledger,
+    pods: usize,
+}
+
+impl Node {
+    pub(crate) fn new(machine: Machine, policy: &Policy) -> Self {
+        Self { allocator: Allocator::new(machine, policy).unwrap(), ledger: Ledger::default(), pods: 0 }
+    }
+
+    /// Admits a pod, whose UID is its number from 0, and checks the promises.
+    pub(crate) fn admit(&mut self, containers: &[ContainerSpec]) -> Result<Allocation, Refusal> {
+        let name = self.pods.to_string();
+        self.pods += 1;
+        let pod = PodSpec {
+            uid: name.as_str().into(),
+            name: PodName { namespace: "default".into(), name },
+            qos: Qos::Guaranteed,
+            containers: containers.to_vec(),
+            pod_level_resources: false,
+            node_critical: false,
+        };
+        let allocation = self.allocator.admit(&self.ledger, &pod)?;
+        self.ledger.insert(pod.uid, allocation.clone());
+        self.check();
+        Ok(allocation)
+    }
+
+    pub(crate) fn check(&self) {
+        let allocator = &self.allocator;
+        assert_eq!(
+            audit(allocator.machine(), allocator.policy(), allocator.reserved_cpus(), &self.ledger),
+            []
+        );
+    }
+
+    /// The CPUs of a one-container pod, or the reason for refusing it.
+    pub(crate) fn cpus(&mut self, count: u64) -> String {
+        self.admit(&[app(count, 1)])
+            .map_or_else(|refusal| refusal.reason.to_string(), |pod| pod.cpus().to_string())
+    }
+
+    /// The memory nodes of a one-container pod, or the reason for refusing it.
+    pub(crate) fn mems(&mut self, cpus: u64, gib: u64) -> String {
+        self.admit(&[app(cpus, gib)])
+            .map_or_else(|refusal| refusal.reason.to_string(), |pod| pod.grants[0].mems.to_string())
+    }
+}
+
+/// A container with `cpus` whole CPUs, or half of one for 0.
+pub(crate) fn app(cpus: u64, gib: u64) -> ContainerSpec {
+    let cpu = MilliCpu((cpus * 1000).max(500));
+    ContainerSpec {
+        name: "app".into(),
+        role: Role::App,
+        cpu,
+        memory: [(MemoryKind::Ordinary, gib * GIB)].into(),
+    }
+}
+
+pub(crate) fn cpu_policy(reserved: &str, options: &[CpuOption], topology: TopologyPolicy) -> Policy {
+    let reserved = Reservation::List(reserved.parse().unwrap());
+    Policy {
+        cpu: CpuPolicy::Static { reserved, options: options.iter().copied().collect() },
+        topology,
+        ..Policy::default()
+    }
+}
+
+pub(crate) fn memory_policy(topology: TopologyPolicy) -> Policy {
+    Policy { memory: MemoryPolicy::Static { reserved: [].into() }, topology, ..Policy::default() }
+}
+
+/// Nodes of 32 GiB whose cores have two threads, numbered far apart.
+pub(crate) fn uniform(
+    sockets: u16,
+    nodes_per_socket: u16,
+    caches_per_node: u16,
+    cores_per_cache: u16,
+) -> Machine {
+    Machine::uniform(Shape {
+        sockets,
+        nodes_per_socket,
+        caches_per_node,
+        cores_per_cache,
+        threads_per_core: 2,
+        ..Shape::default()
+    })
+    .unwrap()
+}
+
+/// Each node is its id, its cores separated by spaces, and its GiB. It is a socket too, if it has cores. Ids from
+/// 250 up are the memory of GPUs.
+pub(crate) fn irregular(nodes: &[(u16, &str, u64)]) -> Machine {
+    let mut parts = Parts::default();
+    for &(id, cores, gib) in nodes {
+        let cores: Vec<CpuSet> = cores.split_whitespace().map(|core| core.parse().unwrap()).collect();
+        let cpus: CpuSet = cores.iter().collect();
+        parts.sockets.extend((!cpus.is_empty()).then(|| Socket { id: id.into(), cpus: cpus.clone() }));
+        parts.cores.extend(cores.into_iter().map(|cpus| Core { cpus, kind: 0 }));
+        parts.nodes.push(NumaNode {
+            id: NodeId(id),
+            cpus,
+            memory: gib * GIB,
+            hugepages: [].into(),
+            gpu_memory: id >= 250,
+        });
+    }
+    Machine::new(parts).unwrap()
+}

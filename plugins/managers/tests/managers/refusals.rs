@@ -1,0 +1,43 @@
+//! What a refusal says.
+
+use berth_managers::{CpuOption, TopologyPolicy};
+
+use crate::node::{Node, app, cpu_policy, memory_policy, uniform};
+
+fn refusal(node: &mut Node, cpus: u64, gib: u64) -> String {
+    node.admit(&[app(cpus, gib)]).unwrap_err().to_string()
+}
+
+#[test]
+fn a_fragmented_machine_shows_each_nodes_room() {
+    let mut node = Node::new(uniform(2, 1, 1, 4), &memory_policy(TopologyPolicy::SingleNode));
+    assert_eq!([node.mems(4, 8), node.mems(4, 2)], ["0", "1"]);
+    assert_eq!(
+        refusal(&mut node, 6, 4),
+        "TopologyAffinityError: container app needs 6 CPUs, 4Gi memory: Resources cannot be allocated with Topology \
+         locality under single-numa-node: that fits on 1 NUMA node of an idle machine, but not now. Wait until other \
+         pods end, ask for less, or set the policy to best-effort. Free now: node 0 has 3 CPUs, 24Gi memory (in use \
+         alone); node 1 has 4 CPUs, 30Gi memory (in use alone)"
+    );
+}
+
+#[test]
+fn a_request_that_can_never_align_is_not_told_to_wait() {
+    let refusal = |policy| refusal(&mut Node::new(uniform(2, 1, 1, 4), &memory_policy(policy)), 10, 4);
+    assert!(refusal(TopologyPolicy::SingleNode).contains("more than any one NUMA node has. Ask for no more"));
+    assert!(
+        refusal(TopologyPolicy::Restricted)
+            .contains("its CPUs fit on 2 NUMA nodes and its memory on 1 NUMA node")
+    );
+}
+
+#[test]
+fn alike_nodes_of_a_large_machine_are_named_together() {
+    let mut node =
+        Node::new(uniform(16, 4, 1, 8), &cpu_policy("0", &[CpuOption::FullCores], TopologyPolicy::None));
+    assert_eq!(
+        refusal(&mut node, 3, 1),
+        "SMTAlignmentError: container app needs 3 CPUs: requested 3 cpus not multiple cpus per core = 2. Ask for 4, or \
+         turn full-pcpus-only off. Free now: node 0 has 15 CPUs; nodes 1-63 each have 16 CPUs"
+    );
+}
