@@ -15,7 +15,7 @@ BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
 GUEST_PACKAGES := busybox-static ca-certificates curl debian-archive-keyring e2fsprogs mmdebstrap mount \
 	openssh-client openssl qemu-system-x86
 
-.PHONY: help test lint image demo e2e e2e-node harness build-packages
+.PHONY: help test lint bench image demo e2e e2e-node harness build-packages
 # apt allows one installer at a time, and a guest wants the machine to itself.
 .NOTPARALLEL:
 
@@ -30,6 +30,9 @@ lint: build-packages ## Run rustfmt, clippy and shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck $(SHELL_SCRIPTS)
+
+bench: build-packages ## Measure admission; see docs/performance.md
+	$(CARGO) bench --locked --package berth-engine --bench admission
 
 image: build-packages ## Build the container image as a tar file [IMAGE=name:tag]
 	$(CARGO) build --locked --release --package berth

@@ -1,0 +1,127 @@
+//! The decision with its checkpoint, against a bare atomic replace of as many bytes on the same disk.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use berth_checkpoint::Store;
+use berth_engine::{Container, Engine, FORMAT_VERSION, Mode, Sandbox, SaveError, Saved, Storage};
+use berth_managers::{
+    Allocator, ContainerSpec, CpuPolicy, Figures, FreeHugepages, Goal, MemoryKind, MemoryPolicy, MilliCpu,
+    Occupancy, PodSpec, Policy, Reservation, Role, TopologyPolicy,
+};
+use berth_topology::{Machine, NodeId};
+
+use crate::{GIB, MIB, Result, SMALL_PAGES, machine, percentile, pod, timed};
+
+const SAMPLES: usize = 1000;
+
+struct Disk(Store);
+
+impl Storage for Disk {
+    fn save(&mut self, state: Vec<u8>) -> std::result::Result<(), SaveError> {
+        Ok(self.0.save(FORMAT_VERSION, &state)?)
+    }
+}
+
+pub(crate) fn run() -> Result<()> {
+    println!(
+        "| NUMA nodes | Containers held | File | Decision and checkpoint | Bare replace | Ratio |\n|--:|--:|--:|--:|--:|--:|"
+    );
+    measure(machine(2, 1, 1, 8)?, 7, 2, GIB)?;
+    measure(machine(2, 4, 2, 8)?, 2, 2, GIB)?;
+    measure(machine(2, 4, 2, 8)?, 250, 1, 512 * MIB)
+}
+
+/// Admits one more pod beside `held` others, again and again, each time followed by a bare replace.
+fn measure(machine: Machine, held: usize, cpus: u64, memory: u64) -> Result<()> {
+    // The system's temporary folder may be in memory.
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let store = Store::open(dir.path())?;
+    let (state_file, nodes, now) = (store.path().to_owned(), machine.nodes().len(), Instant::now());
+    let policy = Policy {
+        cpu: CpuPolicy::Static { reserved: Reservation::Count(2), options: [].into() },
+        memory: MemoryPolicy::Static { reserved: [((NodeId(0), MemoryKind::Ordinary), 1124 * MIB)].into() },
+        topology: TopologyPolicy::Restricted,
+        ..Policy::default()
+    };
+    let mut engine = Engine::new(Allocator::new(machine, &policy)?, Saved::default(), Disk(store), now);
+    engine.set_mode(Mode::Enforce, now);
+    engine.synchronize(Vec::new(), now);
+    engine.pods_listed([]);
+
+    let memory = [(MemoryKind::Ordinary, memory), (SMALL_PAGES, 64 * MIB)].into();
+    let app = ContainerSpec { name: "app".into(), role: Role::App, cpu: MilliCpu(cpus * 1000), memory };
+    let (mut ours, mut bare, mut size) = (Vec::new(), Vec::new(), 0);
+    for number in 0..held + SAMPLES {
+        let pod = pod(number, vec![app.clone()]);
+        let (sandbox, container) = runtime_view(&pod);
+        engine.pod_changed(pod, false);
+        let (created, time) = timed(|| engine.create(&sandbox, container, &FreeHugepages::new(), now));
+        created?;
+        engine.take_notices();
+        if number >= held {
+            let bytes = fs::read(&state_file)?;
+            size = bytes.len();
+            ours.push(time);
+            release(&mut engine, &sandbox, now);
+            bare.push(replace(dir.path(), &bytes)?);
+        }
+    }
+    let (ours, bare) = (percentile(&mut ours, 50), percentile(&mut bare, 50));
+    println!(
+        "| {nodes} | {held} | {} kB | {ours:.0?} | {bare:.0?} | {:.2} |",
+        size.div_ceil(1000),
+        ours.div_duration_f64(bare)
+    );
+    Ok(())
+}
+
+fn runtime_view(pod: &PodSpec) -> (Sandbox, Container) {
+    let app = &pod.containers[0];
+    let figures = Figures { cpu: app.cpu, memory: app.memory.clone() };
+    let cgroup = format!("/kubepods.slice/kubepods-pod{}.slice", pod.uid);
+    let container = Container {
+        id: pod.uid.as_str().into(),
+        name: app.name.clone(),
+        cgroup: Some(format!("{cgroup}/cri-containerd-{}.scope", pod.uid).as_str().into()),
+        figures: figures.clone(),
+        settings: Goal::default(),
+    };
+    let sandbox = Sandbox {
+        id: pod.uid.as_str().into(),
+        uid: pod.uid.clone(),
+        name: pod.name.clone(),
+        qos: pod.qos,
+        is_static: false,
+        cgroup: cgroup.as_str().into(),
+        tiers: [
+            "/kubepods.slice/kubepods-burstable.slice".into(),
+            "/kubepods.slice/kubepods-besteffort.slice".into(),
+        ],
+        totals: figures,
+    };
+    (sandbox, container)
+}
+
+fn release(engine: &mut Engine<Disk>, sandbox: &Sandbox, now: Instant) {
+    engine.sandbox_stopped(sandbox);
+    engine.pod_deleted(&sandbox.uid);
+    let mut survey = engine.begin_sweep(now);
+    survey.look(|_| Some(Occupancy::Gone));
+    engine.finish_sweep(survey, now);
+}
+
+/// Write, sync, rename, and sync the folder.
+fn replace(dir: &Path, bytes: &[u8]) -> Result<Duration> {
+    let folder = File::open(dir)?;
+    let (outcome, time) = timed(|| {
+        let mut file = File::create(dir.join("bare.new"))?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(dir.join("bare.new"), dir.join("bare"))?;
+        folder.sync_all()
+    });
+    Ok(outcome.map(|()| time)?)
+}
