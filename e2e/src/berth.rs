@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
+use crate::assets;
 use crate::node::Node;
+use crate::wait::{self, Hopeless};
 use crate::workload::Container;
-use crate::{assets, wait};
 
 pub(crate) const STATE_FILE: &str = "/var/lib/berth/state.json";
 
@@ -25,11 +26,10 @@ impl<'a> Berth<'a> {
     }
 
     /// Sets the YAML fields that the next start will read. With none, there is no ConfigMap.
-    pub(crate) fn configure(self, fields: &str) -> Result<()> {
-        if fields.is_empty() {
+    pub(crate) fn configure(self, fields: &[&str]) -> Result<()> {
+        let Some(settings) = settings_file(fields) else {
             return self.kubectl(&["delete", "configmap", "berth", "--ignore-not-found"]).map(drop);
-        }
-        let settings = format!("apiVersion: berth.dev/v1alpha1\nkind: BerthConfiguration\n{fields}\n");
+        };
         self.0.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}))?;
         self.0.apply(&json!({
             "apiVersion": "v1",
@@ -37,6 +37,24 @@ impl<'a> Berth<'a> {
             "metadata": {"name": "berth", "namespace": NAMESPACE},
             "data": {"config.yaml": settings},
         }))
+    }
+
+    /// Restarts the daemon on these fields. It keeps its pod, which saves a sandbox and a network.
+    pub(crate) fn reconfigure(self, fields: &[&str]) -> Result<()> {
+        let old = self.container()?;
+        self.configure(fields)?;
+        let wanted = settings_file(fields).unwrap_or_default();
+        wait::until("berth's pod has the new settings", || {
+            let pod = self.prod_kubelet()?;
+            let uid = pod["metadata"]["uid"].as_str().context("berth has no pod")?;
+            let file =
+                format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~configmap/settings/config.yaml");
+            let mounted = self.0.ssh(&format!("! test -e {file} || cat {file}"))?;
+            ensure!(mounted == wanted, "it still has {mounted:?}");
+            Ok(())
+        })?;
+        old.signal("TERM")?;
+        self.await_successor(&old)
     }
 
     /// Applies the manifest and waits until the daemon is ready.
@@ -63,11 +81,7 @@ impl<'a> Berth<'a> {
         let sabotaged = sabotage();
         old.signal("KILL")?;
         sabotaged?;
-        wait::until("the kubelet has replaced berth", || {
-            ensure!(!old.is(&self.pod()?["status"]["containerStatuses"][0]), "the old one is still listed");
-            Ok(())
-        })?;
-        self.container().map(drop)
+        self.await_successor(&old)
     }
 
     /// The daemon's container, once it is ready. It is Burstable, so its CPUs are the shared pool.
@@ -75,6 +89,9 @@ impl<'a> Berth<'a> {
         wait::until("berth is ready", || {
             let pod = self.pod()?;
             let status = &pod["status"]["containerStatuses"][0];
+            if status["ready"] == false && status["lastState"]["terminated"]["exitCode"] == 1 {
+                return Err(anyhow!("it has exited with an error; see berth.log").context(Hopeless));
+            }
             ensure!(status["ready"] == true, "its container's status is {status}");
             Container::from_status(self.0, pod["metadata"]["name"].as_str().unwrap_or("berth"), status)
         })
@@ -98,6 +115,25 @@ impl<'a> Berth<'a> {
         self.kubectl(&[&["exec", "daemonset/berth", "--", "berth"], args].concat())
     }
 
+    fn await_successor(self, old: &Container) -> Result<()> {
+        wait::until("the kubelet has replaced berth", || {
+            let pod = self.prod_kubelet()?;
+            ensure!(!old.is(&pod["status"]["containerStatuses"][0]), "the old one is still listed");
+            Ok(())
+        })?;
+        self.container().map(drop)
+    }
+
+    /// Returns the pod, after changing an annotation. That makes the kubelet refresh its volumes and
+    /// restart its container now, where it might otherwise wait a minute.
+    fn prod_kubelet(self) -> Result<Value> {
+        let pod = self.pod()?;
+        let field = |name| pod["metadata"][name].as_str().context("berth has no pod");
+        let annotation = format!("e2e.berth.dev/prodded={}", field("resourceVersion")?);
+        self.kubectl(&["annotate", "--overwrite", "pod", field("name")?, &annotation])?;
+        Ok(pod)
+    }
+
     fn pod(self) -> Result<Value> {
         Ok(self.0.get(&["pods", "--namespace", NAMESPACE])?["items"][0].clone())
     }
@@ -105,4 +141,9 @@ impl<'a> Berth<'a> {
     fn kubectl(self, args: &[&str]) -> Result<String> {
         self.0.kubectl(&[&["--namespace", NAMESPACE], args].concat())
     }
+}
+
+fn settings_file(fields: &[&str]) -> Option<String> {
+    let header = "apiVersion: berth.dev/v1alpha1\nkind: BerthConfiguration";
+    (!fields.is_empty()).then(|| format!("{header}\n{}\n", fields.join("\n")))
 }

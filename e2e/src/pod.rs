@@ -1,44 +1,77 @@
-//! Test pods, described by their containers' CPU requests.
+//! Test pods, described by their containers' CPU limits.
 
 use serde_json::{Value, json};
 
 const IMAGE: &str = "localhost/workload:1";
-const MEMORY: &str = "32Mi";
+const HUGEPAGES_MOUNT: &str = "/hugepages";
 
-/// A pod whose containers each run `workload/probe` first. CPU amounts are quantities, such as `500m`.
+/// A pod whose containers each run `workload/probe` first. Amounts are quantities, such as `500m`.
 pub(crate) struct Pod {
     name: &'static str,
-    guaranteed: bool,
-    init_containers: Vec<Container>,
     containers: Vec<Container>,
+    // The rest applies to each container alike.
+    cpu_request: Option<&'static str>,
+    memory: Option<&'static str>,
+    hugepages: Option<u32>,
 }
 
 struct Container {
     name: &'static str,
-    cpu: &'static str,
+    role: Role,
+    cpu: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Init,
+    Sidecar,
+    App,
 }
 
 impl Pod {
-    /// A Guaranteed pod whose first container is called `main`.
-    pub(crate) fn guaranteed(name: &'static str, cpu: &'static str) -> Self {
-        Self { name, guaranteed: true, init_containers: Vec::new(), containers: Vec::new() }.and("main", cpu)
+    /// A pod with one container, called `main`, that asks for nothing.
+    pub(crate) fn best_effort(name: &'static str) -> Self {
+        let containers = vec![Container { name: "main", role: Role::App, cpu: None }];
+        Self { name, containers, cpu_request: None, memory: None, hugepages: None }
     }
 
-    /// The same with no memory limit, which makes it Burstable.
+    /// The same with a CPU limit, which makes it Burstable.
     pub(crate) fn burstable(name: &'static str, cpu: &'static str) -> Self {
-        Self { guaranteed: false, ..Self::guaranteed(name, cpu) }
+        Self { containers: Vec::new(), ..Self::best_effort(name) }.and("main", cpu)
+    }
+
+    /// The same with a memory limit too, which makes it Guaranteed.
+    pub(crate) fn guaranteed(name: &'static str, cpu: &'static str) -> Self {
+        Self::burstable(name, cpu).memory_each("32Mi")
     }
 
     /// Adds an app container.
-    pub(crate) fn and(mut self, name: &'static str, cpu: &'static str) -> Self {
-        self.containers.push(Container { name, cpu });
-        self
+    pub(crate) fn and(self, name: &'static str, cpu: &'static str) -> Self {
+        self.with(Role::App, name, cpu)
     }
 
     /// Adds an init container, which ends after its probe.
-    pub(crate) fn init(mut self, name: &'static str, cpu: &'static str) -> Self {
-        self.init_containers.push(Container { name, cpu });
-        self
+    pub(crate) fn init(self, name: &'static str, cpu: &'static str) -> Self {
+        self.with(Role::Init, name, cpu)
+    }
+
+    /// Adds an init container that keeps running beside the app containers.
+    pub(crate) fn sidecar(self, name: &'static str, cpu: &'static str) -> Self {
+        self.with(Role::Sidecar, name, cpu)
+    }
+
+    /// Sets a CPU request below the limit.
+    pub(crate) fn requesting_each(self, cpu: &'static str) -> Self {
+        Self { cpu_request: Some(cpu), ..self }
+    }
+
+    pub(crate) fn memory_each(self, memory: &'static str) -> Self {
+        Self { memory: Some(memory), ..self }
+    }
+
+    /// Each container asks for this many 2 MiB pages, and takes them from the kernel after its probe.
+    pub(crate) fn hugepages_each(self, pages: u32) -> Self {
+        Self { hugepages: Some(pages), ..self }
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -47,22 +80,39 @@ impl Pod {
 
     /// The pod, with app containers that stay until it is deleted.
     pub(crate) fn manifest(&self) -> Value {
-        let spec = self.spec(&["probe", "idle"], "Always");
+        let spec = self.spec(true);
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.name}, "spec": spec})
     }
 
     /// A Job that runs the pod once, with app containers that end after their probes.
     pub(crate) fn job_manifest(&self) -> Value {
-        let spec = json!({"backoffLimit": 0, "template": {"spec": self.spec(&["probe"], "Never")}});
+        let spec = json!({"backoffLimit": 0, "template": {"spec": self.spec(false)}});
         json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": self.name}, "spec": spec})
     }
 
-    fn spec(&self, command: &[&str], restart_policy: &str) -> Value {
+    fn with(mut self, role: Role, name: &'static str, cpu: &'static str) -> Self {
+        self.containers.push(Container { name, role, cpu: Some(cpu) });
+        self
+    }
+
+    fn spec(&self, apps_stay: bool) -> Value {
+        let (mut init_containers, mut containers) = (Vec::new(), Vec::new());
+        for container in &self.containers {
+            match container.role {
+                Role::Init => init_containers.push(self.container_spec(container, false)),
+                Role::Sidecar => init_containers.push(self.container_spec(container, true)),
+                Role::App => containers.push(self.container_spec(container, apps_stay)),
+            }
+        }
+        let mut volumes = vec![json!({"name": "cgroup", "hostPath": {"path": "/sys/fs/cgroup"}})];
+        if self.hugepages.is_some() {
+            volumes.push(json!({"name": "hugepages", "emptyDir": {"medium": "HugePages"}}));
+        }
         json!({
-            "initContainers": self.container_specs(&self.init_containers, &["probe"]),
-            "containers": self.container_specs(&self.containers, command),
-            "volumes": [{"name": "cgroup", "hostPath": {"path": "/sys/fs/cgroup"}}],
-            "restartPolicy": restart_policy,
+            "initContainers": init_containers,
+            "containers": containers,
+            "volumes": volumes,
+            "restartPolicy": if apps_stay { "Always" } else { "Never" },
             // With 0 the API server would forget a deleted pod before its containers had stopped.
             "terminationGracePeriodSeconds": 1,
             // A network namespace and a token each cost seconds under emulation.
@@ -72,20 +122,46 @@ impl Pod {
         })
     }
 
-    fn container_specs(&self, containers: &[Container], command: &[&str]) -> Value {
-        let spec = |&Container { name, cpu }| {
-            // Requests default to the limits.
-            let limits =
-                if self.guaranteed { json!({"cpu": cpu, "memory": MEMORY}) } else { json!({"cpu": cpu}) };
-            json!({
-                "name": name,
-                "image": IMAGE,
-                "imagePullPolicy": "Never",
-                "command": command,
-                "resources": {"limits": limits},
-                "volumeMounts": [{"name": "cgroup", "mountPath": "/host/cgroup", "readOnly": true}],
-            })
-        };
-        containers.iter().map(spec).collect()
+    fn container_spec(&self, container: &Container, stays: bool) -> Value {
+        let mut command = vec!["probe".to_owned()];
+        let mut mounts = vec![json!({"name": "cgroup", "mountPath": "/host/cgroup", "readOnly": true})];
+        if let Some(pages) = self.hugepages {
+            let file = format!("{HUGEPAGES_MOUNT}/{}", container.name);
+            command.extend(["take-hugepages".to_owned(), pages.to_string(), file]);
+            mounts.push(json!({"name": "hugepages", "mountPath": HUGEPAGES_MOUNT}));
+        }
+        if stays {
+            command.push("idle".to_owned());
+        }
+        let mut spec = json!({
+            "name": container.name,
+            "image": IMAGE,
+            "imagePullPolicy": "Never",
+            "command": command,
+            "resources": self.resources(container),
+            "volumeMounts": mounts,
+        });
+        if container.role == Role::Sidecar {
+            spec["restartPolicy"] = "Always".into();
+        }
+        spec
+    }
+
+    /// A request that is left out defaults to its limit.
+    fn resources(&self, container: &Container) -> Value {
+        let hugepages = self.hugepages.map(|pages| format!("{}Mi", pages * 2));
+        let amounts = [
+            ("limits", "cpu", container.cpu),
+            ("limits", "memory", self.memory),
+            ("limits", "hugepages-2Mi", hugepages.as_deref()),
+            ("requests", "cpu", self.cpu_request),
+        ];
+        let mut resources = json!({});
+        for (list, resource, amount) in amounts {
+            if let Some(amount) = amount {
+                resources[list][resource] = amount.into();
+            }
+        }
+        resources
     }
 }

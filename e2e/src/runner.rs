@@ -13,8 +13,6 @@ use crate::wait;
 use crate::workload::Workload;
 
 /// Installs berth from `image` and says whether every case passed.
-///
-/// A failure to prepare the node is an error, since no later case could mean anything.
 pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
     let start = Instant::now();
     wait::step("loading berth's image", || Berth(node).load(image))?;
@@ -27,13 +25,12 @@ pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
         io::stdout().flush()?;
         let case_start = Instant::now();
 
-        prepare(node, in_force, case.settings)
-            .inspect_err(|_| node.save_logs(case.name))
-            .with_context(|| format!("cannot prepare the node for {}", case.name))?;
-        in_force = Some(case.settings);
-
-        match (case.run)(node) {
-            Ok(()) => println!("ok ({} s)", case_start.elapsed().as_secs()),
+        let prepared = prepare(node, in_force, case.settings).context("cannot prepare the node");
+        match prepared.and_then(|()| (case.run)(node)) {
+            Ok(()) => {
+                println!("ok ({} s)", case_start.elapsed().as_secs());
+                in_force = Some(case.settings);
+            }
             Err(error) => {
                 println!("FAILED\n{error:#}");
                 node.save_logs(case.name);
@@ -58,6 +55,10 @@ fn prepare(node: &Node, in_force: Option<Settings>, wanted: Settings) -> Result<
         berth.await_pool(current.idle_pool).context("the previous case's CPUs did not come back")?;
         if current == wanted {
             return Ok(());
+        }
+        if current.kubelet == wanted.kubelet {
+            berth.reconfigure(wanted.berth)?;
+            return berth.await_pool(wanted.idle_pool);
         }
     }
     berth.stop()?;

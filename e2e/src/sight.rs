@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use berth_topology::CpuSet;
+use berth_topology::{CpuSet, NodeSet};
 
 /// One look at the node from inside a container.
 pub(crate) struct Sight {
     /// The command's own `Cpus_allowed_list`.
-    pub(crate) allowed: CpuSet,
+    pub(crate) cpus: CpuSet,
+    /// Its `Mems_allowed_list`.
+    pub(crate) mems: NodeSet,
     /// By path below `kubepods.slice`.
     cgroups: BTreeMap<String, Cgroup>,
 }
@@ -17,36 +19,59 @@ pub(crate) struct Sight {
 pub(crate) struct Cgroup {
     /// `cpuset.cpus.effective`.
     pub(crate) cpus: Option<CpuSet>,
-    /// The first word of `cpu.max`: microseconds, or `max`.
-    pub(crate) quota: Option<String>,
+    pub(crate) quota: Option<Quota>,
     pub(crate) populated: bool,
+}
+
+/// The first word of `cpu.max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Quota {
+    Unlimited,
+    Micros(u32),
+}
+
+impl Quota {
+    fn parse(cpu_max: &str) -> Option<Self> {
+        match cpu_max.split_once(' ')? {
+            ("max", _) => Some(Self::Unlimited),
+            (micros, _) => micros.parse().ok().map(Self::Micros),
+        }
+    }
 }
 
 impl Sight {
     /// Fails on output that the probe has not finished.
     pub(crate) fn parse(output: &str) -> Result<Self> {
         let lines = output.strip_suffix("end\n").with_context(|| format!("unfinished probe: {output:?}"))?;
-        let mut allowed = None;
+        let (mut cpus, mut mems) = (None, None);
         let mut cgroups = BTreeMap::<String, Cgroup>::new();
         for line in lines.lines() {
             let unknown = || format!("the probe printed {line:?}");
             let (path, value) = line.split_once(':').with_context(unknown)?;
             let (folder, file) = path.rsplit_once('/').with_context(unknown)?;
             if let Some(list) = value.strip_prefix("Cpus_allowed_list:") {
-                allowed = Some(list.trim().parse().with_context(unknown)?);
+                cpus = Some(list.trim().parse().with_context(unknown)?);
+                continue;
+            }
+            if let Some(list) = value.strip_prefix("Mems_allowed_list:") {
+                mems = Some(list.trim().parse().with_context(unknown)?);
                 continue;
             }
             let cgroup = cgroups.entry(folder.to_owned()).or_default();
             match file {
                 "cpuset.cpus.effective" => cgroup.cpus = Some(value.parse().with_context(unknown)?),
-                "cpu.max" => cgroup.quota = value.split(' ').next().map(str::to_owned),
+                "cpu.max" => cgroup.quota = Some(Quota::parse(value).with_context(unknown)?),
                 _ => {
                     ensure!(file == "cgroup.events", unknown());
                     cgroup.populated = value == "populated 1";
                 }
             }
         }
-        Ok(Self { allowed: allowed.context("the probe printed no Cpus_allowed_list")?, cgroups })
+        Ok(Self {
+            cpus: cpus.context("the probe printed no Cpus_allowed_list")?,
+            mems: mems.context("the probe printed no Mems_allowed_list")?,
+            cgroups,
+        })
     }
 
     /// The cgroup of the container with this runtime id, if it had one then.
@@ -69,6 +94,7 @@ mod tests {
     use super::*;
 
     const OUTPUT: &str = "/proc/self/status:Cpus_allowed_list:\t2-3
+/proc/self/status:Mems_allowed_list:\t1
 kubepods-pod1.slice/cpuset.cpus.effective:0-7
 kubepods-pod1.slice/cpu.max:200000 100000
 kubepods-pod1.slice/cri-containerd-abc123.scope/cpuset.cpus.effective:2-3
@@ -82,11 +108,12 @@ end
         let sight = Sight::parse(OUTPUT).unwrap();
         let container = sight.container("abc123").unwrap();
 
-        assert_eq!(sight.allowed.to_string(), "2-3");
-        assert_eq!(container.cpus.as_ref(), Some(&sight.allowed));
-        assert_eq!(container.quota.as_deref(), Some("max"));
+        assert_eq!(sight.cpus.to_string(), "2-3");
+        assert_eq!(sight.mems.to_string(), "1");
+        assert_eq!(container.cpus.as_ref(), Some(&sight.cpus));
+        assert_eq!(container.quota, Some(Quota::Unlimited));
         assert!(container.populated);
-        assert_eq!(sight.pod_of("abc123").unwrap().quota.as_deref(), Some("200000"));
+        assert_eq!(sight.pod_of("abc123").unwrap().quota, Some(Quota::Micros(200_000)));
         assert!(sight.container("def456").is_none());
     }
 

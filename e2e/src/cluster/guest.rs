@@ -35,20 +35,34 @@ pub(crate) struct Hardware {
     pub(crate) cores_per_socket: u16,
     pub(crate) threads_per_core: u16,
     pub(crate) mib_per_socket: u32,
+    /// Pages of 2 MiB, taken out of that memory at boot.
+    pub(crate) hugepages_per_socket: u32,
 }
 
 impl Hardware {
     /// Socket 0 has the cores 0-1 and 2-3, and socket 1 has 4-5 and 6-7.
-    pub(crate) const TWO_SOCKETS: Self =
-        Self { sockets: 2, cores_per_socket: 2, threads_per_core: 2, mib_per_socket: 1024 };
+    pub(crate) const TWO_SOCKETS: Self = Self {
+        sockets: 2,
+        cores_per_socket: 2,
+        threads_per_core: 2,
+        mib_per_socket: 1024,
+        hugepages_per_socket: 0,
+    };
 
     fn cpus_of(&self, socket: u16) -> CpuSet {
         let width = self.cores_per_socket * self.threads_per_core;
         (socket * width..(socket + 1) * width).map(CpuId).collect()
     }
 
+    fn kernel_args(&self) -> String {
+        // The kernel deals the pages out evenly among the NUMA nodes.
+        let hugepages = self.hugepages_per_socket * u32::from(self.sockets);
+        format!("{} default_hugepagesz=2M hugepages={hugepages}", KERNEL_ARGS.join(" "))
+    }
+
     fn qemu_args(&self) -> Vec<String> {
-        let Self { sockets, cores_per_socket: cores, threads_per_core: threads, mib_per_socket: mib } = *self;
+        let Self { sockets, cores_per_socket: cores, threads_per_core: threads, mib_per_socket: mib, .. } =
+            *self;
         let mut args = vec![
             "-smp".into(),
             format!("sockets={sockets},cores={cores},threads={threads}"),
@@ -94,7 +108,7 @@ pub(super) fn start(assets: &Assets, hardware: &Hardware, ports: Ports, folder: 
         .args(["-accel", accelerator(), "-cpu", "Nehalem,vendor=GenuineIntel"])
         .args(hardware.qemu_args())
         .args(["-drive", &drive, "-nic", &network(ports), "-device", "virtio-rng-pci"])
-        .args(["-append", &KERNEL_ARGS.join(" ")])
+        .args(["-append", &hardware.kernel_args()])
         .arg("-kernel")
         .arg(assets.guest_file("vmlinuz"))
         .arg("-initrd")

@@ -10,7 +10,7 @@ const FROM_THE_GUEST: [(&str, &str); 4] = [
     ("berth-state.txt", "tail -v -n +1 /var/lib/berth/*"),
     (
         "cgroups.txt",
-        "cd /sys/fs/cgroup && grep -rs . kubepods.slice --include=cpuset.cpus{,.effective} --include=cpu.max",
+        "cd /sys/fs/cgroup && grep -rs . kubepods.slice --include={cpuset.{cpus,mems}{,.effective},cpu.max}",
     ),
     ("journal.log", "journalctl --no-pager --output=short-precise"),
 ];

@@ -33,9 +33,9 @@ pub(super) const SUITE: Suite = Suite {
 
 const ALL: &str = "0-7";
 
-const DEFAULTS: Settings = Settings { berth: "", kubelet: "", idle_pool: ALL };
+const DEFAULTS: Settings = Settings { berth: &[], kubelet: "", idle_pool: ALL };
 /// The scheduler does not know of this reservation, so it sends pods that cannot fit.
-const SOCKET_0_RESERVED: Settings = Settings { berth: "reservedSystemCPUs: 0-3", ..DEFAULTS };
+const SOCKET_0_RESERVED: Settings = Settings { berth: &["reservedSystemCPUs: 0-3"], ..DEFAULTS };
 /// The kubelet reserves only CPU 0, so a pod's CPUs tell which of the two placed it.
 const KUBELET_STATIC: Settings = Settings { kubelet: "cpuManagerPolicy: static", ..SOCKET_0_RESERVED };
 
@@ -158,7 +158,7 @@ fn refused_pod_shows_the_shortfall_and_starts_when_room_appears(node: &Node) -> 
 
     let waiter = Workload::create(node, &Pod::guaranteed("waiter", "2"))?;
     let shortfall = "not enough cpus available to satisfy request: requested=2, available=1";
-    expect_in(&waiter.refused("main")?, shortfall)?;
+    waiter.expect_refusal("main", &[shortfall])?;
 
     holder.delete()?;
     waiter.started_on_retry("main")?.pinned_to("4-5")?;

@@ -1,13 +1,14 @@
 //! The suites. Each is a list of cases for one kind of guest.
 
 mod cpu;
+mod topology;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::cluster::Hardware;
 use crate::node::Node;
 
-const SUITES: &[Suite] = &[cpu::SUITE];
+const SUITES: &[Suite] = &[cpu::SUITE, topology::SUITE];
 
 pub(crate) struct Suite {
     pub(crate) name: &'static str,
@@ -25,17 +26,17 @@ pub(crate) struct Case {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Settings {
-    /// YAML fields for berth's settings file.
-    pub(crate) berth: &'static str,
+    /// Pieces of YAML that make up berth's settings file.
+    pub(crate) berth: &'static [&'static str],
     /// YAML fields that override the guest's kubelet configuration.
     pub(crate) kubelet: &'static str,
     /// The shared pool under these settings while nothing is pinned.
     pub(crate) idle_pool: &'static str,
 }
 
-/// A case named after its function.
+/// A case named after its function's path.
 macro_rules! case {
-    ($settings:expr, $run:ident) => {
+    ($settings:expr, $run:path) => {
         $crate::suites::Case { name: stringify!($run), settings: $settings, run: $run }
     };
 }

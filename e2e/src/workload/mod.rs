@@ -68,16 +68,20 @@ impl<'a> Workload<'a> {
         })
     }
 
-    /// Waits until the runtime refuses to create a container, and returns the message.
-    pub(crate) fn refused(&self, container: &str) -> Result<String> {
-        wait::until(&format!("{}/{container} shows {REFUSED}", self.name), || {
+    /// Waits until the runtime refuses to create a container, with all these `phrases` in its message.
+    pub(crate) fn expect_refusal(&self, container: &str, phrases: &[&str]) -> Result<()> {
+        let message = wait::until(&format!("{}/{container} shows {REFUSED}", self.name), || {
             let status = self.status(container)?;
             match refusal(&status) {
                 Some(message) => Ok(message.to_owned()),
                 None if has_run(&status) => Err(anyhow!("it has started").context(Hopeless)),
                 None => bail!("its state is {}", status["state"]),
             }
-        })
+        })?;
+        for phrase in phrases {
+            ensure!(message.contains(phrase), "the refusal of {} lacks {phrase:?}: {message}", self.name);
+        }
+        Ok(())
     }
 
     pub(crate) fn uid(&self) -> Result<String> {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use berth_topology::CpuSet;
 
 use super::Container;
-use crate::sight::{Cgroup, Sight};
+use crate::sight::{Cgroup, Quota, Sight};
 
 /// A container, and what its first command saw. The checks return the container for later ones.
 pub(crate) struct Started<'a> {
@@ -18,7 +18,7 @@ impl<'a> Started<'a> {
     }
 
     pub(crate) fn cpus(&self) -> &CpuSet {
-        &self.sight.allowed
+        &self.sight.cpus
     }
 
     /// It started on exactly these CPUs, with other pods' containers already off them, and with no
@@ -26,19 +26,31 @@ impl<'a> Started<'a> {
     pub(crate) fn pinned_to(self, cpus: &str) -> Result<Container<'a>> {
         self.expect_cpus(cpus)?;
         self.expect_alone()?;
-        expect_quota(self.own_cgroup()?, "max")
-            .with_context(|| format!("{} at its start", self.container))?;
-        let pod = self.sight.pod_of(&self.container.id).context("the probe saw no pod cgroup")?;
-        expect_quota(pod, "max").with_context(|| format!("the pod of {} at its start", self.container))?;
+        self.expect_quotas(Quota::Unlimited, Quota::Unlimited)?;
         Ok(self.container)
     }
 
     /// It started on exactly these CPUs, and kept the quota that the kubelet gave it.
     pub(crate) fn sharing(self, cpus: &str, quota_us: u32) -> Result<Container<'a>> {
         self.expect_cpus(cpus)?;
-        expect_quota(self.own_cgroup()?, &quota_us.to_string())
-            .with_context(|| format!("{} at its start", self.container))?;
+        self.expect_own_quota(Quota::Micros(quota_us))?;
         Ok(self.container)
+    }
+
+    /// It started with its memory bound to exactly these NUMA nodes.
+    pub(crate) fn memory_on(self, nodes: &str) -> Result<Self> {
+        let (container, allowed) = (&self.container, &self.sight.mems);
+        ensure!(
+            *allowed == nodes.parse()?,
+            "{container} started with memory on nodes {allowed}, not {nodes}"
+        );
+        Ok(self)
+    }
+
+    pub(crate) fn expect_quotas(&self, own: Quota, pod: Quota) -> Result<()> {
+        self.expect_own_quota(own)?;
+        expect_quota(self.sight.pod_of(&self.container.id), pod)
+            .with_context(|| format!("the pod of {} at its start", self.container))
     }
 
     pub(crate) fn expect_cpus(&self, expected: &str) -> Result<()> {
@@ -77,13 +89,14 @@ impl<'a> Started<'a> {
         self.sight.container(&container.id).filter(|cgroup| cgroup.populated)?.cpus.as_ref()
     }
 
-    fn own_cgroup(&self) -> Result<&Cgroup> {
-        self.sight.container(&self.container.id).context("the probe did not see its own cgroup")
+    fn expect_own_quota(&self, expected: Quota) -> Result<()> {
+        expect_quota(self.sight.container(&self.container.id), expected)
+            .with_context(|| format!("{} at its start", self.container))
     }
 }
 
-fn expect_quota(cgroup: &Cgroup, expected: &str) -> Result<()> {
-    let quota = cgroup.quota.as_deref().context("the probe saw no cpu.max")?;
-    ensure!(quota == expected, "the quota was {quota}, not {expected}");
+fn expect_quota(cgroup: Option<&Cgroup>, expected: Quota) -> Result<()> {
+    let quota = cgroup.and_then(|cgroup| cgroup.quota).context("the probe saw no cpu.max")?;
+    ensure!(quota == expected, "the quota was {quota:?}, not {expected:?}");
     Ok(())
 }

@@ -17,3 +17,9 @@ authorization:
 
 # Background work that no test needs, and that slows an emulated machine.
 makeIPTablesUtilChains: false
+
+# Each change of berth's settings restarts its container, and the delay would double every time.
+featureGates:
+  KubeletCrashLoopBackOffMax: true
+crashLoopBackOff:
+  maxContainerRestartPeriod: 1s
