@@ -28,7 +28,7 @@ use self::hugepages::Hugepages;
 use self::kubelet::Kubelet;
 use self::storage::StateFile;
 use crate::cli::MachineArgs;
-use crate::settings::{self, Settings};
+use crate::settings;
 
 const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
 
@@ -121,13 +121,11 @@ async fn serve(args: Args) -> anyhow::Result<()> {
 fn allocator(args: &Args) -> anyhow::Result<Allocator> {
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
     let path = args.config.as_deref().or(default);
-    let settings = path.map_or_else(|| Ok(Settings::default()), settings::load)?;
-    let source = path.map_or("the default settings".into(), |path| path.display().to_string());
-    let allocator = Allocator::new(args.machine.load()?, &settings.policy)
-        .with_context(|| format!("cannot apply {source} to this machine"))?;
+    let allocator = settings::allocator(path, args.machine.load()?)?;
     info!(
-        "berth {} with {source}: CPUs {}, of which [{}] are reserved",
+        "berth {} with {}: CPUs {}, of which [{}] are reserved",
         env!("CARGO_PKG_VERSION"),
+        settings::origin(path),
         allocator.machine().cpus(),
         allocator.reserved_cpus(),
     );

@@ -15,7 +15,7 @@ pub(super) struct Fields {
     /// The path to this mapping, such as `kubeReserved.`.
     prefix: String,
     rest: Map<String, Value>,
-    known: Vec<&'static str>,
+    known: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,11 +37,20 @@ impl Fields {
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
-        self.rest.contains_key(key)
+        self.rest.get(key).is_some_and(is_present)
+    }
+
+    pub(super) fn keys_starting_with(&self, start: &str) -> Vec<String> {
+        self.rest.keys().filter(|key| key.starts_with(start)).cloned().collect()
+    }
+
+    /// Accepts a key, whatever it holds.
+    pub(super) fn ignore(&mut self, key: &str) {
+        self.take(key);
     }
 
     /// A string, or a number as it would be written in one.
-    pub(super) fn text(&mut self, key: &'static str) -> Result<Option<String>, FieldError> {
+    pub(super) fn text(&mut self, key: &str) -> Result<Option<String>, FieldError> {
         match self.take(key) {
             None => Ok(None),
             Some(Value::String(text)) => Ok(Some(text)),
@@ -53,17 +62,24 @@ impl Fields {
         }
     }
 
-    pub(super) fn parse<T: FromStr<Err: Display>>(
-        &mut self,
-        key: &'static str,
-    ) -> Result<Option<T>, FieldError> {
+    pub(super) fn parse<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Option<T>, FieldError> {
         self.text(key)?.map(|text| text.parse().map_err(|error| self.error(key, error))).transpose()
+    }
+
+    /// A boolean, in any spelling that the kubelet accepts for an option.
+    pub(super) fn switch(&mut self, key: &str) -> Result<Option<bool>, FieldError> {
+        match self.text(key)?.as_deref() {
+            None => Ok(None),
+            Some("true" | "True" | "TRUE" | "t" | "T" | "1") => Ok(Some(true)),
+            Some("false" | "False" | "FALSE" | "f" | "F" | "0") => Ok(Some(false)),
+            Some(word) => Err(self.error(key, format!("\"{word:.60}\" is not known; write true or false"))),
+        }
     }
 
     /// One of a fixed set of words.
     pub(super) fn choice<T: Copy>(
         &mut self,
-        key: &'static str,
+        key: &str,
         choices: &[(&str, T)],
     ) -> Result<Option<T>, FieldError> {
         let Some(word) = self.text(key)? else { return Ok(None) };
@@ -75,15 +91,20 @@ impl Fields {
     }
 
     /// A nested mapping, which is empty if the key is absent.
-    pub(super) fn section(&mut self, key: &'static str) -> Result<Self, FieldError> {
-        let rest = match self.take(key) {
-            None => Map::new(),
-            Some(Value::Object(mapping)) => mapping,
-            Some(_) => {
-                return Err(self.error(key, "is not a set of fields; write `name: value` lines under it"));
+    pub(super) fn section(&mut self, key: &str) -> Result<Self, FieldError> {
+        let value = self.take(key).unwrap_or_else(|| Map::new().into());
+        self.nested(key, value)
+    }
+
+    /// A list of mappings, which is empty if the key is absent.
+    pub(super) fn list(&mut self, key: &str) -> Result<Vec<Self>, FieldError> {
+        match self.take(key) {
+            None => Ok(Vec::new()),
+            Some(Value::Array(items)) => {
+                (0..).zip(items).map(|(index, item)| self.nested(&format!("{key}[{index}]"), item)).collect()
             }
-        };
-        Ok(Self { prefix: format!("{}{key}.", self.prefix), rest, known: Vec::new() })
+            Some(_) => Err(self.error(key, "is not a list; start each entry under it with `- `")),
+        }
     }
 
     /// Fails if any key has not been taken.
@@ -103,8 +124,19 @@ impl Fields {
         FieldError::new(format!("{}{key}", self.prefix), problem)
     }
 
-    fn take(&mut self, key: &'static str) -> Option<Value> {
-        self.known.push(key);
-        self.rest.remove(key).filter(|value| !value.is_null() && value != "")
+    fn take(&mut self, key: &str) -> Option<Value> {
+        self.known.push(key.to_owned());
+        self.rest.remove(key).filter(is_present)
     }
+
+    fn nested(&self, key: &str, value: Value) -> Result<Self, FieldError> {
+        let Value::Object(rest) = value else {
+            return Err(self.error(key, "is not a set of fields; write `name: value` lines under it"));
+        };
+        Ok(Self { prefix: format!("{}{key}.", self.prefix), rest, known: Vec::new() })
+    }
+}
+
+fn is_present(value: &Value) -> bool {
+    !value.is_null() && value != ""
 }

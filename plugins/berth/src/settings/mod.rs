@@ -1,18 +1,26 @@
 //! The settings file: berth's own kind, or a whole `KubeletConfiguration`. See `docs/settings.md`.
 
 mod cpu;
+mod eviction;
 mod fields;
+mod memory;
+mod reserved;
 #[cfg(test)]
 mod tests;
+mod topology;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use berth_managers::Policy;
-use berth_topology::Bytes;
+use anyhow::Context;
+use berth_managers::{Allocator, Policy};
+use berth_topology::{Bytes, Machine};
 use serde_json::Value;
 
 use self::cpu::CpuFields;
 use self::fields::{FieldError, Fields};
+use self::memory::MemoryFields;
+use self::reserved::Reserved;
+use self::topology::TopologyFields;
 use crate::input::{self, InputError};
 
 /// The most that a ConfigMap can hold.
@@ -25,21 +33,16 @@ const KUBELET_KIND: &str = "KubeletConfiguration";
 /// The key under which the kubelet's `/configz` endpoint returns its configuration.
 const CONFIGZ_KEY: &str = "kubeletconfig";
 
-/// What the operator chose. The default is what an empty file gives.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Settings {
-    pub(crate) policy: Policy,
+/// Applies the settings in `path` to `machine`. No file is the same as an empty one.
+pub(crate) fn allocator(path: Option<&Path>, machine: Machine) -> anyhow::Result<Allocator> {
+    let policy = path.map_or_else(|| Ok(Policy::default()), read);
+    let policy = policy.with_context(|| format!("cannot use {}", origin(path)))?;
+    Allocator::new(machine, &policy).with_context(|| format!("cannot apply {} to this machine", origin(path)))
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot use the settings in {}", path.display())]
-pub(crate) struct SettingsError {
-    path: PathBuf,
-    source: Fault,
-}
-
-pub(crate) fn load(path: &Path) -> Result<Settings, SettingsError> {
-    read(path).map_err(|source| SettingsError { path: path.to_owned(), source })
+/// What messages call the settings that [`allocator`] takes from `path`.
+pub(crate) fn origin(path: Option<&Path>) -> String {
+    path.map_or("the default settings".into(), |path| format!("the settings in {}", path.display()))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +64,7 @@ enum Kind {
     Kubelet,
 }
 
-fn read(path: &Path) -> Result<Settings, Fault> {
+fn read(path: &Path) -> Result<Policy, Fault> {
     let mut documents = input::documents(path, MAX_SIZE)?;
     // kubeadm keeps the kubelet's configuration in one file with its own.
     if documents.len() > 1 {
@@ -73,23 +76,29 @@ fn read(path: &Path) -> Result<Settings, Fault> {
     match documents.pop() {
         Some(Value::Object(document)) => Ok(interpret(Fields::new(document))?),
         Some(_) => Err(Fault::NotFields),
-        None => Ok(Settings::default()),
+        None => Ok(Policy::default()),
     }
 }
 
-fn interpret(mut fields: Fields) -> Result<Settings, FieldError> {
+fn interpret(mut fields: Fields) -> Result<Policy, FieldError> {
     let kind = if fields.has(CONFIGZ_KEY) {
         fields = fields.section(CONFIGZ_KEY)?;
         Kind::Kubelet
     } else {
         kind(&mut fields)?
     };
-    let cpu = CpuFields::take(&mut fields, kind)?;
+    let cpu = CpuFields::take(&mut fields)?;
+    let reserved = Reserved::take(&mut fields, kind)?;
+    let memory = MemoryFields::take(&mut fields, kind)?;
+    let TopologyFields { policy: topology, scope, prefer_closest } = TopologyFields::take(&mut fields)?;
+    // No option needs a gate here, but settings copied from a kubelet come with theirs.
+    fields.ignore("featureGates");
     // A misspelt key is the likeliest cause of a bad combination, so it is reported first.
     if kind == Kind::Berth {
         fields.refuse_unknown()?;
     }
-    Ok(Settings { policy: Policy { cpu: cpu.policy(kind)?, ..Policy::default() } })
+    let (cpu, memory) = (cpu.policy(kind, &reserved)?, memory.policy(kind, &reserved)?);
+    Ok(Policy { cpu, memory, topology, scope, prefer_closest })
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

@@ -1,20 +1,28 @@
 use std::fs;
 
-use berth_managers::{CpuPolicy, Reservation};
+use berth_managers::{CpuOption, CpuPolicy, MemoryKind, MemoryPolicy, Reservation, Scope, TopologyPolicy};
+use berth_topology::{NodeId, Shape};
 
 use super::*;
 
-/// The CPU policy that a file gives, or the error as the user sees it after the file's name.
-fn policy(text: &str) -> Result<CpuPolicy, String> {
+const KUBELET: &str = "kind: KubeletConfiguration\n";
+
+/// The policy that a file gives, or the error as the user sees it after the file's name.
+fn load(text: &str) -> Result<Policy, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, text).unwrap();
-    load(file.path()).map(|settings| settings.policy.cpu).map_err(|error| {
-        let message = format!("{:#}", anyhow::Error::new(error));
-        message
-            .strip_prefix(&format!("cannot use the settings in {}: ", file.path().display()))
-            .unwrap()
-            .into()
-    })
+    read(file.path()).map_err(|fault| fault.to_string())
+}
+
+fn policy(text: &str) -> Result<CpuPolicy, String> {
+    load(text).map(|policy| policy.cpu)
+}
+
+/// A file with the Static memory policy that reserves `amount` on node 0.
+fn reserving(amount: &str, rest: &str) -> Result<Policy, String> {
+    load(&format!(
+        "memoryManagerPolicy: Static\nreservedMemory: [{{numaNode: 0, limits: {{memory: {amount}}}}}]\n{rest}"
+    ))
 }
 
 fn count(cpus: usize) -> Result<CpuPolicy, String> {
@@ -27,7 +35,7 @@ fn list(cpus: &str) -> Result<CpuPolicy, String> {
 
 #[test]
 fn a_file_that_sets_nothing_gives_static_with_one_reserved_cpu() {
-    assert_eq!(Ok(Settings::default().policy.cpu), count(1));
+    assert_eq!(Ok(Policy::default().cpu), count(1));
     for text in [
         "",
         "# nothing yet\n",
@@ -82,6 +90,94 @@ fn static_without_a_reservation_is_refused() {
 }
 
 #[test]
+fn options_take_the_kubelets_booleans_and_yamls() {
+    for (values, expected) in [
+        (["true", "'true'", "True", "'t'", "1"], vec![CpuOption::FullCores]),
+        (["false", "'FALSE'", "F", "'0'", "~"], vec![]),
+    ] {
+        for value in values {
+            let found = policy(&format!("cpuManagerPolicyOptions: {{full-pcpus-only: {value}}}"));
+            let options = expected.iter().copied().collect();
+            assert_eq!(found, Ok(CpuPolicy::Static { reserved: Reservation::Count(1), options }), "{value}");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_option_is_refused_in_a_kubelets_file_too() {
+    for section in ["cpuManagerPolicyOptions", "topologyManagerPolicyOptions"] {
+        let message = load(&format!("{KUBELET}{section}: {{fast: true}}")).unwrap_err();
+        assert!(message.starts_with(&format!("{section}.fast: unknown key; ")), "{message}");
+    }
+}
+
+#[test]
+fn topology_fields_need_no_feature_gate() {
+    let policy = load(
+        "topologyManagerPolicy: restricted\ntopologyManagerScope: pod\nfeatureGates: {Anything: false}\n\
+         topologyManagerPolicyOptions: {prefer-closest-numa-nodes: 'true', max-allowable-numa-nodes: 16}",
+    );
+    let (topology, scope) = (TopologyPolicy::Restricted, Scope::Pod);
+    assert_eq!(policy, Ok(Policy { topology, scope, prefer_closest: true, ..Policy::default() }));
+}
+
+#[test]
+fn reserved_memory_must_equal_the_reservations_and_the_eviction_threshold() {
+    for (due, eviction) in [
+        ("1636Mi", ""),
+        ("1636Mi", "evictionHard: null"),
+        ("2Gi", "evictionHard: {memory.available: 512Mi}"),
+        ("1536Mi", "evictionHard: {memory.available: 0%}"),
+        ("1536Mi", "evictionHard: {}"),
+        ("1536Mi", "evictionHard: {nodefs.available: 10%}"),
+        ("1636Mi", "evictionHard: {nodefs.available: 10%}\nmergeDefaultEvictionSettings: true"),
+    ] {
+        for kind in ["", KUBELET] {
+            let rest =
+                format!("{kind}kubeReserved: {{memory: 1Gi}}\nsystemReserved: {{memory: 512Mi}}\n{eviction}");
+            assert!(reserving(due, &rest).is_ok(), "{rest}");
+            assert!(reserving("3Gi", &rest).unwrap_err().contains(&format!("come to {due} with")), "{rest}");
+        }
+    }
+}
+
+#[test]
+fn with_a_percentage_threshold_reserved_memory_need_only_cover_the_reservations() {
+    let rest = format!("{KUBELET}kubeReserved: {{memory: 1Gi}}\nevictionHard: {{memory.available: 2.5%}}");
+    assert!(reserving("3Gi", &rest).is_ok());
+    assert!(reserving("512Mi", &rest).unwrap_err().contains("come to 1Gi plus a percentage"));
+}
+
+#[test]
+fn only_a_kubelets_file_must_reserve_memory_and_account_for_it() {
+    let entries = "reservedMemory: [{limits: {memory: 100Mi}}, {numaNode: 1, limits: {hugepages-2Mi: 4Mi}}]";
+    let amounts = [
+        ((NodeId(0), MemoryKind::Ordinary), 100 << 20),
+        ((NodeId(1), MemoryKind::Hugepages(2 << 20)), 4 << 20),
+    ];
+    for (rest, reserved, complaint) in [
+        ("evictionHard: {}", [].into(), "Static needs some memory reserved"),
+        (entries, amounts.into(), "reserve 4Mi of hugepages-2Mi"),
+    ] {
+        let text = format!("memoryManagerPolicy: Static\n{rest}");
+        assert_eq!(load(&text).unwrap().memory, MemoryPolicy::Static { reserved });
+        assert!(load(&format!("{KUBELET}{text}")).unwrap_err().contains(complaint));
+    }
+}
+
+#[test]
+fn settings_that_do_not_suit_the_machine_are_refused_with_the_files_name() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "reservedSystemCPUs: 999").unwrap();
+    let error = allocator(Some(file.path()), Machine::uniform(Shape::default()).unwrap()).unwrap_err();
+    let start = format!(
+        "cannot apply the settings in {} to this machine: reservedSystemCPUs ",
+        file.path().display()
+    );
+    assert!(format!("{error:#}").starts_with(&start), "{error:#}");
+}
+
+#[test]
 fn errors_name_the_field_and_the_remedy() {
     for (text, start) in [
         ("reservedCpus: 0", "reservedCpus: unknown key; did you mean reservedSystemCPUs?"),
@@ -91,6 +187,31 @@ fn errors_name_the_field_and_the_remedy() {
         (
             "systemReserved: {memory: 1GB}",
             "systemReserved.memory: \"1GB\" is not a quantity; write 1G or 1Gi",
+        ),
+        (
+            "cpuManagerPolicyOptions: {full-pcpus-only: yes}",
+            "cpuManagerPolicyOptions.full-pcpus-only: \"yes\" is not ",
+        ),
+        (
+            "{cpuManagerPolicy: none, cpuManagerPolicyOptions: {align-by-socket: f}}",
+            "cpuManagerPolicyOptions: the policy none takes no options; ",
+        ),
+        ("memoryManagerPolicy: static", "memoryManagerPolicy: \"static\" is not known; write None or Static"),
+        ("reservedMemory: {numaNode: 0}", "reservedMemory: is not a list; "),
+        ("reservedMemory: [{numaNode: -1}]", "reservedMemory[0].numaNode: \"-1\" is not a node's number; "),
+        ("reservedMemory: [{limits: {cpu: 1}}]", "reservedMemory[0].limits.cpu: unknown key; "),
+        ("reservedMemory: [{limits: {memory: 0}}]", "reservedMemory[0].limits.memory: is zero; "),
+        (
+            "reservedMemory: [{limits: {memory: 1}}, {limits: {memory: 2}}]",
+            "reservedMemory[1].limits.memory: is given twice for NUMA node 0; ",
+        ),
+        (
+            "evictionHard: {memory.available: 120%}",
+            "evictionHard.memory.available: \"120%\" is not a percentage",
+        ),
+        (
+            "topologyManagerPolicyOptions: {max-allowable-numa-nodes: 4}",
+            "topologyManagerPolicyOptions.max-allowable-numa-nodes: \"4\" is not allowed; ",
         ),
         ("kubeReserved: cpu=1", "kubeReserved: is not a set of fields; write "),
         ("reservedSystemCPUs: [0, 1]", "reservedSystemCPUs: is a list; write "),
@@ -111,6 +232,7 @@ fn errors_name_the_field_and_the_remedy() {
 #[test]
 fn the_documented_examples_are_valid() {
     let examples = include_str!("../../../../docs/settings.md").split("```yaml").skip(1);
-    let policies: Vec<_> = examples.map(|rest| policy(rest.split_once("```").unwrap().0)).collect();
-    assert_eq!(policies, [list("0,32"), count(2)]);
+    let policies = examples.map(|rest| load(rest.split_once("```").unwrap().0).unwrap());
+    let topologies: Vec<_> = policies.map(|policy| policy.topology).collect();
+    assert_eq!(topologies, [TopologyPolicy::SingleNode, TopologyPolicy::None]);
 }
