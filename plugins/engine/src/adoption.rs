@@ -50,6 +50,9 @@ impl<S: Storage> Engine<S> {
         self.stale.extend(self.runtime.pods().map(|pod| pod.sandbox.uid.clone()));
         self.goals_changed = true;
         self.drop_contradicted();
+        for uid in self.books.records().map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.apply_manifest(&uid);
+        }
         self.catch_up(now);
         let conflicts = self.audit();
         self.notices.extend(conflicts.into_iter().map(Notice::Conflict));
@@ -113,7 +116,7 @@ impl<S: Storage> Engine<S> {
                 }
             }
         }
-        let granted = |uid, name| Some(&self.ledger().get(uid)?.grant(name)?.cpus);
+        let granted = |uid, name| self.grant(uid, name).map(|grant| &grant.cpus);
         let unexplained = pinned.iter().filter(|&(&(uid, name), &cpus)| granted(uid, name) != Some(cpus));
         let unexplained: CpuSet = unexplained.map(|(_, &cpus)| cpus).collect();
         let mut corrected = Vec::new();
@@ -136,9 +139,8 @@ impl<S: Storage> Engine<S> {
     fn without_grant(&self) -> Vec<(Sandbox, Container)> {
         let mut found = Vec::new();
         for pod in self.runtime.pods().filter(|pod| self.synchronized && self.may_pin(&pod.sandbox)) {
-            let allocation = self.ledger().get(&pod.sandbox.uid);
             for Live { container, .. } in pod.containers.iter().filter(|live| !live.foreign) {
-                let holds = allocation.is_some_and(|allocation| allocation.grant(&container.name).is_some());
+                let holds = self.grant(&pod.sandbox.uid, &container.name).is_some();
                 let is_due =
                     container.settings.cpus.is_some() || self.allocator.pins(&container.guessed_spec());
                 if is_due && !holds {
@@ -149,7 +151,8 @@ impl<S: Storage> Engine<S> {
         found
     }
 
-    fn adopt(&mut self, sandbox: &Sandbox, container: &Container) {
+    /// Records the place that a container has, if it can be its own.
+    pub(crate) fn adopt(&mut self, sandbox: &Sandbox, container: &Container) {
         let manifest = self.watch.spec(&sandbox.uid);
 
         if manifest.is_some_and(|spec| !spec.is_pinnable()) {

@@ -47,6 +47,7 @@ pub(crate) struct Record {
 #[derive(Debug)]
 pub(crate) struct Books<S> {
     mode: Mode,
+    has_enforced: bool,
     ledger: Ledger,
     records: BTreeMap<PodUid, Record>,
     generation: Generation,
@@ -70,6 +71,7 @@ impl<S: Storage> Books<S> {
     pub(crate) fn new(saved: Saved, storage: S) -> Self {
         let mut books = Self {
             mode: saved.mode,
+            has_enforced: saved.has_enforced,
             ledger: Ledger::default(),
             records: BTreeMap::new(),
             generation: Generation::default(),
@@ -85,6 +87,15 @@ impl<S: Storage> Books<S> {
 
     pub(crate) fn mode(&self) -> Mode {
         self.mode
+    }
+
+    /// Whether berth has ever enforced here, and so may have left cpusets on parent cgroups.
+    pub(crate) fn has_enforced(&self) -> bool {
+        self.has_enforced
+    }
+
+    pub(crate) fn storage(&mut self) -> &mut S {
+        &mut self.storage
     }
 
     pub(crate) fn ledger(&self) -> &Ledger {
@@ -118,6 +129,7 @@ impl<S: Storage> Books<S> {
     /// Changes the mode. Whoever manages the node from here on starts from what is running.
     pub(crate) fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
+        self.has_enforced |= mode == Mode::Enforce;
         self.ledger = Ledger::default();
         self.records.clear();
         self.unsaved = true;
@@ -155,7 +167,7 @@ impl<S: Storage> Books<S> {
     pub(crate) fn save(&mut self) -> Result<(), SaveError> {
         if self.unsaved {
             let pods = self.records.values().map(|record| record.encoded.as_str());
-            self.storage.save(format::encode(self.mode, pods))?;
+            self.storage.save(format::encode(self.mode, self.has_enforced, pods))?;
             self.unsaved = false;
         }
         Ok(())

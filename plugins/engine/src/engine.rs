@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Instant;
 
-use berth_managers::{Allocator, Ledger, PodUid, Qos, Violation, audit};
+use berth_managers::{Allocator, ContainerName, Grant, Ledger, PodUid, Qos, Violation, audit};
 
 use crate::books::{Books, Entry};
 use crate::runtime::Runtime;
@@ -22,8 +22,7 @@ pub struct Engine<S> {
     pub(crate) watch: Watch,
     /// `runtime` is complete: the runtime has sent its list and is still connected.
     pub(crate) synchronized: bool,
-    /// berth has enforced since its start, or before it, and so may have left cpusets on parent cgroups.
-    pub(crate) has_enforced: bool,
+
     /// Pods whose containers may need other settings than the runtime has.
     pub(crate) stale: BTreeSet<PodUid>,
     pub(crate) goals_changed: bool,
@@ -57,7 +56,7 @@ impl<S: Storage> Engine<S> {
     pub fn new(allocator: Allocator, saved: Saved, storage: S, now: Instant) -> Self {
         Self {
             allocator,
-            has_enforced: saved.mode == Mode::Enforce,
+
             books: Books::new(saved, storage),
             runtime: Runtime::default(),
             watch: Watch::new(now),
@@ -90,7 +89,7 @@ impl<S: Storage> Engine<S> {
             return;
         }
         self.books.set_mode(mode);
-        self.has_enforced |= mode == Mode::Enforce;
+
         self.notices.push(Notice::ModeChanged(mode));
         self.take_stock(now);
     }
@@ -98,6 +97,15 @@ impl<S: Storage> Engine<S> {
     /// What has happened since the last call.
     pub fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
+    }
+
+    /// The storage, for its owner to adjust between calls.
+    pub fn storage(&mut self) -> &mut S {
+        self.books.storage()
+    }
+
+    pub(crate) fn grant(&self, uid: &PodUid, container: &ContainerName) -> Option<&Grant> {
+        self.ledger().get(uid)?.grant(container)
     }
 
     /// Whether this pod's containers could be due a grant.

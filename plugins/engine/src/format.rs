@@ -21,6 +21,7 @@ pub const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Default)]
 pub struct Saved {
     pub(crate) mode: Mode,
+    pub(crate) has_enforced: bool,
     pub(crate) pods: BTreeMap<PodUid, Entry>,
 }
 
@@ -47,13 +48,19 @@ impl Saved {
             }
             held |= &cpus;
         }
-        Ok(Self { mode: if stored.enforcing { Mode::Enforce } else { Mode::Observe }, pods })
+        let mode = if stored.enforcing { Mode::Enforce } else { Mode::Observe };
+        Ok(Self { mode, has_enforced: stored.has_enforced, pods })
     }
 }
 
 /// Joins pods from [`encode_pod`] into a whole state.
-pub(crate) fn encode<'a>(mode: Mode, pods: impl Iterator<Item = &'a str> + Clone) -> Vec<u8> {
-    let mut text = format!(r#"{{"enforcing":{},"pods":["#, mode == Mode::Enforce);
+pub(crate) fn encode<'a>(
+    mode: Mode,
+    has_enforced: bool,
+    pods: impl Iterator<Item = &'a str> + Clone,
+) -> Vec<u8> {
+    let mut text =
+        format!(r#"{{"enforcing":{},"hasEnforced":{has_enforced},"pods":["#, mode == Mode::Enforce);
     text.reserve(pods.clone().map(|pod| pod.len() + 2).sum::<usize>() + 3);
     for (index, pod) in pods.enumerate() {
         text.push_str(if index == 0 { "\n" } else { ",\n" });
@@ -78,8 +85,10 @@ pub(crate) fn encode_pod(uid: &PodUid, entry: &Entry) -> String {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct StoredState {
     enforcing: bool,
+    has_enforced: bool,
     pods: Vec<StoredPod>,
 }
 

@@ -42,7 +42,7 @@ impl<S: Storage> Engine<S> {
         // An observer changes nothing, except to lift what it has set itself.
         let pool = match self.mode() {
             Mode::Enforce => self.allocator.shared_pool(self.ledger()),
-            Mode::Observe if self.has_enforced => online.clone(),
+            Mode::Observe if self.books.has_enforced() => online.clone(),
             Mode::Observe => return goals,
         };
         goals.extend(self.runtime.tiers.iter().map(|tier| (tier.clone(), Goal::on(pool.clone()))));

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerId, FreeHugepages, Goal, MilliCpu, PodUid, Qos, Refusal};
+use berth_managers::{ContainerId, Figures, FreeHugepages, Goal, PodUid, Qos, Refusal};
 
 use crate::runtime::Live;
 use crate::{Container, Engine, Mode, Notice, Sandbox, SaveError, Storage};
@@ -38,10 +38,8 @@ pub enum Denied {
     /// The decision could not be stored.
     #[error("cannot save berth's state: {0}")]
     Unsaved(String),
-    /// The request would change the number of a running container's CPUs.
-    #[error(
-        "a container with exclusive CPUs cannot be resized in place; restore its CPU request or recreate the pod"
-    )]
+    /// The request would change the size of a running container's grant.
+    #[error("a pinned container cannot be resized in place; restore its requests, or restart it")]
     Resize,
 }
 
@@ -71,8 +69,21 @@ impl<S: Storage> Engine<S> {
         if self.mode() == Mode::Enforce && live.container.settings.cpus.is_some() {
             live.foreign = true;
             self.notices.push(unpinned("the kubelet or another NRI plugin has set its cpuset".into()));
+            if self.may_pin(sandbox) && self.grant(&sandbox.uid, &name).is_none() {
+                // So that its CPUs are not given to another.
+                self.adopt(sandbox, &live.container);
+                self.save_or_report();
+            }
         } else if self.may_pin(sandbox) {
             match self.admit(sandbox, &live.container, free_hugepages) {
+                Ok(())
+                    if self.grant(&sandbox.uid, &name).is_none()
+                        && self.seems_due(sandbox, &live.container) =>
+                {
+                    self.notices.push(unpinned(
+                        "its pod's manifest is not known, and its figures exceed the pod's".into(),
+                    ));
+                }
                 Ok(()) => {}
                 Err(denied @ Denied::Unsaved(_)) if self.is_vital(sandbox) => {
                     live.reported = true;
@@ -106,36 +117,36 @@ impl<S: Storage> Engine<S> {
         }
     }
 
-    /// The kubelet asks to change a container: its CPU request to `cpu`, and its settings by `requested`.
+    /// The kubelet asks to change a container's figures and settings. What is zero or absent stays as it is.
     pub fn update(
         &mut self,
         id: &ContainerId,
-        cpu: Option<MilliCpu>,
-        requested: &Goal,
+        asked: Figures,
+        settings: &Goal,
     ) -> Result<Vec<Update>, Denied> {
-        let Some(uid) = self.runtime.owner(id).cloned() else { return Ok(self.take_updates()) };
-        if let Some(live) = self.runtime.find_mut(id) {
-            let Container { name, figures, settings, .. } = &mut live.container;
-            let pinned = self
-                .books
-                .entry(&uid)
-                .filter(|entry| entry.allocation.grant(name).is_some_and(|grant| !grant.cpus.is_empty()));
-            if let Some(entry) = pinned
-                && cpu.is_some_and(|cpu| cpu != figures.cpu)
-            {
-                self.notices.push(Notice::Refused(
-                    entry.name.clone(),
-                    name.clone(),
-                    Denied::Resize.to_string(),
-                ));
-                return Err(Denied::Resize);
-            }
-            if let Some(cpu) = cpu {
-                // The kubelet sends the quota again with every CPU request.
-                (figures.cpu, settings.no_quota) = (cpu, false);
-            }
-            settings.overlay(&requested);
+        let (Some(uid), Some(live)) = (self.runtime.owner(id).cloned(), self.runtime.find_mut(id)) else {
+            return Ok(self.take_updates());
+        };
+        let container = &mut live.container;
+        let mut figures = container.figures.clone();
+        let sets_cpu = asked.cpu.0 > 0;
+        figures.cpu = if sets_cpu { asked.cpu } else { figures.cpu };
+        figures.memory.extend(asked.memory);
+        if let Some(entry) = self.books.entry(&uid).filter(|_| figures != container.figures)
+            && let Some(grant) = entry.allocation.grant(&container.name)
+            && !self.allocator.has_size_of(grant, &figures)
+        {
+            self.notices.push(Notice::Refused(
+                entry.name.clone(),
+                container.name.clone(),
+                Denied::Resize.to_string(),
+            ));
+            return Err(Denied::Resize);
         }
+        container.figures = figures;
+        // The kubelet sends the quota again with every CPU request.
+        container.settings.no_quota &= !sets_cpu;
+        container.settings.overlay(&Goal { no_quota: sets_cpu && settings.no_quota, ..settings.clone() });
         self.mark_stale(&uid);
         Ok(self.take_updates())
     }
@@ -187,6 +198,7 @@ impl<S: Storage> Engine<S> {
         let Some(live) = self.runtime.find_mut(&container.id) else {
             // Older runtimes can create a container between their list and their first event.
             self.track(sandbox, Live::new(sandbox, container, pending_until));
+            self.apply_manifest(&sandbox.uid);
             return self.catch_up(now);
         };
         let changed =
@@ -195,6 +207,12 @@ impl<S: Storage> Engine<S> {
         if changed {
             self.mark_stale(&sandbox.uid);
         }
+    }
+
+    /// Whether the runtime's figures alone, which are all there is, call for a grant.
+    fn seems_due(&self, sandbox: &Sandbox, container: &Container) -> bool {
+        let is_rerun = self.books.entry(&sandbox.uid).is_some_and(|entry| entry.whole);
+        self.watch.spec(&sandbox.uid).is_none() && !is_rerun && self.allocator.pins(&container.guessed_spec())
     }
 
     /// Whether the node needs this pod more than the pod needs its place.

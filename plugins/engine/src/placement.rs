@@ -42,7 +42,7 @@ impl<S: Storage> Engine<S> {
     ) -> Result<Option<Entry>, Refusal> {
         let former = self.books.entry(&sandbox.uid);
         let mut entry = former.cloned().unwrap_or_else(|| Entry::new(sandbox));
-        self.drop_unusable(&sandbox.uid, &mut entry);
+        self.drop_unusable(&sandbox.uid, container, &mut entry);
         let manifest = self.watch.spec(&sandbox.uid);
         let containers = match manifest {
             Some(spec) => self.due_by_manifest(spec, &container.name, &mut entry),
@@ -57,13 +57,23 @@ impl<S: Storage> Engine<S> {
                 totals,
                 free_hugepages,
             };
-            entry.allocation = self.allocator.extend(self.ledger(), &request)?;
+            let is_under_way = former.is_some() || self.runtime.pod(&sandbox.uid).is_some();
+            entry.allocation = match self.allocator.extend(self.ledger(), &request) {
+                // It is too late to refuse the pod, so a container is not held up by what another lacks.
+                Err(_) if is_under_way && containers.len() > 1 => {
+                    let own: Vec<ContainerSpec> =
+                        containers.iter().filter(|due| due.name == container.name).cloned().collect();
+                    entry.whole = false;
+                    self.allocator.extend(self.ledger(), &Request { containers: &own, ..request })?
+                }
+                outcome => outcome?,
+            };
         }
         let changed = former.map_or(!entry.allocation.grants.is_empty(), |former| *former != entry);
         Ok(changed.then_some(entry))
     }
 
-    /// Corrects the entry of a pod that was placed before its manifest was seen. Nothing that runs moves.
+    /// Brings a pod's entry in line with its manifest and with how far it has come. Nothing that runs moves.
     pub(crate) fn apply_manifest(&mut self, uid: &PodUid) {
         let (Some(spec), Some(former)) = (self.watch.spec(uid), self.books.entry(uid)) else { return };
         let mut entry = former.clone();
@@ -90,7 +100,7 @@ impl<S: Storage> Engine<S> {
         if is_init && !holds(container) && (entry.whole || rest.iter().any(holds)) {
             let runs_beside = |grant: &Grant| earlier.iter().any(|sidecar| sidecar.name == grant.container);
             self.lend(&spec.uid, container, runs_beside, &mut entry.allocation);
-        } else if !entry.whole {
+        } else if !entry.whole || (!holds(container) && self.allocator.pins(container)) {
             let due = spec
                 .containers
                 .iter()
@@ -171,18 +181,17 @@ impl<S: Storage> Engine<S> {
         allocation.grants.extend(loan);
     }
 
-    /// Drops grants that have lost a CPU or a node while their containers were not running, as over a reboot.
-    fn drop_unusable(&self, uid: &PodUid, entry: &mut Entry) {
+    /// Drops grants that would not be made now and that nothing runs on: after a reboot with other hardware, a
+    /// change of the reservation, or a resize that restarts `container`.
+    fn drop_unusable(&self, uid: &PodUid, container: &Container, entry: &mut Entry) {
         let before = entry.allocation.grants.len();
-        let machine = self.allocator.machine();
-        let is_there = |grant: &Grant| {
-            grant.cpus.is_subset(machine.cpus())
-                && grant.mems.iter().all(|node| machine.node(node).is_some_and(|node| node.memory > 0))
-        };
-        entry
-            .allocation
-            .grants
-            .retain(|grant| is_there(grant) || self.runtime.is_live(uid, &grant.container));
+        entry.allocation.grants.retain(|grant| {
+            if grant.container == container.name {
+                self.allocator.may_keep(grant) && self.allocator.has_size_of(grant, &container.figures)
+            } else {
+                self.allocator.may_keep(grant) || self.runtime.is_live(uid, &grant.container)
+            }
+        });
         entry.whole &= entry.allocation.grants.len() == before;
     }
 

@@ -75,7 +75,8 @@ pub(crate) struct LivePod {
 pub(crate) struct Live {
     pub(crate) container: Container,
     pub(crate) sandbox: SandboxId,
-    /// Until the runtime confirms the start: when to stop waiting for it.
+    /// Until the runtime confirms the start: when that stops protecting the pod from the sweep. The container is
+    /// still reckoned with afterwards, since it may be running with its start unreported.
     pub(crate) pending_until: Option<Instant>,
     /// Another manager set its cpuset at creation, and berth keeps its hands off.
     pub(crate) foreign: bool,

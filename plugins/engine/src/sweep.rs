@@ -9,7 +9,6 @@ use std::time::Instant;
 use berth_managers::{CgroupPath, Occupancy, PodUid};
 
 use crate::books::{Generation, Record};
-use crate::runtime::Live;
 use crate::{Engine, Notice, Storage};
 
 /// The cgroups that a sweep has to look into, dated by when it began.
@@ -71,14 +70,21 @@ impl<S: Storage> Engine<S> {
         }
     }
 
-    /// Does what waits on time alone: drops creations never confirmed, and retries placements and saves.
+    /// Tries again what could not be done before: placing containers that run without their place, and saving.
     pub fn tick(&mut self, now: Instant) {
-        let expired = |live: &Live| live.pending_until.is_some_and(|until| until <= now);
-        let pods = self.runtime.pods().filter(|pod| pod.containers.iter().any(expired));
-        for uid in pods.map(|pod| pod.sandbox.uid.clone()).collect::<Vec<_>>() {
-            self.forget(&uid, expired);
-        }
         self.catch_up(now);
+    }
+
+    /// Forgets a pod's started containers whose cgroups show that they have ended. The runtime can report that
+    /// after it has begun to create the next one.
+    pub fn forget_ended(&mut self, uid: &PodUid, occupancy: impl Fn(&CgroupPath) -> Option<Occupancy>) {
+        let is_over = |cgroup| matches!(occupancy(cgroup), Some(Occupancy::Empty | Occupancy::Gone));
+        let started = self.runtime.containers(uid).iter().filter(|live| live.pending_until.is_none());
+        let ended: Vec<_> = started
+            .filter(|live| live.container.cgroup.as_ref().is_some_and(is_over))
+            .map(|live| live.container.id.clone())
+            .collect();
+        self.forget(uid, |live| ended.contains(&live.container.id));
     }
 
     fn is_pending(&self, uid: &PodUid, now: Instant) -> bool {

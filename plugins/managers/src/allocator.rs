@@ -6,8 +6,8 @@ use crate::admission::Admission;
 use crate::cpu::{CpuManager, Grain};
 use crate::memory::MemoryManager;
 use crate::{
-    Allocation, ContainerSpec, Goal, Grant, Ledger, MemoryKind, PodSpec, Policy, PolicyError, Refusal,
-    Request, Role, TopologyPolicy,
+    Allocation, ContainerSpec, Figures, Goal, Grant, Ledger, MemoryKind, PodSpec, Policy, PolicyError,
+    Refusal, Request, Role, TopologyPolicy,
 };
 
 /// Decides what pods get, and changes nothing.
@@ -69,6 +69,28 @@ impl Allocator {
     /// Whether this container of a Guaranteed pod is due a grant.
     pub fn pins(&self, container: &ContainerSpec) -> bool {
         self.cpu.demand(container.cpu) > 0 || (self.memory.pins() && !container.memory.is_empty())
+    }
+
+    /// Whether a grant lies on CPUs and nodes that are still there and not reserved.
+    pub fn may_keep(&self, grant: &Grant) -> bool {
+        let has_memory = |node| self.machine.node(node).is_some_and(|node| node.memory > 0);
+        grant.cpus.is_subset(&self.cpu.free(&CpuSet::new())) && grant.mems.iter().all(has_memory)
+    }
+
+    /// Whether a grant is as large as a container with these figures is due.
+    pub fn has_size_of(&self, grant: &Grant, figures: &Figures) -> bool {
+        // CPUs that were granted under an earlier policy stay.
+        let cpus = if grant.cpus.is_empty() {
+            self.cpu.demand(figures.cpu)
+        } else {
+            figures.cpu.whole().map_or(0, usize::from)
+        };
+        // An init container's charges pass to the containers after it.
+        let memory = figures
+            .memory
+            .get(&MemoryKind::Ordinary)
+            .filter(|_| !grant.mems.is_empty() && grant.role != Role::Init);
+        grant.cpus.len() == cpus && memory.is_none_or(|&bytes| bytes == grant.bytes(MemoryKind::Ordinary))
     }
 
     /// Places all of a new pod's containers, or none.

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::Context;
 use berth_cgroup::{Enforcer, Hierarchy};
 use berth_cluster::WatchEvent;
 use berth_engine::{Container, Engine, Mode, Sandbox};
-use berth_managers::{FreeHugepages, Qos};
+use berth_managers::{CgroupPath, FreeHugepages, Occupancy, Qos};
 use berth_nri::{Created, Event, Reply};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -21,6 +21,9 @@ use super::translate;
 /// How often to sweep and to look for drift, in case an event was lost or someone else wrote a cgroup.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
+/// How long saving may take while no call is being answered. One that arrives meanwhile has to wait as long.
+const BACKGROUND_SAVE_LIMIT: Duration = Duration::from_millis(500);
+
 pub(super) struct Dispatcher {
     pub(super) engine: Engine<StateFile>,
     pub(super) hierarchy: Hierarchy,
@@ -31,8 +34,16 @@ pub(super) struct Dispatcher {
     pub(super) watch: Receiver<WatchEvent>,
 }
 
+enum Input {
+    Watch(WatchEvent),
+    Kubelet,
+    Upkeep,
+    Runtime(Box<Event>),
+}
+
 impl Dispatcher {
     pub(super) async fn run(mut self, mut runtime: Receiver<Event>) -> anyhow::Result<()> {
+        self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
         // Only a change of mode is announced, and the mode that berth starts in is worth a line too.
         match (self.engine.mode(), self.kubelet.mode()) {
             (saved, Some(mode)) if saved != mode => self.follow_kubelet(),
@@ -42,24 +53,30 @@ impl Dispatcher {
         let mut upkeep = interval(UPKEEP_INTERVAL);
         upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            tokio::select! {
+            self.flush();
+            let input = tokio::select! {
                 // The watch goes first, so that a list is dated before any creation that came after it was asked for.
                 biased;
-                Some(event) = self.watch.recv() => self.on_watch(event),
-                () = self.kubelet.answered() => self.follow_kubelet(),
-                _ = upkeep.tick() => {
+                Some(event) = self.watch.recv() => Input::Watch(event),
+                () = self.kubelet.answered() => Input::Kubelet,
+                _ = upkeep.tick() => Input::Upkeep,
+                event = runtime.recv() => Input::Runtime(Box::new(event.context("the NRI connection task has ended")?)),
+            };
+            self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
+            match input {
+                Input::Watch(event) => self.on_watch(event),
+                Input::Kubelet => self.follow_kubelet(),
+                Input::Upkeep => {
                     self.engine.tick(Instant::now());
                     self.sweep();
                     self.enforcer.recheck();
                 }
-                event = runtime.recv() => {
-                    let Some(event) = event else { bail!("the NRI connection task has ended") };
-                    self.on_runtime(event).await;
+                Input::Runtime(event) => {
+                    self.on_runtime(*event).await;
                     // Let the reply go out before the work that it does not depend on.
                     tokio::task::yield_now().await;
                 }
             }
-            self.flush();
         }
     }
 
@@ -92,6 +109,7 @@ impl Dispatcher {
         let now = Instant::now();
         match event {
             Event::Synchronize { runtime, pods, containers, reply } => {
+                self.engine.storage().allow(reply.time_left() / 4);
                 self.engine.synchronize(translate::listing(&pods, &containers), now);
                 self.sweep();
                 self.settle(patience(&reply) * 2).await;
@@ -124,8 +142,8 @@ impl Dispatcher {
                 }
             }
             Event::Update { container, requested, reply, .. } => {
-                let (cpu, settings) = (translate::cpu_request(&requested), translate::settings(&requested));
-                match self.engine.update(&container.id.as_str().into(), cpu, &settings) {
+                let (figures, settings) = (translate::figures(&requested), translate::settings(&requested));
+                match self.engine.update(&container.id.as_str().into(), figures, &settings) {
                     Ok(updates) => reply.send(translate::updates(&updates)),
                     Err(denied) => reply.refuse(format!("berth: {denied}")),
                 }
@@ -161,7 +179,9 @@ impl Dispatcher {
             if timeout(patience(&reply), self.await_manifest(sandbox)).await.is_err() {
                 debug!("pod {}: not on the watch yet; going by the runtime's figures", sandbox.name);
             }
+            self.engine.storage().allow(reply.time_left() / 2);
             // What has ended must be free before anyone is placed or refused.
+            self.engine.forget_ended(&sandbox.uid, |cgroup| occupancy(&self.hierarchy, cgroup));
             self.sweep();
             free_hugepages = self.hugepages.free();
         }
@@ -190,12 +210,7 @@ impl Dispatcher {
 
     fn sweep(&mut self) {
         let mut survey = self.engine.begin_sweep(Instant::now());
-        survey.look(|cgroup| {
-            let occupancy = self.hierarchy.occupancy(cgroup);
-            occupancy
-                .map_err(|error| warn!("{:#}; the pod keeps what it holds", anyhow::Error::new(error)))
-                .ok()
-        });
+        survey.look(|cgroup| occupancy(&self.hierarchy, cgroup));
         self.engine.finish_sweep(survey, Instant::now());
     }
 
@@ -226,6 +241,11 @@ impl Dispatcher {
             if notice.is_warning() { warn!("{notice}") } else { info!("{notice}") }
         }
     }
+}
+
+fn occupancy(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Option<Occupancy> {
+    let occupancy = hierarchy.occupancy(cgroup);
+    occupancy.map_err(|error| warn!("{:#}; the pod keeps what it holds", anyhow::Error::new(error))).ok()
 }
 
 /// How long one step of a handler may wait. The runtime drops a plugin that is late, and every container on the

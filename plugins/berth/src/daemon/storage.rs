@@ -3,21 +3,19 @@
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use berth_checkpoint::{Loaded, Store};
 use berth_engine::{FORMAT_VERSION, SaveError, Saved, Storage};
 use tracing::warn;
 
-/// Half of what the runtime allows. Past that it would start the container unpinned, where a refusal is retried.
-const SAVE_LIMIT: Duration = Duration::from_secs(1);
-
 pub(super) struct StateFile {
     states: Sender<Vec<u8>>,
     outcomes: Receiver<Result<(), berth_checkpoint::Error>>,
     /// A save that was given up on is still under way. If it lands, it holds a grant that nobody uses yet.
     overdue: bool,
+    deadline: Instant,
 }
 
 impl StateFile {
@@ -33,19 +31,26 @@ impl StateFile {
             .name("state".into())
             .spawn(write)
             .context("cannot start the thread that saves")?;
-        Ok((Self { states, outcomes, overdue: false }, saved))
+        Ok((Self { states, outcomes, overdue: false, deadline: Instant::now() }, saved))
+    }
+
+    /// Lets the saves from here on take `limit` in all. A save that fails refuses a container, and the kubelet
+    /// tries again; a plugin that is late is dropped, and the container starts unpinned.
+    pub(super) fn allow(&mut self, limit: Duration) {
+        self.deadline = Instant::now() + limit;
     }
 }
 
 impl Storage for StateFile {
     fn save(&mut self, state: Vec<u8>) -> Result<(), SaveError> {
-        if self.overdue && self.outcomes.try_recv().is_err() {
+        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+        if self.overdue && self.outcomes.recv_timeout(left(self.deadline)).is_err() {
             return Err("the disk has not finished an earlier write".into());
         }
         self.states.send(state)?;
-        let outcome = self.outcomes.recv_timeout(SAVE_LIMIT);
+        let outcome = self.outcomes.recv_timeout(left(self.deadline));
         self.overdue = outcome.is_err();
-        Ok(outcome.map_err(|_| format!("the disk did not finish the write in {SAVE_LIMIT:?}"))??)
+        Ok(outcome.map_err(|_| "the disk did not finish the write in time")??)
     }
 }
 

@@ -54,7 +54,7 @@ pub(super) fn listing(pods: &[nri::Pod], containers: &[nri::Container]) -> Vec<L
 }
 
 /// The CPU request from which the kubelet derived these values, if they state one.
-pub(super) fn cpu_request(resources: &Resources) -> Option<MilliCpu> {
+fn cpu_request(resources: &Resources) -> Option<MilliCpu> {
     let shares = resources.cpu_shares?;
     // At the upper clamp only the limit is left to go by. In a Guaranteed pod it equals the request.
     let limit =
@@ -90,7 +90,7 @@ pub(super) fn updates(updates: &[Update]) -> Vec<nri::Update> {
     updates.iter().map(update).collect()
 }
 
-fn figures(resources: &Resources) -> Figures {
+pub(super) fn figures(resources: &Resources) -> Figures {
     let ordinary =
         resources.memory_limit.and_then(|limit| Some((MemoryKind::Ordinary, limit.try_into().ok()?)));
     // The runtime's `2MB` is the manifest's `2Mi`.

@@ -1,7 +1,7 @@
 //! Pods that the watch has shown.
 
 use berth_engine::{Denied, Mode};
-use berth_managers::{Goal, MilliCpu, PodSpec};
+use berth_managers::{Figures, Goal, MilliCpu, PodSpec};
 
 use crate::node::{Node, burstable, pod, sandbox};
 
@@ -152,9 +152,10 @@ fn a_resize_of_exclusive_cpus_is_refused_and_any_other_update_keeps_the_quota_li
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
     node.run(&db).unwrap();
+    let cpu = |milli| Figures { cpu: MilliCpu(milli), ..Figures::default() };
     let id = node.container(&db, "app").id.clone();
-    assert_eq!(node.engine.update(&id, Some(MilliCpu(3000)), &Goal::default()), Err(Denied::Resize));
-    let updates = node.engine.update(&id, Some(MilliCpu(2000)), &Goal::default()).unwrap();
+    assert_eq!(node.engine.update(&id, cpu(3000), &Goal::default()), Err(Denied::Resize));
+    let updates = node.engine.update(&id, cpu(2000), &Goal::default()).unwrap();
     assert_eq!(updates[0].settings, Goal { no_quota: true, ..Goal::default() });
 }
 
@@ -173,12 +174,35 @@ fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
 }
 
 #[test]
-fn a_container_that_another_manager_pinned_is_left_alone_and_reported() {
+fn a_container_that_another_manager_pinned_is_left_alone_and_its_cpus_go_to_no_other() {
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
     node.create_with(&db, "app", Goal::on("3,7".parse().unwrap())).unwrap();
     node.confirm(&db, "app");
     node.wait(10);
-    assert_eq!((node.cpus(&db, "app").as_str(), node.held().as_str()), ("3,7", ""));
+    assert_eq!((node.cpus(&db, "app").as_str(), node.held().as_str()), ("3,7", "3,7"));
     assert!(node.notices().contains("another NRI plugin has set its cpuset"));
+}
+
+#[test]
+fn a_container_that_restarts_with_another_size_is_placed_anew() {
+    let mut node = Node::new();
+    for (milli, cpus, unlimited) in
+        [(2000, "1,5", true), (4000, "1-2,5-6", true), (500, "0-7", false), (1000, "4", true)]
+    {
+        let db = pod("db", &[("app", milli)]);
+        node.run(&db).unwrap();
+        assert_eq!((node.cpus(&db, "app").as_str(), node.unlimited(&db, "app").0), (cpus, unlimited));
+        node.stop(&db, "app");
+    }
+}
+
+#[test]
+fn a_container_whose_start_is_never_reported_still_follows_the_pool() {
+    let mut node = Node::new();
+    let half = pod("half", &[("app", 500)]);
+    node.create(&half, "app").unwrap();
+    node.wait(600);
+    node.run(&pod("db", &[("app", 2000)])).unwrap();
+    assert_eq!(node.cpus(&half, "app"), "0,2-4,6-7");
 }

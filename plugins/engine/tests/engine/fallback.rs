@@ -1,6 +1,6 @@
 //! Pods known from the runtime's figures alone.
 
-use berth_managers::MilliCpu;
+use berth_managers::{MilliCpu, Occupancy};
 
 use crate::node::{Node, pod, sandbox};
 
@@ -67,6 +67,7 @@ fn containers_that_each_seem_to_ask_for_the_pods_total_do_not_each_get_it() {
             .unwrap();
     }
     assert_eq!(node.held(), "1,5");
+    assert!(node.notices().contains("container b runs unpinned"));
 }
 
 #[test]
@@ -92,4 +93,14 @@ fn nobody_waits_for_a_watch_that_has_long_been_away() {
     assert!(node.engine.awaits_manifest(&sandbox, node.now));
     node.wait(10);
     assert!(!node.engine.awaits_manifest(&sandbox, node.now));
+}
+
+#[test]
+fn an_init_container_whose_end_is_reported_late_does_not_cost_the_next_its_cpus() {
+    let mut node = Node::new();
+    let db = pod("static-db", &[("init", 2000), ("app", 2000)]);
+    node.start(&db, "init").unwrap();
+    node.engine.forget_ended(&db.uid, |_| Some(Occupancy::Empty));
+    node.start(&db, "app").unwrap();
+    assert_eq!([node.cpus(&db, "app"), node.held()], ["1,5", "1,5"]);
 }

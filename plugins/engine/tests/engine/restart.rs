@@ -94,7 +94,7 @@ fn a_missed_container_that_does_not_fit_is_reported_once_and_placed_when_room_ap
 }
 
 #[test]
-fn newly_reserved_cpus_stay_with_their_holder_and_the_conflict_is_reported() {
+fn newly_reserved_cpus_are_reported_and_stay_with_their_holder_until_it_restarts() {
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
     node.run(&db).unwrap();
@@ -103,6 +103,10 @@ fn newly_reserved_cpus_stay_with_their_holder_and_the_conflict_is_reported() {
     node.restart(Some(&[&db]));
     assert_eq!(node.cpus(&db, "app"), "1,5");
     assert!(node.notices().contains("pod db holds CPU 1, which is reserved"));
+
+    node.stop(&db, "app");
+    node.start(&db, "app").unwrap();
+    assert_eq!(node.cpus(&db, "app"), "2,6");
 }
 
 #[test]
@@ -127,4 +131,32 @@ fn a_state_that_gives_a_cpu_to_two_pods_is_not_used() {
     assert!(
         matches!(Saved::decode(state.as_bytes()), Err(DecodeError::HeldTwice(cpus)) if cpus.to_string() == "5")
     );
+}
+
+#[test]
+fn the_cpus_of_an_init_container_that_ended_while_berth_was_away_return() {
+    let mut node = Node::new();
+    let db = pod("db", &[("init", 6000), ("app", 2000)]);
+    node.engine.pod_changed(db.clone(), false);
+    node.start(&db, "init").unwrap();
+    node.vanish(&db);
+    node.start_unseen(&db, "app", None);
+    node.restart(Some(&[&db]));
+    assert_eq!([node.cpus(&db, "app"), node.held()], ["1,5", "1,5"]);
+}
+
+#[test]
+fn a_container_restarts_although_another_of_its_pod_does_not_fit() {
+    let mut node = Node::new();
+    let (big, db) = (pod("big", &[("app", 4000)]), pod("db", &[("log", 500), ("a", 2000), ("b", 2000)]));
+    node.run(&big).unwrap();
+    for (name, cpus) in [("log", None), ("a", Some("3,7")), ("b", None)] {
+        node.start_unseen(&db, name, cpus);
+    }
+    node.restart(Some(&[&big, &db]));
+    for (name, cpus) in [("log", "0,4"), ("a", "3,7")] {
+        node.stop(&db, name);
+        node.start(&db, name).unwrap();
+        assert_eq!(node.cpus(&db, name), cpus);
+    }
 }
