@@ -10,8 +10,9 @@ use crate::{commands, daemon};
 const EXAMPLES: &str = "\
 Examples:
   berth topology                  Draw this machine
+  berth plan pods.yaml            Show where these pods would go on it
   berth run                       Place this node's containers, as the DaemonSet does
-  berth help topology             Show one command's options";
+  berth help plan                 Show one command's options";
 
 /// Places containers on a Kubernetes node's CPUs and memory
 #[derive(Debug, Parser)]
@@ -23,6 +24,8 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Show what would happen to some pods on a machine, without a cluster
+    Plan(commands::plan::Args),
     /// Place this node's containers, until stopped
     Run(Box<daemon::Args>),
     /// Show a machine's sockets, NUMA nodes, caches and cores
@@ -52,6 +55,7 @@ pub(crate) enum Format {
 impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self.command {
+            Command::Plan(args) => commands::plan::run(&args),
             Command::Run(args) => daemon::run(*args),
             Command::Topology(args) => commands::topology::run(&args),
         }

@@ -1,11 +1,11 @@
 //! Reads the YAML and JSON files that users write, in any encoding that their editors save.
 
-use std::fs::File;
+use std::borrow::Cow;
 use std::io::{self, Read};
-use std::path::Path;
 
 use berth_topology::Bytes;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use serde_saphyr::UserMessageFormatter;
 use serde_saphyr::budget::BudgetBreach;
 
@@ -29,8 +29,8 @@ pub(crate) enum InputError {
 }
 
 /// The documents in a file of at most `limit` bytes, without the empty ones.
-pub(crate) fn documents(path: &Path, limit: Bytes) -> Result<Vec<Value>, InputError> {
-    parse(&text(File::open(path)?, limit)?, limit)
+pub(crate) fn documents(reader: impl Read, limit: Bytes) -> Result<Vec<Value>, InputError> {
+    parse(&separated(&text(reader, limit)?)?, limit)
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark.
@@ -45,6 +45,22 @@ fn text(reader: impl Read, limit: Bytes) -> Result<String, InputError> {
     }
 }
 
+/// Puts YAML's separator between JSON documents that only follow each other, as `jq` and `cat` leave them.
+fn separated(text: &str) -> Result<Cow<'_, str>, InputError> {
+    let opens = |text: &str| text.trim_start().starts_with(['{', '[']);
+    if !opens(text) {
+        return Ok(text.into());
+    }
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let Some(Ok(first)) = stream.next() else { return Ok(text.into()) };
+    let mut documents = vec![first.get()];
+    while opens(&text[stream.byte_offset()..]) {
+        let document = stream.next().transpose().map_err(|error| InputError::Syntax(error.to_string()))?;
+        documents.extend(document.map(RawValue::get));
+    }
+    Ok((documents.join("\n---\n") + &text[stream.byte_offset()..]).into())
+}
+
 fn parse(text: &str, limit: Bytes) -> Result<Vec<Value>, InputError> {
     // Aliases may not make a document much larger than a file could be without them.
     let bytes = usize::try_from(limit.0).unwrap_or(usize::MAX);
@@ -52,6 +68,9 @@ fn parse(text: &str, limit: Bytes) -> Result<Vec<Value>, InputError> {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_nodes: bytes / 16,
+            max_events: bytes / 4,
+            max_documents: bytes / 16,
+            enforce_alias_anchor_ratio: false,
             max_total_scalar_bytes: bytes,
         },
         strict_booleans: true,
@@ -79,8 +98,7 @@ mod tests {
     use super::*;
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, InputError> {
-        let limit = Bytes(1 << 18);
-        parse(&text(bytes.as_ref(), limit)?, limit)
+        documents(bytes.as_ref(), Bytes(1 << 18))
     }
 
     #[test]
@@ -91,6 +109,19 @@ mod tests {
         for bytes in [windows.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), Vec::from(json)] {
             assert_eq!(read(bytes).unwrap(), [json!({"a": {"b": 1}})]);
         }
+    }
+
+    #[test]
+    fn json_documents_need_no_separator() {
+        let text = "{\"a\": 1}{\"a\": \"\\ud83d\\ude00\"}\n[3]\n---\n{a: 4}";
+        assert_eq!(read(text).unwrap(), [json!({"a": 1}), json!({"a": "😀"}), json!([3]), json!({"a": 4})]);
+        let message = read("{}\n{\n\"a\" 1}").unwrap_err().to_string();
+        assert!(message.contains("line 3"), "{message}");
+    }
+
+    #[test]
+    fn thousands_of_documents_may_share_a_file() {
+        assert_eq!(read("a: 1\n---\n".repeat(2000)).unwrap().len(), 2000);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The Kubernetes API: a watch on one node's pods, reduced to what placement needs.
+//! The Kubernetes API: a watch on one node's pods, and manifests from files, both reduced to what placement needs.
 
 mod api;
 mod manifest;
@@ -6,4 +6,5 @@ mod watch;
 mod wire;
 
 pub use api::Access;
+pub use manifest::{ManifestError, Object, Script, Step, TooManyPods};
 pub use watch::{WatchEvent, WatchedPod, watch_pods};

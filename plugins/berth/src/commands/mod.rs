@@ -1,5 +1,6 @@
 //! The commands that print an answer and exit.
 
+pub(crate) mod plan;
 pub(crate) mod topology;
 
 use std::io::{self, ErrorKind, Write};
@@ -14,6 +15,11 @@ fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
     }
+}
+
+/// Writes a remark to standard error. The answer matters more, so a failure to do so is ignored.
+fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "note: {text}");
 }
 
 fn print_json(value: &impl Serialize) -> anyhow::Result<()> {

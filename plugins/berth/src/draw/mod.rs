@@ -8,6 +8,7 @@ use berth_topology::{Bytes, Machine};
 
 pub(crate) use self::distances::distances;
 pub(crate) use self::map::map;
+pub(crate) use self::page::Page;
 
 /// The machine's totals, on one line.
 pub(crate) fn summary(machine: &Machine) -> String {

@@ -3,14 +3,14 @@
 pub(super) const WIDTH: usize = 100;
 
 #[derive(Default)]
-pub(super) struct Page {
+pub(crate) struct Page {
     text: String,
 }
 
 impl Page {
     /// Adds `lead` and then `items`, each after `gap`. Continuation lines start with `margin`, padded to the
     /// width of `lead`. An item is broken only if it is longer than a line.
-    pub(super) fn flow(
+    pub(crate) fn flow(
         &mut self,
         lead: &str,
         margin: &str,
@@ -32,12 +32,17 @@ impl Page {
         self.line(&line);
     }
 
-    pub(super) fn line(&mut self, line: &str) {
+    /// Adds `lead` and then `text`, broken between words.
+    pub(crate) fn prose(&mut self, lead: &str, text: &str) {
+        self.flow(lead, "", " ", text.split(' ').map(str::to_owned));
+    }
+
+    pub(crate) fn line(&mut self, line: &str) {
         self.text += line.trim_end();
         self.text.push('\n');
     }
 
-    pub(super) fn finish(self) -> String {
+    pub(crate) fn finish(self) -> String {
         self.text
     }
 }

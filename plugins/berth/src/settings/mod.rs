@@ -9,6 +9,7 @@ mod reserved;
 mod tests;
 mod topology;
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
@@ -65,7 +66,7 @@ enum Kind {
 }
 
 fn read(path: &Path) -> Result<Policy, Fault> {
-    let mut documents = input::documents(path, MAX_SIZE)?;
+    let mut documents = input::documents(File::open(path).map_err(InputError::Read)?, MAX_SIZE)?;
     // kubeadm keeps the kubelet's configuration in one file with its own.
     if documents.len() > 1 {
         documents.retain(|document| document["kind"] == BERTH_KIND || document["kind"] == KUBELET_KIND);

@@ -1,4 +1,4 @@
-//! From a pod's manifest to a [`PodSpec`].
+//! From a pod's `spec` to a [`PodSpec`].
 //!
 //! The API server's defaulting is repeated here, so a manifest from a file gives the same answer as the
 //! stored pod would.
@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 /// The fields of a pod's `spec` that bear on placement. All others are skipped unread.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "a pod's spec")]
 pub(crate) struct Spec {
     containers: Vec<Container>,
     init_containers: Option<Vec<Container>>,
@@ -77,7 +77,7 @@ const COMPUTE: [&str; 2] = [CPU, "memory"];
 const NODE_CRITICAL_PRIORITY: i32 = 2_000_001_000;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "a container with a name")]
 struct Container {
     name: String,
     resources: Option<Resources>,
@@ -85,7 +85,8 @@ struct Container {
 }
 
 #[derive(Deserialize)]
-struct Resources {
+#[serde(expecting = "limits and requests")]
+pub(super) struct Resources {
     requests: Option<Amounts>,
     limits: Option<Amounts>,
 }
@@ -126,11 +127,11 @@ impl Resources {
         self.requests.iter().chain(&self.limits).flat_map(Amounts::keys).map(String::as_str)
     }
 
-    fn stated_request(&self, name: &str) -> Option<u64> {
+    pub(super) fn stated_request(&self, name: &str) -> Option<u64> {
         amount(self.requests.as_ref()?, name)
     }
 
-    fn limit(&self, name: &str) -> Option<u64> {
+    pub(super) fn limit(&self, name: &str) -> Option<u64> {
         amount(self.limits.as_ref()?, name)
     }
 }

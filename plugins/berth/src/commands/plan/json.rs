@@ -1,0 +1,102 @@
+//! The JSON form of a plan. Scripts depend on it.
+
+use std::collections::BTreeMap;
+
+use berth_managers::{ContainerName, ContainerSpec, MemoryKind, Role};
+use berth_topology::{CpuSet, NodeId, NodeSet};
+use serde::Serialize;
+
+use super::outcome::{Admitted, Outcome, Plan};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report<'a> {
+    pods: Vec<Pod<'a>>,
+    reserved_cpus: &'a CpuSet,
+    shared_cpus: CpuSet,
+    numa_nodes: Vec<Node>,
+}
+
+#[derive(Serialize)]
+struct Pod<'a> {
+    name: &'a str,
+    namespace: &'a str,
+    admitted: bool,
+    #[serde(flatten)]
+    verdict: Verdict<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+enum Verdict<'a> {
+    Admitted { deleted: bool, shared_cpus: &'a CpuSet, containers: Vec<Container<'a>> },
+    Refused { reason: String, message: &'a str },
+}
+
+#[derive(Serialize)]
+struct Container<'a> {
+    name: &'a ContainerName,
+    role: Role,
+    exclusive: bool,
+    cpus: &'a CpuSet,
+    mems: Option<&'a NodeSet>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    id: NodeId,
+    free_cpus: CpuSet,
+    free_bytes: BTreeMap<MemoryKind, u64>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(plan: &'a Plan<'_>) -> Self {
+        let nodes = plan.nodes().map(|node| Node {
+            id: node.id,
+            free_cpus: plan.free_cpus(node),
+            free_bytes: plan.memory(node.id).map(|(kind, free, _)| (kind, free)).collect(),
+        });
+        Self {
+            pods: plan.pods.iter().map(Pod::new).collect(),
+            reserved_cpus: plan.allocator.reserved_cpus(),
+            shared_cpus: plan.shared_pool(),
+            numa_nodes: nodes.collect(),
+        }
+    }
+}
+
+impl<'a> Pod<'a> {
+    fn new(outcome: &'a Outcome<'_>) -> Self {
+        let pod = outcome.pod;
+        let verdict = match &outcome.verdict {
+            Ok(admitted) => Verdict::Admitted {
+                deleted: outcome.deleted_after.is_some(),
+                shared_cpus: &admitted.shared_pool,
+                containers: pod.containers.iter().map(|spec| Container::new(spec, admitted)).collect(),
+            },
+            Err(refusal) => {
+                Verdict::Refused { reason: refusal.reason.to_string(), message: &refusal.message }
+            }
+        };
+        Self {
+            name: &pod.name.name,
+            namespace: &pod.name.namespace,
+            admitted: outcome.verdict.is_ok(),
+            verdict,
+        }
+    }
+}
+
+impl<'a> Container<'a> {
+    fn new(spec: &'a ContainerSpec, admitted: &'a Admitted) -> Self {
+        let own = admitted.cpus(spec);
+        Self {
+            name: &spec.name,
+            role: spec.role,
+            exclusive: own.is_some(),
+            cpus: own.unwrap_or(&admitted.shared_pool),
+            mems: admitted.mems(spec),
+        }
+    }
+}

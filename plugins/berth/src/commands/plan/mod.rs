@@ -1,0 +1,54 @@
+//! `berth plan`. See `docs/plan.md`.
+
+mod json;
+mod outcome;
+mod sources;
+mod text;
+
+use std::path::PathBuf;
+
+use berth_cluster::Script;
+
+use self::outcome::Plan;
+use crate::cli::{Format, MachineArgs};
+use crate::settings;
+
+const EXAMPLES: &str = "\
+Examples:
+  berth plan --topology examples/machine.xml --config examples/settings.yaml examples/pods
+  berth plan --synthetic 'package:2 numa:1 core:8 pu:2' -o json examples/pods/10-database.yaml
+  helm template CHART | berth plan --config kubelet.yaml";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Manifests in YAML or JSON, or folders of them; - is standard input
+    #[arg(value_name = "FILE|DIR", default_value = sources::STDIN)]
+    manifests: Vec<PathBuf>,
+
+    #[command(flatten)]
+    machine: MachineArgs,
+
+    /// Settings, or a whole KubeletConfiguration [default: static, with one reserved CPU]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+/// A refused pod is an answer, not a failure.
+pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+    let allocator = settings::allocator(args.config.as_deref(), args.machine.load()?)?;
+    let script = Script::new(&sources::objects(&args.manifests)?)?;
+    script.notes().for_each(|note| super::note(&note));
+    if script.steps().is_empty() {
+        super::note("the input has no pods");
+    }
+    let plan = Plan::new(&allocator, script.steps());
+    match args.output {
+        Format::Text => super::print(&text::render(&plan)),
+        Format::Json => super::print_json(&json::Report::new(&plan)),
+    }
+}

@@ -1,0 +1,94 @@
+//! Plays pods' arrivals and departures through the daemon's allocator.
+
+use std::collections::BTreeMap;
+
+use berth_cluster::Step;
+use berth_managers::{Allocation, Allocator, ContainerSpec, Ledger, MemoryKind, PodSpec, Refusal, Role};
+use berth_topology::{CpuSet, NodeId, NodeSet, NumaNode};
+
+/// What became of each pod, and the node as they leave it.
+pub(super) struct Plan<'a> {
+    pub(super) allocator: &'a Allocator,
+    pub(super) ledger: Ledger,
+    /// In the order of arrival.
+    pub(super) pods: Vec<Outcome<'a>>,
+}
+
+pub(super) struct Outcome<'a> {
+    pub(super) pod: &'a PodSpec,
+    pub(super) verdict: Result<Admitted, Refusal>,
+    /// If the pod was deleted again, the number of pods that had arrived by then.
+    pub(super) deleted_after: Option<usize>,
+}
+
+/// The moment of a pod's admission, when its init containers still hold their grants.
+pub(super) struct Admitted {
+    allocation: Allocation,
+    pub(super) shared_pool: CpuSet,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(allocator: &'a Allocator, steps: &'a [Step]) -> Self {
+        let mut plan = Self { allocator, ledger: Ledger::default(), pods: Vec::new() };
+        let mut places = BTreeMap::new();
+        for step in steps {
+            let arrived = plan.pods.len();
+            match step {
+                Step::Arrive(pod) => {
+                    places.insert(&pod.uid, arrived);
+                    let verdict = plan.admit(pod);
+                    plan.pods.push(Outcome { pod, verdict, deleted_after: None });
+                }
+                Step::Leave(uid) => {
+                    if let (Some(place), Some(_)) = (places.remove(uid), plan.ledger.remove(uid)) {
+                        plan.pods[place].deleted_after = Some(arrived);
+                    }
+                }
+            }
+        }
+        plan
+    }
+
+    pub(super) fn shared_pool(&self) -> CpuSet {
+        self.allocator.shared_pool(&self.ledger)
+    }
+
+    /// The nodes that have CPUs, or memory that pods are bound to.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &NumaNode> {
+        let nodes = self.allocator.machine().nodes().iter();
+        nodes.filter(|node| !node.cpus.is_empty() || self.allocator.memory_nodes().contains(node.id))
+    }
+
+    /// A node's CPUs that are neither reserved nor held.
+    pub(super) fn free_cpus(&self, node: &NumaNode) -> CpuSet {
+        &(&node.cpus - self.allocator.reserved_cpus()) - self.ledger.exclusive_cpus()
+    }
+
+    /// The free and the allocatable bytes of each kind that a node has. Only the Static policy counts them.
+    pub(super) fn memory(&self, node: NodeId) -> impl Iterator<Item = (MemoryKind, u64, u64)> {
+        let kinds = self.allocator.allocatable(node);
+        kinds.map(move |(kind, total)| (kind, total.saturating_sub(self.ledger.charged(node, kind)), total))
+    }
+
+    fn admit(&mut self, pod: &PodSpec) -> Result<Admitted, Refusal> {
+        let allocation = self.allocator.admit(&self.ledger, pod)?;
+        self.ledger.insert(pod.uid.clone(), allocation.clone());
+        let shared_pool = self.shared_pool();
+        // Once a pod has started, the daemon gives back what its init containers did not pass on.
+        let lasting = allocation.grants.iter().filter(|grant| grant.role != Role::Init);
+        self.ledger.insert(pod.uid.clone(), Allocation { grants: lasting.cloned().collect() });
+        Ok(Admitted { allocation, shared_pool })
+    }
+}
+
+impl Admitted {
+    /// A container's exclusive CPUs, if it has any.
+    pub(super) fn cpus(&self, container: &ContainerSpec) -> Option<&CpuSet> {
+        self.allocation.grant(&container.name).map(|grant| &grant.cpus).filter(|cpus| !cpus.is_empty())
+    }
+
+    /// The nodes that a container's memory is bound to, if it is.
+    pub(super) fn mems(&self, container: &ContainerSpec) -> Option<&NodeSet> {
+        self.allocation.grant(&container.name).map(|grant| &grant.mems).filter(|nodes| !nodes.is_empty())
+    }
+}

@@ -1,0 +1,14 @@
+//! Manifests: a pod's `spec` for the watch, and users' files of objects for `berth plan`.
+
+mod field;
+mod object;
+mod script;
+mod spec;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+pub use self::field::ManifestError;
+pub use self::object::Object;
+pub use self::script::{Script, Step, TooManyPods};
+pub(crate) use self::spec::Spec;

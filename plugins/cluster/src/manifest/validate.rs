@@ -1,0 +1,78 @@
+//! The API server's checks on a pod's `spec`, as far as a mistake would give a misleading placement.
+
+use std::collections::BTreeSet;
+
+use berth_managers::MemoryKind;
+
+use super::field::{Field, ManifestError};
+use super::spec::{Resources, Spec};
+
+/// The longest name that Kubernetes allows for any object.
+const MAX_NAME: usize = 253;
+
+/// Far more than real pods have. It bounds the work that each replica causes.
+const MAX_CONTAINERS: usize = 100;
+
+pub(super) fn spec(field: &Field<'_>) -> Result<Spec, ManifestError> {
+    let (init, apps) = (field.at("initContainers"), field.at("containers"));
+    if apps.value.is_null() || apps.value.as_array().is_some_and(Vec::is_empty) {
+        return Err(apps.error("is missing or empty; list at least one container"));
+    }
+    let spec = field.read()?;
+    let mut names = BTreeSet::new();
+    for container in init.items().chain(apps.items()) {
+        let field = container.at("name");
+        let Some(name) = name(&field)? else { return Err(field.error("is empty; name the container")) };
+        if !names.insert(name) {
+            return Err(field.error(format!("another container is named {name:?}; rename one")));
+        }
+        if names.len() > MAX_CONTAINERS {
+            return Err(apps.error(format!("the pod has more than {MAX_CONTAINERS} containers; split it")));
+        }
+        resources(&container.at("resources"))?;
+    }
+    resources(&field.at("resources"))?;
+    Ok(spec)
+}
+
+/// A name, unless it is absent or empty.
+pub(super) fn name<'a>(field: &Field<'a>) -> Result<Option<&'a str>, ManifestError> {
+    match field.read::<Option<&str>>() {
+        Ok(Some(name)) if name.len() > MAX_NAME => {
+            Err(field.error(format!("is longer than {MAX_NAME} characters; shorten it")))
+        }
+        Ok(name) => Ok(name.filter(|name| !name.is_empty())),
+        Err(_) => Err(field.error("is not text; write a name, in quotes if it is a number")),
+    }
+}
+
+fn resources(field: &Field<'_>) -> Result<(), ManifestError> {
+    let Some(resources) = field.read::<Option<Resources>>()? else { return Ok(()) };
+    if let Some(key) = keys(field).find(|key| !["limits", "requests", "claims"].contains(key)) {
+        return Err(field.error_at(key, "unknown key; write limits or requests"));
+    }
+    let (requests, limits) = (field.at("requests"), field.at("limits"));
+    for amounts in [&requests, &limits] {
+        if let Some(name) = keys(amounts).find(|name| !is_resource(name)) {
+            let problem =
+                "unknown resource; write cpu, memory, ephemeral-storage, hugepages-SIZE or VENDOR/NAME";
+            return Err(amounts.error_at(name, problem));
+        }
+    }
+    for name in keys(&requests) {
+        if resources.limit(name).is_some_and(|limit| resources.stated_request(name) > Some(limit)) {
+            let (request, limit) = (&requests.value[name], &limits.value[name]);
+            let problem = format!("{request} is above the limit of {limit}; lower it, or raise the limit");
+            return Err(requests.error_at(name, problem));
+        }
+    }
+    Ok(())
+}
+
+fn keys<'a>(field: &Field<'a>) -> impl Iterator<Item = &'a str> {
+    field.value.as_object().into_iter().flat_map(|mapping| mapping.keys().map(String::as_str))
+}
+
+fn is_resource(name: &str) -> bool {
+    matches!(name, "cpu" | "ephemeral-storage") || name.contains('/') || name.parse::<MemoryKind>().is_ok()
+}
