@@ -110,6 +110,7 @@ impl Admission<'_> {
     ) -> (String, String) {
         let policy = self.allocator.policy.topology;
         let width = cpu_width.max(memory_width).unwrap_or(1);
+        let tied = self.allocator.machine.nodes_of(&self.own_cpus(subject));
         let (why, remedy) = match (cpu_width, memory_width) {
             _ if demand.cpus > self.candidates(&self.own_cpus(subject)).len() => (
                 "the whole machine has too few free CPUs".to_owned(),
@@ -126,6 +127,10 @@ impl Admission<'_> {
                     Nodes(memory)
                 ),
                 "Ask for CPUs and memory in the proportion that a node has them, or set the policy to best-effort",
+            ),
+            (Some(_), _) if !tied.is_empty() && subject != Subject::Pod => (
+                format!("it must share {} with the CPUs that an init container has on {tied}", Nodes(width)),
+                "Set topologyManagerScope to pod, wait until other pods end, or ask for less",
             ),
             _ => (
                 format!("that fits on {} of an idle machine, but not now", Nodes(width)),

@@ -1,6 +1,6 @@
 //! What a refusal says.
 
-use berth_managers::{CpuOption, TopologyPolicy};
+use berth_managers::{ContainerSpec, CpuOption, Role, TopologyPolicy};
 
 use crate::node::{Node, app, cpu_policy, memory_policy, uniform};
 
@@ -40,4 +40,12 @@ fn alike_nodes_of_a_large_machine_are_named_together() {
         "SMTAlignmentError: container app needs 3 CPUs: requested 3 cpus not multiple cpus per core = 2. Ask for 4, or \
          turn full-pcpus-only off. Free now: node 0 has 15 CPUs; nodes 1-63 each have 16 CPUs"
     );
+}
+
+#[test]
+fn a_container_that_an_init_container_ties_to_a_full_node_is_told_so() {
+    let mut node = Node::new(uniform(2, 1, 1, 4), &memory_policy(TopologyPolicy::SingleNode));
+    let init = ContainerSpec { name: "init".into(), role: Role::Init, ..app(1, 1) };
+    let refusal = node.admit(&[init, app(8, 1)]).unwrap_err().to_string();
+    assert!(refusal.contains("an init container has on 0. Set topologyManagerScope to pod"), "{refusal}");
 }
