@@ -10,7 +10,7 @@ use crate::books::Entry;
 use crate::lifecycle::CREATION_LIMIT;
 use crate::placement::new_grants;
 use crate::runtime::{Live, Runtime};
-use crate::{Container, Denied, Engine, Listed, Notice, Sandbox, Storage};
+use crate::{Container, Denied, Engine, Facts, Learnt, Listed, Notice, Sandbox, Storage};
 
 impl<S: Storage> Engine<S> {
     /// The runtime has connected and lists all that it has. Apply the goals before
@@ -53,13 +53,15 @@ impl<S: Storage> Engine<S> {
         for uid in self.books.records().map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.apply_manifest(&uid);
         }
-        self.catch_up(now);
+        self.catch_up(None, now);
         let conflicts = self.audit();
         self.notices.extend(conflicts.into_iter().map(Notice::Conflict));
     }
 
     /// Finds a place for every live container that is due one and has none, with one save for all.
-    pub(crate) fn catch_up(&mut self, now: Instant) {
+    pub(crate) fn catch_up(&mut self, devices: Option<Learnt>, now: Instant) {
+        // The kernel's count of free hugepages is left out: it already lacks these containers' own.
+        let facts = Facts { devices, ..Facts::default() };
         // All adoptions come first, or a placement could take the CPUs of a container not yet looked at.
         for (sandbox, container) in self.without_grant() {
             self.adopt(&sandbox, &container);
@@ -68,11 +70,12 @@ impl<S: Storage> Engine<S> {
         let mut moves: Vec<(Sandbox, Grant)> = Vec::new();
         for (sandbox, container) in self.without_grant() {
             // Only the manifest tells a pod with pod-level resources from one that is due CPUs.
-            if self.awaits_manifest(&sandbox, now) {
+            if self.awaits_manifest(&sandbox, now)
+                || (facts.devices.is_none() && self.needs_devices(&sandbox, &container))
+            {
                 continue;
             }
-            // The kernel's count of free hugepages is left out: it already lacks this container's own.
-            match self.plan(&sandbox, &container, None) {
+            match self.plan(&sandbox, &container, &facts) {
                 Ok(None) => {}
                 Ok(Some(entry)) => {
                     let before = self.ledger().get(&sandbox.uid).cloned().unwrap_or_default();
@@ -81,18 +84,21 @@ impl<S: Storage> Engine<S> {
                     );
                     undo.push((sandbox.uid.clone(), self.put(&sandbox.uid, Some(entry))));
                 }
-                Err(refusal) => self.report_unpinned(&sandbox, &container, &refusal.to_string()),
+                Err(denied) => self.report_unpinned(&sandbox, &container, &denied.to_string()),
             }
         }
         match self.books.save() {
-            Ok(()) => self.notices.extend(moves.into_iter().map(|(pod, grant)| {
-                let notice = if self.runtime.is_live(&pod.uid, &grant.container) {
-                    Notice::Moved
-                } else {
-                    Notice::Placed
-                };
-                notice(pod.name, grant)
-            })),
+            Ok(()) => {
+                for (pod, grant) in moves {
+                    let is_live = self.runtime.is_live(&pod.uid, &grant.container);
+                    self.note_grant(
+                        if is_live { Notice::Moved } else { Notice::Placed },
+                        &pod,
+                        &grant,
+                        &facts,
+                    );
+                }
+            }
             Err(error) => {
                 for (uid, former) in undo.into_iter().rev() {
                     self.put(&uid, former);
@@ -136,7 +142,7 @@ impl<S: Storage> Engine<S> {
     }
 
     /// The live containers that have no grant and ask for whole CPUs or could be due one for another reason.
-    fn without_grant(&self) -> Vec<(Sandbox, Container)> {
+    pub(crate) fn without_grant(&self) -> Vec<(Sandbox, Container)> {
         let mut found = Vec::new();
         for pod in self.runtime.pods().filter(|pod| self.synchronized && self.may_pin(&pod.sandbox)) {
             for Live { container, .. } in pod.containers.iter().filter(|live| !live.foreign) {

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Instant;
 
-use berth_managers::{Allocator, ContainerName, Grant, Ledger, PodUid, Qos, Violation, audit};
+use berth_managers::{
+    Allocation, Allocator, ContainerName, Grant, Ledger, PodName, PodUid, Qos, Violation, audit,
+};
 
 use crate::books::{Books, Entry};
 use crate::runtime::Runtime;
@@ -75,6 +77,18 @@ impl<S: Storage> Engine<S> {
     /// Who holds what.
     pub fn ledger(&self) -> &Ledger {
         self.books.ledger()
+    }
+
+    /// What each pod holds, by name. Of two pods with one name, the one that the watch has comes last.
+    pub fn allocations(&self) -> Vec<(&PodName, &Allocation)> {
+        let mut records: Vec<_> = self.books.records().collect();
+        records.sort_by_key(|(uid, _)| self.watch.get(uid).is_some());
+        records.into_iter().map(|(_, record)| (&record.entry.name, &record.entry.allocation)).collect()
+    }
+
+    /// The machine and the policy.
+    pub fn allocator(&self) -> &Allocator {
+        &self.allocator
     }
 
     /// The promises that the ledger breaks.

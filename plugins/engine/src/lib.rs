@@ -6,6 +6,7 @@
 
 mod adoption;
 mod books;
+mod devices;
 mod engine;
 mod format;
 mod goals;
@@ -17,9 +18,10 @@ mod sweep;
 mod watch;
 
 pub use books::{SaveError, Storage};
+pub use devices::{DeviceAsk, Inventory, Learnt};
 pub use engine::{Engine, Mode};
 pub use format::{DecodeError, FORMAT_VERSION, Saved};
-pub use lifecycle::{Created, Denied, Update};
+pub use lifecycle::{Created, Denied, Facts, Update};
 pub use notice::Notice;
 pub use runtime::{Container, Listed, Sandbox};
 pub use sweep::Survey;

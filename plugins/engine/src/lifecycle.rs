@@ -6,10 +6,19 @@ use std::time::{Duration, Instant};
 use berth_managers::{ContainerId, Figures, FreeHugepages, Goal, PodUid, Qos, Refusal};
 
 use crate::runtime::Live;
-use crate::{Container, Engine, Mode, Notice, Sandbox, SaveError, Storage};
+use crate::{Container, Engine, Learnt, Mode, Notice, Sandbox, SaveError, Storage};
 
 /// How long a creation may stay unconfirmed. The kubelet gives up on a runtime call after as long.
 pub(crate) const CREATION_LIMIT: Duration = Duration::from_secs(120);
+
+/// What was looked up just now, for a decision.
+#[derive(Debug, Default)]
+pub struct Facts {
+    /// The kernel's counts.
+    pub free_hugepages: FreeHugepages,
+    /// The kubelet's answer, if [`needs_devices`](Engine::needs_devices) called for one.
+    pub devices: Option<Learnt>,
+}
 
 /// The answer to a creation.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -35,6 +44,11 @@ pub enum Denied {
     /// The pod does not fit.
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// The policy demands alignment, and it is not known with what.
+    #[error(
+        "TopologyAffinityError: cannot learn which devices the pod has: {0}. It starts once the kubelet's pod-resources API tells"
+    )]
+    DevicesUnknown(String),
     /// The decision could not be stored.
     #[error("cannot save berth's state: {0}")]
     Unsaved(String),
@@ -58,7 +72,7 @@ impl<S: Storage> Engine<S> {
         &mut self,
         sandbox: &Sandbox,
         container: Container,
-        free_hugepages: &FreeHugepages,
+        facts: &Facts,
         now: Instant,
     ) -> Result<Created, Denied> {
         self.books.touch(&sandbox.uid);
@@ -75,7 +89,7 @@ impl<S: Storage> Engine<S> {
                 self.save_or_report();
             }
         } else if self.may_pin(sandbox) {
-            match self.admit(sandbox, &live.container, free_hugepages) {
+            match self.admit(sandbox, &live.container, facts) {
                 Ok(())
                     if self.grant(&sandbox.uid, &name).is_none()
                         && self.seems_due(sandbox, &live.container) =>
@@ -85,7 +99,7 @@ impl<S: Storage> Engine<S> {
                     ));
                 }
                 Ok(()) => {}
-                Err(denied @ Denied::Unsaved(_)) if self.is_vital(sandbox) => {
+                Err(denied @ (Denied::Unsaved(_) | Denied::DevicesUnknown(_))) if self.is_vital(sandbox) => {
                     live.reported = true;
                     self.notices.push(unpinned(denied.to_string()));
                 }
@@ -199,7 +213,7 @@ impl<S: Storage> Engine<S> {
             // Older runtimes can create a container between their list and their first event.
             self.track(sandbox, Live::new(sandbox, container, pending_until));
             self.apply_manifest(&sandbox.uid);
-            return self.catch_up(now);
+            return self.catch_up(None, now);
         };
         let changed =
             live.container.settings != container.settings || live.container.cgroup != container.cgroup;

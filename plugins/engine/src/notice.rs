@@ -18,6 +18,8 @@ pub enum Notice {
     Adopted(PodName, Grant),
     /// A container that started without berth is being moved to its place.
     Moved(PodName, Grant),
+    /// A container is not known to be near its devices, for this reason.
+    Misaligned(PodName, ContainerName, String),
     /// A pod gave back these CPUs.
     Released(PodName, CpuSet),
     /// A container was not allowed to start or change, for this reason.
@@ -54,6 +56,9 @@ impl fmt::Display for Notice {
             }
             Self::Unpinned(pod, container, why) => {
                 write!(f, "pod {pod}: container {container} runs unpinned: {why}")
+            }
+            Self::Misaligned(pod, container, why) => {
+                write!(f, "pod {pod}: container {container} is not aligned: {why}")
             }
             Self::Conflict(violation) => write!(f, "{violation}; running containers stay where they are"),
             Self::Unsaved(why) => write!(f, "{why}; trying again later"),

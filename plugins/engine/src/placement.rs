@@ -1,13 +1,12 @@
 //! What a Guaranteed pod should hold, given that one of its containers is about to run.
 
 use berth_managers::{
-    Allocation, ContainerName, ContainerSpec, Figures, FreeHugepages, Grant, MemoryKind, PodSpec, PodUid,
-    Refusal, Request, Role,
+    Allocation, ContainerName, ContainerSpec, Figures, Grant, MemoryKind, PodSpec, PodUid, Request, Role,
 };
 use berth_topology::CpuSet;
 
 use crate::books::Entry;
-use crate::{Container, Denied, Engine, Notice, Sandbox, Storage};
+use crate::{Container, Denied, Engine, Facts, Notice, Sandbox, Storage};
 
 impl<S: Storage> Engine<S> {
     /// Plans, stores and records the pod's entry. On an error the pod holds what it held before.
@@ -15,9 +14,9 @@ impl<S: Storage> Engine<S> {
         &mut self,
         sandbox: &Sandbox,
         container: &Container,
-        free_hugepages: &FreeHugepages,
+        facts: &Facts,
     ) -> Result<(), Denied> {
-        let Some(entry) = self.plan(sandbox, container, Some(free_hugepages))? else { return Ok(()) };
+        let Some(entry) = self.plan(sandbox, container, facts)? else { return Ok(()) };
         let former = self.put(&sandbox.uid, Some(entry.clone()));
         let before = former.as_ref().map(|former| former.allocation.clone()).unwrap_or_default();
         let granted: Vec<&Grant> = new_grants(&before, &entry.allocation).collect();
@@ -27,8 +26,8 @@ impl<S: Storage> Engine<S> {
             self.put(&sandbox.uid, former);
             return Err(Denied::unsaved(&error));
         }
-        self.notices
-            .extend(granted.into_iter().map(|grant| Notice::Placed(entry.name.clone(), grant.clone())));
+
+        granted.into_iter().for_each(|grant| self.note_grant(Notice::Placed, sandbox, grant, facts));
         self.note_retired(&sandbox.uid, &before, &entry);
         Ok(())
     }
@@ -38,8 +37,8 @@ impl<S: Storage> Engine<S> {
         &self,
         sandbox: &Sandbox,
         container: &Container,
-        free_hugepages: Option<&FreeHugepages>,
-    ) -> Result<Option<Entry>, Refusal> {
+        facts: &Facts,
+    ) -> Result<Option<Entry>, Denied> {
         let former = self.books.entry(&sandbox.uid);
         let mut entry = former.cloned().unwrap_or_else(|| Entry::new(sandbox));
         self.drop_unusable(&sandbox.uid, container, &mut entry);
@@ -48,14 +47,17 @@ impl<S: Storage> Engine<S> {
             Some(spec) => self.due_by_manifest(spec, &container.name, &mut entry),
             None => self.due_by_figures(sandbox, container, &mut entry),
         };
-        if !containers.is_empty() {
+        let is_due =
+            |due: &ContainerSpec| self.allocator.pins(due) && entry.allocation.grant(&due.name).is_none();
+        if containers.iter().any(is_due) {
             let totals = Some(&sandbox.totals).filter(|_| manifest.is_none());
             let request = Request {
                 pod: &sandbox.uid,
                 containers: &containers,
                 kept: entry.allocation,
                 totals,
-                free_hugepages,
+                free_hugepages: Some(&facts.free_hugepages),
+                devices: self.devices_of(sandbox, facts)?,
             };
             let is_under_way = former.is_some() || self.runtime.pod(&sandbox.uid).is_some();
             entry.allocation = match self.allocator.extend(self.ledger(), &request) {

@@ -93,6 +93,7 @@ impl Container {
             role: Role::App,
             cpu: self.figures.cpu,
             memory: self.figures.memory.clone(),
+            devices: BTreeMap::new(),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use berth_managers::{CgroupPath, Occupancy, PodUid};
 
 use crate::books::{Generation, Record};
-use crate::{Engine, Notice, Storage};
+use crate::{Engine, Learnt, Notice, Storage};
 
 /// The cgroups that a sweep has to look into, dated by when it began.
 #[derive(Debug)]
@@ -66,13 +66,15 @@ impl<S: Storage> Engine<S> {
             }
         }
         if freed {
-            self.catch_up(now);
+            self.catch_up(None, now);
         }
     }
 
     /// Tries again what could not be done before: placing containers that run without their place, and saving.
-    pub fn tick(&mut self, now: Instant) {
-        self.catch_up(now);
+    /// Pods that may have devices are placed only here, with an answer that [`awaits_devices`](Self::awaits_devices)
+    /// called for.
+    pub fn tick(&mut self, devices: Option<Learnt>, now: Instant) {
+        self.catch_up(devices, now);
     }
 
     /// Forgets a pod's started containers whose cgroups show that they have ended. The runtime can report that

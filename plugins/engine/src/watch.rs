@@ -1,9 +1,9 @@
 //! What the API server has said about the node's pods, and how far that can be trusted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use berth_managers::{PodSpec, PodUid};
+use berth_managers::{ContainerName, PodSpec, PodUid, ResourceName};
 
 use crate::books::Generation;
 use crate::{Engine, Sandbox, Storage};
@@ -14,6 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub(crate) struct Watch {
     pods: BTreeMap<PodUid, Watched>,
+    arrivals: u64,
     /// When the list now under way was asked for.
     asked_at: Generation,
     /// `None` while the watch has listed and is following changes.
@@ -24,6 +25,10 @@ pub(crate) struct Watch {
 pub(crate) struct Watched {
     pub(crate) spec: PodSpec,
     pub(crate) finished: bool,
+    /// Counts up in the order in which the watch first showed the pods.
+    pub(crate) arrival: u64,
+    /// The requests that the kubelet has been advised on.
+    pub(crate) advised: BTreeSet<(ContainerName, ResourceName)>,
 }
 
 impl<S: Storage> Engine<S> {
@@ -48,9 +53,14 @@ impl<S: Storage> Engine<S> {
     /// A pod was added or changed.
     pub fn pod_changed(&mut self, spec: PodSpec, finished: bool) {
         let uid = spec.uid.clone();
-        if self.watch.pods.insert(uid.clone(), Watched { spec, finished }).is_none() {
-            self.apply_manifest(&uid);
+        if let Some(known) = self.watch.pods.get_mut(&uid) {
+            (known.spec, known.finished) = (spec, finished);
+            return;
         }
+        self.watch.arrivals += 1;
+        let pod = Watched { spec, finished, arrival: self.watch.arrivals, advised: BTreeSet::new() };
+        self.watch.pods.insert(uid.clone(), pod);
+        self.apply_manifest(&uid);
     }
 
     /// A pod is gone from the API server. Its containers may still be running.
@@ -82,11 +92,19 @@ impl<S: Storage> Engine<S> {
 
 impl Watch {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { pods: BTreeMap::new(), asked_at: Generation::default(), away_since: Some(now) }
+        Self { pods: BTreeMap::new(), arrivals: 0, asked_at: Generation::default(), away_since: Some(now) }
     }
 
     pub(crate) fn get(&self, uid: &PodUid) -> Option<&Watched> {
         self.pods.get(uid)
+    }
+
+    pub(crate) fn get_mut(&mut self, uid: &PodUid) -> Option<&mut Watched> {
+        self.pods.get_mut(uid)
+    }
+
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Watched> {
+        self.pods.values()
     }
 
     pub(crate) fn spec(&self, uid: &PodUid) -> Option<&PodSpec> {

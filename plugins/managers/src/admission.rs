@@ -1,16 +1,16 @@
-//! One pod's admission: the topology manager chooses NUMA nodes, and each container takes CPUs and memory there.
+//! One pod's admission: container by container, NUMA nodes are chosen and CPUs and memory taken there.
 
 use std::collections::BTreeMap;
 
-use berth_topology::{Affinity, CpuSet, Hints, NodeId, NodeSet};
+use berth_topology::{Affinity, CpuSet, NodeId, NodeSet};
 
 use crate::cpu::Grain;
-use crate::explain::{Problem, Subject};
+use crate::explain::{Failure, Problem, Subject};
 use crate::ledger::Usage;
 use crate::memory::{Amounts, Claim};
 use crate::{
-    Allocation, Allocator, Charge, ContainerSpec, CpuOption, Figures, Grant, Ledger, MemoryKind, PodUid,
-    Refusal, Role, Scope, TopologyPolicy,
+    Allocation, Allocator, Charge, ContainerSpec, CpuOption, Figures, Grant, Ledger, MemoryKind, PodDevices,
+    PodUid, Refusal, Role, Scope,
 };
 
 /// Containers of a Guaranteed pod, to be placed.
@@ -26,13 +26,15 @@ pub struct Request<'a> {
     pub totals: Option<&'a Figures>,
     /// What the kernel says is free.
     pub free_hugepages: Option<&'a FreeHugepages>,
+    /// The devices that the kubelet has given the pod.
+    pub devices: Option<&'a PodDevices>,
 }
 
 /// Free bytes by node and kind. Pods of other classes map hugepages too, on nodes that only the kernel knows.
 pub type FreeHugepages = BTreeMap<(NodeId, MemoryKind), u64>;
 
 /// What is aligned as one.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Demand {
     pub(crate) cpus: usize,
     pub(crate) memory: Amounts,
@@ -40,8 +42,8 @@ pub(crate) struct Demand {
 
 pub(crate) struct Admission<'a> {
     pub(crate) allocator: &'a Allocator,
-    request: &'a Request<'a>,
-    grain: Grain,
+    pub(crate) request: &'a Request<'a>,
+    pub(crate) grain: Grain,
     /// Of the whole node, with the pod as far as it is placed.
     pub(crate) usage: Usage,
     pod: Allocation,
@@ -50,7 +52,14 @@ pub(crate) struct Admission<'a> {
 impl<'a> Request<'a> {
     /// A request for a pod that holds nothing, on a node of which only the ledger is known.
     pub fn new(pod: &'a PodUid, containers: &'a [ContainerSpec]) -> Self {
-        Self { pod, containers, kept: Allocation::default(), totals: None, free_hugepages: None }
+        Self {
+            pod,
+            containers,
+            kept: Allocation::default(),
+            totals: None,
+            free_hugepages: None,
+            devices: None,
+        }
     }
 }
 
@@ -74,23 +83,43 @@ impl<'a> Admission<'a> {
     }
 
     pub(crate) fn run(mut self) -> Result<Allocation, Refusal> {
+        match self.place_all() {
+            Ok(()) => Ok(self.pod),
+            Err(failure) => Err(self.refuse(&failure, self.alone().place_all().is_ok())),
+        }
+    }
+
+    /// The same admission, from its start, on a machine with no other pods.
+    pub(crate) fn alone(&self) -> Self {
+        let mut usage = Usage::default();
+        usage.add(&self.request.kept);
+        Self { usage, pod: self.request.kept.clone(), ..*self }
+    }
+
+    fn place_all(&mut self) -> Result<(), Failure<'a>> {
         let (allocator, request) = (self.allocator, self.request);
         let is_due = |container: &&ContainerSpec| {
             allocator.pins(container) && request.kept.grant(&container.name).is_none()
         };
         let mut affinity = None;
         for (index, container) in request.containers.iter().filter(is_due).enumerate() {
-            let demand = self.demand(container);
-            let subject = Subject::Container(&container.name);
+            let (subject, demand) = (Subject::Container(&container.name), self.demand(container));
+            let failure = |problem| Failure { subject, demand: demand.clone(), problem };
             match allocator.policy.scope {
-                Scope::Container => affinity = self.align(subject, &demand)?,
-                Scope::Pod if index == 0 => affinity = self.align(Subject::Pod, &self.pod_demand())?,
+                Scope::Container => affinity = self.align(subject, &demand).map_err(failure)?,
+                Scope::Pod if index == 0 => {
+                    let (subject, demand) = (Subject::Pod, self.pod_demand());
+                    affinity = self.align(subject, &demand).map_err(|problem| Failure {
+                        subject,
+                        demand,
+                        problem,
+                    })?;
+                }
                 Scope::Pod => {}
             }
-            self.place(container, &demand, affinity.as_ref())
-                .map_err(|problem| self.refuse(subject, &demand, problem))?;
+            self.place(container, &demand, affinity.as_ref()).map_err(failure)?;
         }
-        Ok(self.pod)
+        Ok(())
     }
 
     /// The CPUs that the next container may be given.
@@ -103,13 +132,13 @@ impl<'a> Admission<'a> {
         if subject == Subject::Pod { self.pod.cpus() } else { self.pod.reusable_cpus() }
     }
 
-    fn demand(&self, container: &ContainerSpec) -> Demand {
+    pub(crate) fn demand(&self, container: &ContainerSpec) -> Demand {
         let memory = if self.allocator.memory.pins() { container.memory.clone() } else { Amounts::new() };
         Demand { cpus: self.allocator.cpu.demand(container.cpu), memory }
     }
 
     /// The most that the pod's containers hold at one time.
-    fn pod_demand(&self) -> Demand {
+    pub(crate) fn pod_demand(&self) -> Demand {
         let (mut lasting, mut peak) = (Demand::default(), Demand::default());
         for container in self.request.containers {
             let mut running = self.demand(container);
@@ -127,38 +156,9 @@ impl<'a> Admission<'a> {
         peak
     }
 
-    /// The topology manager. With no affinity, or one without nodes, each manager chooses for itself.
-    fn align(&self, subject: Subject<'_>, demand: &Demand) -> Result<Option<Affinity>, Refusal> {
-        let Allocator { machine, policy, cpu, memory, merger } = self.allocator;
-        if policy.topology == TopologyPolicy::None {
-            return Ok(None);
-        }
-        let own = self.own_cpus(subject);
-        let cpu_hints =
-            (demand.cpus > 0).then(|| cpu.hints(machine, demand.cpus, &self.candidates(&own), &own));
-        let reusable = |nodes: &NodeSet, kind| self.own_bytes(subject, nodes, kind);
-        let claim = Claim { amounts: &demand.memory, usage: &self.usage, reusable: &reusable };
-        // As in the kubelet, memory that fits nowhere has no say here, and fails when it is placed.
-        let memory_hints =
-            (!demand.memory.is_empty()).then(|| memory.hints(&claim)).filter(|hints| !hints.is_empty());
-        let per_kind = memory_hints.iter().flat_map(|hints| std::iter::repeat_n(hints, demand.memory.len()));
-        let lists: Vec<&Hints> = per_kind.chain(&cpu_hints).collect();
-
-        let max_width = match policy.topology {
-            TopologyPolicy::None | TopologyPolicy::BestEffort => return Ok(Some(merger.best_effort(&lists))),
-            TopologyPolicy::Restricted => usize::MAX,
-            TopologyPolicy::SingleNode => 1,
-        };
-        let Some(nodes) = merger.preferred(&lists, max_width) else {
-            let widths = [&cpu_hints, &memory_hints].map(|hints| hints.as_ref().map(|hints| hints.width));
-            return Err(self.refuse(
-                subject,
-                demand,
-                Problem::Unaligned { cpu_width: widths[0], memory_width: widths[1] },
-            ));
-        };
-        let is_unbound = max_width == 1 && nodes == *merger.nodes();
-        Ok(Some(Affinity { nodes: if is_unbound { NodeSet::new() } else { nodes }, preferred: true }))
+    /// Goes on as if the container were placed on `nodes`, if it can be.
+    pub(crate) fn assume(&mut self, container: &ContainerSpec, demand: &Demand, nodes: NodeSet) {
+        self.place(container, demand, Some(&Affinity { nodes, preferred: false })).ok();
     }
 
     fn place(
@@ -215,7 +215,7 @@ impl<'a> Admission<'a> {
     }
 
     /// The pod's bytes on exactly `nodes` that count towards the subject's demand.
-    fn own_bytes(&self, subject: Subject<'_>, nodes: &NodeSet, kind: MemoryKind) -> u64 {
+    pub(crate) fn own_bytes(&self, subject: Subject<'_>, nodes: &NodeSet, kind: MemoryKind) -> u64 {
         let counts =
             |grant: &&Grant| grant.mems == *nodes && (subject == Subject::Pod || grant.role == Role::Init);
         self.pod.grants.iter().filter(counts).fold(0, |sum, grant| sum.saturating_add(grant.bytes(kind)))

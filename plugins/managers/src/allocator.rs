@@ -6,8 +6,8 @@ use crate::admission::Admission;
 use crate::cpu::{CpuManager, Grain};
 use crate::memory::MemoryManager;
 use crate::{
-    Allocation, ContainerSpec, Figures, Goal, Grant, Ledger, MemoryKind, PodSpec, Policy, PolicyError,
-    Refusal, Request, Role, TopologyPolicy,
+    Allocation, ContainerSpec, CpuPolicy, Figures, Goal, Grant, Ledger, MemoryKind, PodDevices, PodSpec,
+    Policy, PolicyError, Refusal, Request, Role, TopologyPolicy,
 };
 
 /// Decides what pods get, and changes nothing.
@@ -46,6 +46,11 @@ impl Allocator {
     /// The CPUs that are never given out.
     pub fn reserved_cpus(&self) -> &CpuSet {
         self.cpu.reserved()
+    }
+
+    /// The CPUs that can be given out, held or not. There are none unless the CPU policy is static.
+    pub fn allocatable_cpus(&self) -> CpuSet {
+        if self.policy.cpu == CpuPolicy::None { CpuSet::new() } else { self.cpu.free(&CpuSet::new()) }
     }
 
     /// Where containers without exclusive CPUs run. It is never empty.
@@ -93,10 +98,10 @@ impl Allocator {
         grant.cpus.len() == cpus && memory.is_none_or(|&bytes| bytes == grant.bytes(MemoryKind::Ordinary))
     }
 
-    /// Places all of a new pod's containers, or none.
-    pub fn admit(&self, ledger: &Ledger, pod: &PodSpec) -> Result<Allocation, Refusal> {
+    /// Places all of a new pod's containers beside their `devices`, or none.
+    pub fn admit(&self, ledger: &Ledger, pod: &PodSpec, devices: &PodDevices) -> Result<Allocation, Refusal> {
         let containers = if pod.is_pinnable() { pod.containers.as_slice() } else { &[] };
-        self.extend(ledger, &Request::new(&pod.uid, containers))
+        self.extend(ledger, &Request { devices: Some(devices), ..Request::new(&pod.uid, containers) })
     }
 
     /// What the pod holds once each of the request's containers has its grant.

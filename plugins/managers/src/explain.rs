@@ -2,6 +2,7 @@
 //!
 //! Where the kubelet has a sentence for the same cause it is kept, for the sake of alerts and searches.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use berth_topology::{Bytes, NodeSet};
@@ -9,7 +10,7 @@ use itertools::Itertools;
 
 use crate::admission::{Admission, Demand};
 use crate::memory::Shortage;
-use crate::{ContainerName, MemoryKind, Reason, Refusal, TopologyPolicy};
+use crate::{Allocator, ContainerName, MemoryKind, Reason, Refusal, TopologyPolicy, device};
 
 /// What did not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub(crate) enum Problem {
         cpu_width: Option<usize>,
         memory_width: Option<usize>,
     },
+    /// It would align on an idle machine, but not with the devices that it has.
+    DevicesApart,
     PartOfCore,
     TooFewCores {
         available: usize,
@@ -36,44 +39,69 @@ pub(crate) enum Problem {
     Memory(Shortage),
 }
 
+/// Where an admission stopped.
+pub(crate) struct Failure<'a> {
+    pub(crate) subject: Subject<'a>,
+    pub(crate) demand: Demand,
+    pub(crate) problem: Problem,
+}
+
+/// The most kinds of node that a message describes.
+const MAX_LISTED: usize = 8;
+
 impl Admission<'_> {
-    pub(crate) fn refuse(&self, subject: Subject<'_>, demand: &Demand, problem: Problem) -> Refusal {
+    /// `fits_alone` tells whether the pod would be admitted if there were no others.
+    pub(crate) fn refuse(&self, failure: &Failure<'_>, fits_alone: bool) -> Refusal {
+        let Failure { subject, demand, problem } = failure;
         let reason = match problem {
-            Problem::Unaligned { .. } => Reason::TopologyAffinity,
+            Problem::Unaligned { .. } | Problem::DevicesApart => Reason::TopologyAffinity,
             Problem::PartOfCore | Problem::TooFewCores { .. } => Reason::SmtAlignment,
             Problem::TooFewCpus { .. } | Problem::LastCpu | Problem::Memory(_) => Reason::UnexpectedAdmission,
         };
-        let (cause, remedy) = self.cause_and_remedy(subject, demand, problem);
+        let places = device::whereabouts(&self.devices(*subject));
+        let near = if places.is_empty() { places } else { format!(" near {places}") };
+        let (cause, remedy) = self.cause_and_remedy(failure);
+        let wait = if fits_alone { "Wait until other pods end, or" } else { "Waiting will not help;" };
         // The longest part comes last, since the kubelet may cut a message short.
-        let message =
-            format!("{subject} needs {demand}: {cause}. {remedy}. Free now: {}", self.free(subject, demand));
+        let message = format!(
+            "{subject} needs {demand}{near}: {cause}. {wait} {remedy}. Free now: {}",
+            self.free(failure)
+        );
         Refusal { reason, message }
     }
 
-    fn cause_and_remedy(&self, subject: Subject<'_>, demand: &Demand, problem: Problem) -> (String, String) {
-        let (requested, core) = (demand.cpus, self.allocator.cpu.granule());
-        let fewer = |available: usize| match (requested.saturating_sub(available), available) {
-            (0, _) => "Ask for a number that the free cores add up to".to_owned(),
-            (short, 0) => format!("Wait until other pods give back {}", Cpus(short)),
-            (short, _) => {
-                format!("Wait until other pods give back {}, or ask for at most {available}", Cpus(short))
-            }
+    fn cause_and_remedy(&self, failure: &Failure<'_>) -> (String, String) {
+        let (requested, core) = (failure.demand.cpus, self.allocator.cpu.granule());
+        let policy = self.allocator.policy.topology;
+        let locality =
+            |why: &str| format!("Resources cannot be allocated with Topology locality under {policy}: {why}");
+        let fewer = |available: usize| match available {
+            0 => "ask for a fraction of a CPU, which runs shared".to_owned(),
+            _ if available >= requested => "ask for a number that the free cores add up to".to_owned(),
+            _ => format!("ask for at most {}", Cpus(available)),
         };
-        match problem {
+        match failure.problem {
             Problem::Unaligned { cpu_width, memory_width } => {
-                self.unaligned(subject, demand, cpu_width, memory_width)
+                let (why, remedy) = self.unaligned(failure, cpu_width, memory_width);
+                (locality(&why), remedy.to_owned())
             }
+            Problem::DevicesApart => (
+                locality("its devices can never align, and the kubelet does not pick them again"),
+                "delete the pod and create it anew".to_owned(),
+            ),
             Problem::PartOfCore => (
                 format!("requested {requested} cpus not multiple cpus per core = {core}"),
-                format!("Ask for {}, or turn full-pcpus-only off", requested.next_multiple_of(core)),
+                format!("ask for {}, or turn full-pcpus-only off", requested.next_multiple_of(core)),
             ),
-            Problem::TooFewCores { available } => (
-                format!(
+            Problem::TooFewCores { available } => {
+                let has_init = !self.own_cpus(failure.subject).is_empty();
+                let cause = format!(
                     "not enough free physical CPUs: available physical CPUs = {available}, requested CPUs = \
-                     {requested}, CPUs per core = {core}"
-                ),
-                fewer(available),
-            ),
+                     {requested}, CPUs per core = {core}{}",
+                    if has_init { " (those of its init containers do not count)" } else { "" },
+                );
+                (cause, fewer(available))
+            }
             Problem::TooFewCpus { available } => (
                 format!(
                     "not enough cpus available to satisfy request: requested={requested}, available={available}"
@@ -84,41 +112,25 @@ impl Admission<'_> {
                 "under strict-cpu-reservation that would leave no CPU for shared containers".to_owned(),
                 fewer(requested.saturating_sub(core)),
             ),
-            Problem::Memory(shortage) => {
-                let cause = match shortage {
-                    Shortage::NoRoom => "no NUMA nodes with enough memory are available to it",
-                    Shortage::Misaligned => {
-                        "its memory fits only on more NUMA nodes than the topology policy allows"
-                    }
-                };
-                let groups =
-                    "Nodes in use serve only in the same group; ask for less, or wait until other pods end";
-                (
-                    cause.to_owned(),
-                    if self.usage.groups.is_empty() { "Ask for less" } else { groups }.to_owned(),
-                )
-            }
+            Problem::Memory(shortage) => self.short_of_memory(&failure.demand, shortage),
         }
     }
 
     fn unaligned(
         &self,
-        subject: Subject<'_>,
-        demand: &Demand,
+        failure: &Failure<'_>,
         cpu_width: Option<usize>,
         memory_width: Option<usize>,
-    ) -> (String, String) {
-        let policy = self.allocator.policy.topology;
+    ) -> (String, &'static str) {
+        let own = self.own_cpus(failure.subject);
         let width = cpu_width.max(memory_width).unwrap_or(1);
-        let tied = self.allocator.machine.nodes_of(&self.own_cpus(subject));
-        let (why, remedy) = match (cpu_width, memory_width) {
-            _ if demand.cpus > self.candidates(&self.own_cpus(subject)).len() => (
-                "the whole machine has too few free CPUs".to_owned(),
-                "Wait until other pods end, or ask for fewer",
-            ),
-            _ if policy == TopologyPolicy::SingleNode && width > 1 => (
-                "that is more than any one NUMA node has".to_owned(),
-                "Ask for no more than one node has, or set the policy to restricted or best-effort",
+        match (cpu_width, memory_width) {
+            _ if failure.demand.cpus > self.candidates(&own).len() => {
+                ("the whole machine has too few free CPUs".into(), "ask for fewer")
+            }
+            _ if self.allocator.policy.topology == TopologyPolicy::SingleNode && width > 1 => (
+                "that is more than any one NUMA node has".into(),
+                "ask for less, or set the policy to best-effort",
             ),
             (Some(cpus), Some(memory)) if cpus != memory => (
                 format!(
@@ -126,46 +138,74 @@ impl Admission<'_> {
                     Nodes(cpus),
                     Nodes(memory)
                 ),
-                "Ask for CPUs and memory in the proportion that a node has them, or set the policy to best-effort",
+                "ask for CPUs and memory in the proportion that a node has them, or set the policy to best-effort",
             ),
-            (Some(_), _) if !tied.is_empty() && subject != Subject::Pod => (
-                format!("it must share {} with the CPUs that an init container has on {tied}", Nodes(width)),
-                "Set topologyManagerScope to pod, wait until other pods end, or ask for less",
+            (Some(_), _) if !own.is_empty() && failure.subject != Subject::Pod => (
+                format!(
+                    "it must share {} with the CPUs that an init container has on {}",
+                    Nodes(width),
+                    self.allocator.machine.nodes_of(&own)
+                ),
+                "set topologyManagerScope to pod, or ask for less",
             ),
             _ => (
-                format!("that fits on {} of an idle machine, but not now", Nodes(width)),
-                "Wait until other pods end, ask for less, or set the policy to best-effort",
+                format!("it must fit on {}, and does not", Nodes(width)),
+                "ask for less, or set the policy to best-effort",
             ),
-        };
-        (
-            format!("Resources cannot be allocated with Topology locality under {policy}: {why}"),
-            remedy.to_owned(),
-        )
+        }
     }
 
-    /// Nodes with the same to offer are named together, which keeps the text short on a large machine.
-    fn free(&self, subject: Subject<'_>, demand: &Demand) -> String {
-        let (allocator, candidates) = (self.allocator, self.candidates(&self.own_cpus(subject)));
+    fn short_of_memory(&self, demand: &Demand, shortage: Shortage) -> (String, String) {
+        let memory = &self.allocator.memory;
+        let is_absent =
+            |&&kind: &&MemoryKind| memory.nodes().iter().all(|node| memory.allocatable(node, kind) == 0);
+        if let Some(kind) = demand.memory.keys().find(is_absent) {
+            return (
+                format!("no NUMA node has any {kind}"),
+                "set some up and restart berth, or ask for another kind".into(),
+            );
+        }
+        let cause = match shortage {
+            Shortage::NoRoom if self.usage.groups.is_empty() => {
+                "no NUMA nodes with enough memory are available"
+            }
+            Shortage::NoRoom => {
+                "no NUMA nodes with enough memory are available, as nodes in use serve only in the same group"
+            }
+            Shortage::Misaligned => "its memory fits only on more NUMA nodes than the topology policy allows",
+        };
+        (cause.into(), "ask for less".into())
+    }
+
+    /// Nodes with the same to offer are named together, and of too many kinds only those with most.
+    fn free(&self, Failure { subject, demand, .. }: &Failure<'_>) -> String {
+        let Allocator { machine, cpu, memory, merger, .. } = self.allocator;
+        let candidates = cpu.usable(self.candidates(&self.own_cpus(*subject)), cpu.grain());
         let mut offers: Vec<(NodeSet, Demand, Option<&NodeSet>)> = Vec::new();
-        for node in allocator.merger.nodes().iter().filter_map(|node| allocator.machine.node(node)) {
-            let free = |&kind| (kind, allocator.memory.free(&self.usage, node.id, kind));
+        for node in merger.nodes().iter().filter_map(|node| machine.node(node)) {
+            let free = |&kind| (kind, memory.free(&self.usage, node.id, kind));
             let offer = Demand {
                 cpus: node.cpus.overlap(&candidates),
                 memory: demand.memory.keys().map(free).collect(),
             };
             let group =
                 self.usage.groups.keys().find(|group| !offer.memory.is_empty() && group.contains(node.id));
-            match offers
-                .iter_mut()
-                .find(|(_, other, of)| (other.cpus, &other.memory, *of) == (offer.cpus, &offer.memory, group))
-            {
+            match offers.iter_mut().find(|(_, other, of)| (other, *of) == (&offer, group)) {
                 Some((nodes, ..)) => nodes.insert(node.id),
                 None => offers.push(([node.id].into_iter().collect(), offer, group)),
             }
         }
+        let mut rest = String::new();
+        if offers.len() > MAX_LISTED {
+            offers.sort_by_key(|(_, offer, _)| {
+                Reverse((offer.cpus.min(demand.cpus), offer.memory.values().next().copied()))
+            });
+            let others: usize = offers.drain(MAX_LISTED..).map(|(nodes, ..)| nodes.len()).sum();
+            rest = format!("; {others} more with less");
+        }
         let described = offers.iter().format_with("; ", |(nodes, offer, group), f| {
-            f(&format_args!("{} {nodes} ", if nodes.len() == 1 { "node" } else { "nodes" }))?;
-            f(&format_args!("{} {}", if nodes.len() == 1 { "has" } else { "each have" }, Cpus(offer.cpus)))?;
+            let (noun, verb) = if nodes.len() == 1 { ("node", "has") } else { ("nodes", "each have") };
+            f(&format_args!("{noun} {nodes} {verb} {}", Cpus(offer.cpus)))?;
             offer
                 .memory
                 .iter()
@@ -176,7 +216,7 @@ impl Admission<'_> {
                 None => Ok(()),
             }
         });
-        described.to_string()
+        format!("{described}{rest}")
     }
 }
 

@@ -5,10 +5,12 @@
 //! that shares nothing with the allocator.
 
 mod admission;
+mod alignment;
 mod allocator;
 mod audit;
 mod cgroup;
 mod cpu;
+mod device;
 mod explain;
 mod ledger;
 mod memory;
@@ -16,16 +18,18 @@ mod pod;
 mod policy;
 mod quantity;
 mod refusal;
+mod steering;
 mod units;
 
 pub use admission::{FreeHugepages, Request};
 pub use allocator::Allocator;
 pub use audit::{Violation, audit};
 pub use cgroup::{Goal, Goals, Occupancy};
+pub use device::{Device, DeviceListing, Devices, Misalignment, PodDevices};
 pub use ledger::{Allocation, Charge, Grant, Ledger};
 pub use pod::{
-    CgroupPath, ContainerId, ContainerName, ContainerSpec, Figures, PodName, PodSpec, PodUid, Qos, Role,
-    SandboxId,
+    CgroupPath, ContainerId, ContainerName, ContainerSpec, DeviceId, Figures, Owner, PodName, PodSpec,
+    PodTraits, PodUid, Qos, ResourceName, Role, SandboxId,
 };
 pub use policy::{
     CpuOption, CpuPolicy, MemoryPolicy, Policy, PolicyError, Reservation, Scope, TopologyPolicy,

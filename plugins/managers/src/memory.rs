@@ -194,7 +194,7 @@ impl MemoryManager {
     }
 
     /// Those of `nodes` that have memory for pods, or else the nearest that has.
-    fn with_memory(&self, machine: &Machine, nodes: &NodeSet) -> NodeSet {
+    pub(crate) fn with_memory(&self, machine: &Machine, nodes: &NodeSet) -> NodeSet {
         if nodes.intersects(&self.nodes) {
             return nodes & &self.nodes;
         }

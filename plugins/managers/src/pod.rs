@@ -32,6 +32,26 @@ impl PodSpec {
     }
 }
 
+/// What a pod's manifest says beyond its requests, for measuring it and for deciding what may be done to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodTraits {
+    /// The controller that would replace it.
+    pub owner: Option<Owner>,
+    /// It has the priority of `system-cluster-critical` or above.
+    pub is_critical: bool,
+    /// It has asked not to have counters opened on it.
+    pub declines_counters: bool,
+}
+
+/// A pod's controller, in the pod's namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    /// Such as `ReplicaSet`.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+}
+
 /// One container's requests, after defaulting from its limits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ContainerSpec {
@@ -43,6 +63,8 @@ pub struct ContainerSpec {
     pub cpu: MilliCpu,
     /// Bytes of memory and of each hugepage size. No entry is zero.
     pub memory: BTreeMap<MemoryKind, u64>,
+    /// How many it asks for of each extended resource. No entry is zero.
+    pub devices: BTreeMap<ResourceName, usize>,
 }
 
 /// Requests without a name: a container's as far as its cgroup values reveal them, or a pod's totals.
@@ -139,6 +161,16 @@ text_type! {
 text_type! {
     /// The runtime's id for one sandbox of a pod.
     SandboxId
+}
+
+text_type! {
+    /// The name of an extended resource, such as `example.com/gpu`.
+    ResourceName
+}
+
+text_type! {
+    /// A device plugin's name for one unit of its resource.
+    DeviceId
 }
 
 text_type! {

@@ -77,21 +77,35 @@ impl Merger {
         })
     }
 
-    /// The best set, preferred or not. Put the list first whose resource can least do without its own nodes.
+    /// The best set, preferred or not.
     pub fn best_effort(&self, lists: &[&Hints]) -> Affinity {
-        if let Some(nodes) = self.preferred(lists, usize::MAX) {
-            return Affinity { nodes, preferred: true };
+        match self.preferred(lists, usize::MAX) {
+            Some(nodes) => Affinity { nodes, preferred: true },
+            None => Affinity { nodes: self.fallback(lists), preferred: false },
         }
+    }
+
+    /// The best set when none is preferred. Put the list first whose resource can least do without its own nodes.
+    pub fn fallback(&self, lists: &[&Hints]) -> NodeSet {
         let lists: Vec<&Hints> = lists.iter().copied().filter(|hints| !hints.is_empty()).collect();
         let nodes = if lists.is_empty() {
             None
         } else if self.nodes.len() <= intersection::MAX_NODES {
             intersection::best(self, &lists)
         } else {
-            let combined = self.search(&lists).and_then(Search::narrowest);
-            self.best(common_fixed(&lists).chain(combined)).or_else(|| lists[0].narrowest(&NodeSet::new()))
+            self.common(&lists).or_else(|| lists[0].narrowest(&NodeSet::new()))
         };
-        Affinity { nodes: nodes.unwrap_or_else(|| self.nodes.clone()), preferred: false }
+        nodes.unwrap_or_else(|| self.nodes.clone())
+    }
+
+    /// The best set that all `lists` accept, unless it is wider than any of them needs by itself.
+    pub fn narrow_common(&self, lists: &[&Hints]) -> Option<NodeSet> {
+        let widths = distinct(lists).filter_map(|hints| Some(hints.narrowest(&NodeSet::new())?.len()));
+        self.common(lists).filter(|nodes| Some(nodes.len()) <= widths.max())
+    }
+
+    fn common(&self, lists: &[&Hints]) -> Option<NodeSet> {
+        self.best(common_fixed(lists).chain(self.search(lists).and_then(Search::narrowest)))
     }
 
     /// The narrowest of `sets`, and among those the best ranked.

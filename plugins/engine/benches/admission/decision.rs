@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_managers::{
-    Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu, Policy,
-    Reservation, Role, Scope, TopologyPolicy,
+    Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu, PodDevices,
+    Policy, Reservation, Role, Scope, TopologyPolicy,
 };
 use berth_topology::Machine;
 use fastrand::Rng;
@@ -104,10 +104,11 @@ fn churn(allocator: &Allocator, rng: &mut Rng, times: &mut Times) {
         let containers =
             roles.iter().enumerate().map(|(index, &role)| container(allocator.machine(), index, role, rng));
         let pod = pod(number, containers.collect());
-        let (outcome, first) = timed(|| allocator.admit(&ledger, &pod));
+        let decide = || allocator.admit(&ledger, &pod, &PodDevices::new());
+        let (outcome, first) = timed(decide);
         times.first.push(first);
         if first > times.worst {
-            let again = || timed(|| allocator.admit(&ledger, &pod)).1;
+            let again = || timed(decide).1;
             times.worst = times.worst.max(first.min(again()).min(again()));
         }
         let is_admitted = outcome.is_ok();
@@ -132,5 +133,11 @@ fn container(machine: &Machine, index: usize, role: Role, rng: &mut Rng) -> Cont
         memory.insert(LARGE_PAGES, size.div_ceil(6) * GIB);
     }
     let cpus = 2 * cores - u64::from(rng.u8(..8) == 0);
-    ContainerSpec { name: format!("c{index}").as_str().into(), role, cpu: MilliCpu(cpus * 1000), memory }
+    ContainerSpec {
+        name: format!("c{index}").as_str().into(),
+        role,
+        cpu: MilliCpu(cpus * 1000),
+        memory,
+        devices: BTreeMap::new(),
+    }
 }

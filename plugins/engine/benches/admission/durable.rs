@@ -6,10 +6,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use berth_checkpoint::Store;
-use berth_engine::{Container, Engine, FORMAT_VERSION, Mode, Sandbox, SaveError, Saved, Storage};
+use berth_engine::{Container, Engine, FORMAT_VERSION, Facts, Mode, Sandbox, SaveError, Saved, Storage};
 use berth_managers::{
-    Allocator, ContainerSpec, CpuPolicy, Figures, FreeHugepages, Goal, MemoryKind, MemoryPolicy, MilliCpu,
-    Occupancy, PodSpec, Policy, Reservation, Role, TopologyPolicy,
+    Allocator, ContainerSpec, CpuPolicy, Figures, Goal, MemoryKind, MemoryPolicy, MilliCpu, Occupancy,
+    PodSpec, Policy, Reservation, Role, TopologyPolicy,
 };
 use berth_topology::{Machine, NodeId};
 
@@ -52,13 +52,19 @@ fn measure(machine: Machine, held: usize, cpus: u64, memory: u64) -> Result<()> 
     engine.pods_listed([]);
 
     let memory = [(MemoryKind::Ordinary, memory), (SMALL_PAGES, 64 * MIB)].into();
-    let app = ContainerSpec { name: "app".into(), role: Role::App, cpu: MilliCpu(cpus * 1000), memory };
+    let app = ContainerSpec {
+        name: "app".into(),
+        role: Role::App,
+        cpu: MilliCpu(cpus * 1000),
+        memory,
+        devices: [].into(),
+    };
     let (mut ours, mut bare, mut size) = (Vec::new(), Vec::new(), 0);
     for number in 0..held + SAMPLES {
         let pod = pod(number, vec![app.clone()]);
         let (sandbox, container) = runtime_view(&pod);
         engine.pod_changed(pod, false);
-        let (created, time) = timed(|| engine.create(&sandbox, container, &FreeHugepages::new(), now));
+        let (created, time) = timed(|| engine.create(&sandbox, container, &Facts::default(), now));
         created?;
         engine.take_notices();
         if number >= held {

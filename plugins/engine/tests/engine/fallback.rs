@@ -62,9 +62,7 @@ fn containers_that_each_seem_to_ask_for_the_pods_total_do_not_each_get_it() {
     sandbox.totals.cpu = MilliCpu(2000);
     for name in ["a", "b"] {
         node.start_unseen(&level, name, None);
-        node.engine
-            .create(&sandbox, node.container(&level, name).clone(), &node.free_hugepages, node.now)
-            .unwrap();
+        node.engine.create(&sandbox, node.container(&level, name).clone(), &node.facts, node.now).unwrap();
     }
     assert_eq!(node.held(), "1,5");
     assert!(node.notices().contains("container b runs unpinned"));

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod admission;
+mod devices;
 mod fallback;
 mod memory;
 mod node;

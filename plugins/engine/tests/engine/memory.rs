@@ -103,7 +103,7 @@ fn less_memory_after_a_restart_is_reported_and_moves_nothing() {
 #[test]
 fn hugepages_that_other_pods_have_mapped_are_not_given_out() {
     let mut node = node(Scope::Container);
-    node.free_hugepages = [((NodeId(0), PAGES), GIB), ((NodeId(1), PAGES), 2 * GIB)].into();
+    node.facts.free_hugepages = [((NodeId(0), PAGES), GIB), ((NodeId(1), PAGES), 2 * GIB)].into();
     let dpdk = with(pod("dpdk", &[("app", 2000)]), 0, PAGES, 2);
     node.run(&dpdk).unwrap();
     assert_eq!([node.mems(&dpdk, "app"), node.cpus(&dpdk, "app")], ["1", "4,12"]);

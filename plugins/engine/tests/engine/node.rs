@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use berth_engine::{Container, Denied, Engine, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update};
+use berth_engine::{
+    Container, Denied, Engine, Facts, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update,
+};
 use berth_managers::{
-    Allocator, CgroupPath, ContainerSpec, Figures, FreeHugepages, Goal, Goals, MemoryKind, MilliCpu,
-    Occupancy, PodName, PodSpec, Policy, Qos, Role,
+    Allocator, CgroupPath, ContainerSpec, Figures, Goal, Goals, MemoryKind, MilliCpu, Occupancy, PodName,
+    PodSpec, Policy, Qos, Role,
 };
 use berth_topology::{CpuSet, Machine, Shape};
 
@@ -18,7 +20,8 @@ pub(crate) struct Node {
     pub(crate) now: Instant,
     pub(crate) policy: Policy,
     pub(crate) machine: Machine,
-    pub(crate) free_hugepages: FreeHugepages,
+    /// What the kernel and the kubelet would say, if asked.
+    pub(crate) facts: Facts,
     /// Every container update that a reply has carried.
     pub(crate) updates: Vec<Update>,
     containers: BTreeMap<(String, String), (Sandbox, Container)>,
@@ -56,6 +59,7 @@ pub(crate) fn pod(name: &str, containers: &[(&str, u64)]) -> PodSpec {
         },
         cpu: MilliCpu(milli),
         memory: [(MemoryKind::Ordinary, 1 << 30)].into(),
+        devices: [].into(),
     };
     PodSpec {
         uid: name.into(),
@@ -126,7 +130,7 @@ impl Node {
             now,
             policy,
             machine,
-            free_hugepages: FreeHugepages::new(),
+            facts: Facts::default(),
             updates: Vec::new(),
             containers: BTreeMap::new(),
             sandboxes: BTreeSet::new(),
@@ -180,7 +184,7 @@ impl Node {
 
     pub(crate) fn create_with(&mut self, pod: &PodSpec, name: &str, settings: Goal) -> Result<(), Denied> {
         let (sandbox, mut container) = self.new_container(pod, name, settings);
-        let created = self.engine.create(&sandbox, container.clone(), &self.free_hugepages, self.now)?;
+        let created = self.engine.create(&sandbox, container.clone(), &self.facts, self.now)?;
         container.settings.overlay(&created.settings);
         self.containers.insert(key(pod, name), (sandbox, container));
         self.apply(created.updates);
@@ -238,7 +242,8 @@ impl Node {
 
     pub(crate) fn wait(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
-        self.engine.tick(self.now);
+        let devices = self.facts.devices.clone().filter(|_| self.engine.awaits_devices());
+        self.engine.tick(devices, self.now);
         self.sweep();
     }
 

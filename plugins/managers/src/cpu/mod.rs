@@ -130,17 +130,23 @@ impl CpuManager {
         count: usize,
         candidates: &CpuSet,
         reusable: &CpuSet,
+        grain: Grain,
     ) -> Hints {
         let amount = count as u64;
         let width = Hints::fewest_nodes(&self.nodes, &[Need { amount, supply: self.node_sizes.clone() }]);
+        let supply = PerNode::of(machine, |node| {
+            let free = node.cpus.overlap(candidates);
+            // Cores of unequal sizes can have enough threads and still not add up to the count.
+            let misses = grain == Grain::Cores
+                && free > count
+                && uneven::pick(&self.layout, &(&node.cpus & candidates), count).is_none();
+            if misses { amount - 1 } else { free as u64 }
+        });
         let nodes_per_socket = (self.nodes.len() / machine.sockets().len()).max(1);
         Hints {
             open: self.nodes.clone(),
             required: machine.nodes_of(reusable),
-            needs: vec![Need {
-                amount,
-                supply: PerNode::of(machine, |node| node.cpus.overlap(candidates) as u64),
-            }],
+            needs: vec![Need { amount, supply }],
             fixed: Vec::new(),
             width,
             sockets: self.has(CpuOption::AlignBySocket).then(|| width.div_ceil(nodes_per_socket)),

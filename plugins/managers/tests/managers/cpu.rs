@@ -127,3 +127,11 @@ fn forbidden_combinations_are_refused_by_name() {
         PolicyError::SocketsUnderSingleNode
     );
 }
+
+#[test]
+fn a_node_whose_cores_cannot_add_up_to_the_request_is_passed_over() {
+    for topology in [TopologyPolicy::BestEffort, TopologyPolicy::SingleNode] {
+        let machine = irregular(&[(0, "0-1 2-3 4-5", 32), (1, "6-7 8-9 10", 32)]);
+        assert_eq!(Node::new(machine, &cpu_policy("0-1", &[FullCores], topology)).cpus(3), "6-7,10");
+    }
+}

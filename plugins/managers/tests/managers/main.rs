@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cpu;
+mod devices;
 mod memory;
 mod node;
 mod promises;

@@ -3,7 +3,7 @@
 use berth_managers::{
     Allocator, ContainerSpec, MemoryKind, MemoryPolicy, Policy, PolicyError, Role, Scope, TopologyPolicy,
 };
-use berth_topology::{Machine, NodeId, Shape};
+use berth_topology::{Machine, NodeId, NumaNode, Parts, Shape};
 
 use crate::node::{GIB, Node, app, irregular, memory_policy, uniform};
 
@@ -74,4 +74,32 @@ fn a_reservation_must_fit_a_node_that_has_memory() {
         error(1, 33).to_string(),
         "reservedMemory keeps 33Gi of memory on NUMA node 1, which has 32Gi; reserve less"
     );
+}
+
+#[test]
+fn a_node_without_memory_is_aligned_with_the_nearest_that_has_some() {
+    let full = uniform(2, 2, 1, 2);
+    let ids = || full.nodes().iter().map(|node| node.id);
+    let parts = Parts {
+        sockets: full.sockets().into(),
+        nodes: full
+            .nodes()
+            .iter()
+            .map(|node| NumaNode { memory: node.memory * u64::from(node.id.0 % 2 == 0), ..node.clone() })
+            .collect(),
+        cores: full.cores().into(),
+        distances: ids()
+            .flat_map(|from| ids().map(move |to| (from, to)))
+            .map(|pair| (pair, full.distance(pair.0, pair.1)))
+            .collect(),
+        ..Parts::default()
+    };
+    for topology in [TopologyPolicy::BestEffort, TopologyPolicy::Restricted, TopologyPolicy::SingleNode] {
+        let mut node = Node::new(Machine::new(parts.clone()).unwrap(), &memory_policy(topology));
+        let places = [(); 4].map(|()| {
+            let grant = node.admit(&[app(3, 1)]).unwrap().grants.remove(0);
+            format!("{} {}", full.nodes_of(&grant.cpus), grant.mems)
+        });
+        assert_eq!(places, ["0 0", "2 2", "1 0", "3 2"]);
+    }
 }

@@ -2,7 +2,7 @@
 
 use berth_managers::{
     Allocation, Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu,
-    PodName, PodSpec, Policy, Qos, Refusal, Reservation, Role, TopologyPolicy, audit,
+    PodDevices, PodName, PodSpec, Policy, Qos, Refusal, Reservation, Role, TopologyPolicy, audit,
 };
 use berth_topology::{Core, CpuSet, Machine, NodeId, NumaNode, Parts, Shape, Socket};
 
@@ -21,17 +21,18 @@ impl Node {
 
     /// Admits a pod, whose UID is its number from 0, and checks the promises.
     pub(crate) fn admit(&mut self, containers: &[ContainerSpec]) -> Result<Allocation, Refusal> {
+        self.admit_with(containers, &PodDevices::new())
+    }
+
+    pub(crate) fn admit_with(
+        &mut self,
+        containers: &[ContainerSpec],
+        devices: &PodDevices,
+    ) -> Result<Allocation, Refusal> {
         let name = self.pods.to_string();
         self.pods += 1;
-        let pod = PodSpec {
-            uid: name.as_str().into(),
-            name: PodName { namespace: "default".into(), name },
-            qos: Qos::Guaranteed,
-            containers: containers.to_vec(),
-            pod_level_resources: false,
-            node_critical: false,
-        };
-        let allocation = self.allocator.admit(&self.ledger, &pod)?;
+        let pod = pod(&name, containers);
+        let allocation = self.allocator.admit(&self.ledger, &pod, devices)?;
         self.ledger.insert(pod.uid, allocation.clone());
         self.check();
         Ok(allocation)
@@ -58,6 +59,17 @@ impl Node {
     }
 }
 
+pub(crate) fn pod(name: &str, containers: &[ContainerSpec]) -> PodSpec {
+    PodSpec {
+        uid: name.into(),
+        name: PodName { namespace: "default".into(), name: name.into() },
+        qos: Qos::Guaranteed,
+        containers: containers.to_vec(),
+        pod_level_resources: false,
+        node_critical: false,
+    }
+}
+
 /// A container with `cpus` whole CPUs, or half of one for 0.
 pub(crate) fn app(cpus: u64, gib: u64) -> ContainerSpec {
     let cpu = MilliCpu((cpus * 1000).max(500));
@@ -66,6 +78,7 @@ pub(crate) fn app(cpus: u64, gib: u64) -> ContainerSpec {
         role: Role::App,
         cpu,
         memory: [(MemoryKind::Ordinary, gib * GIB)].into(),
+        devices: [].into(),
     }
 }
 

@@ -77,6 +77,7 @@ fn pod() -> impl Strategy<Value = Vec<ContainerSpec>> {
             name: index.to_string().as_str().into(),
             role,
             cpu: MilliCpu(milli),
+            devices: [].into(),
             memory: [(MemoryKind::Ordinary, gib * GIB), (PAGES, pages * GIB)]
                 .into_iter()
                 .filter(|&(_, bytes)| bytes > 0)

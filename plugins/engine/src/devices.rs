@@ -1,0 +1,219 @@
+//! The engine's side of devices: when to learn a pod's, and what to advise the kubelet when it picks some.
+
+use berth_managers::{
+    ContainerName, ContainerSpec, Device, DeviceId, DeviceListing, Devices, Grant, Misalignment, PodDevices,
+    PodName, PodSpec, Qos, ResourceName, Role, TopologyPolicy,
+};
+
+use crate::watch::Watched;
+use crate::{Container, Denied, Engine, Facts, Mode, Notice, Sandbox, Storage};
+
+/// The kubelet's list of who holds which devices, or why there is none.
+pub type Learnt = Result<DeviceListing, String>;
+
+/// The kubelet's question which devices to give one container. It does not say which.
+#[derive(Clone, Debug)]
+pub struct DeviceAsk {
+    /// The resource.
+    pub resource: ResourceName,
+    /// What may be chosen, with the plugin's favourites first.
+    pub available: Vec<Device>,
+    /// What must be, since an init container has it.
+    pub must_include: Vec<Device>,
+    /// How many in all.
+    pub count: usize,
+}
+
+/// What the kubelet knows of the devices of all plugins.
+#[derive(Clone, Debug)]
+pub struct Inventory {
+    /// The healthy ones, held or not.
+    pub allocatable: Devices,
+    /// Who holds which.
+    pub listing: DeviceListing,
+}
+
+impl<S: Storage> Engine<S> {
+    /// Whether the decision about this container could depend on its pod's devices.
+    pub fn needs_devices(&self, sandbox: &Sandbox, container: &Container) -> bool {
+        let is_placed = self.grant(&sandbox.uid, &container.name).is_some_and(|grant| {
+            self.allocator.may_keep(grant) && self.allocator.has_size_of(grant, &container.figures)
+        });
+        let is_whole = self.books.entry(&sandbox.uid).is_some_and(|entry| entry.whole);
+        self.may_have_devices(sandbox) && !(is_placed && is_whole)
+    }
+
+    /// Whether a container that runs without its place needs its pod's devices to get one.
+    pub fn awaits_devices(&self) -> bool {
+        self.without_grant().iter().any(|(sandbox, container)| self.needs_devices(sandbox, container))
+    }
+
+    /// Whether the watch has shown a pod that the question could be about.
+    pub fn expects(&self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> bool {
+        self.asker(ask, inventory).is_some()
+    }
+
+    /// The devices to advise. Nothing is set aside, so a pod that never starts leaks nothing.
+    pub fn advise(&mut self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Vec<DeviceId> {
+        let (pod, container) = self
+            .asker(ask, inventory)
+            .map_or_else(|| stand_in(ask), |(pod, container)| (pod.spec.clone(), container.clone()));
+        let listing = inventory.map(|inventory| &inventory.listing);
+
+        // The kubelet admits pods in bursts, long before the runtime gets to the first. Those ahead take their room.
+        let mut ledger = self.ledger().clone();
+        for ahead in self
+            .unplaced()
+            .into_iter()
+            .filter(|ahead| ahead.spec.uid != pod.uid && self.mode() == Mode::Enforce)
+        {
+            let allocation = listing
+                .and_then(|listing| listing.get(&ahead.spec.name))
+                .map(|held| self.allocator.admit(&ledger, &ahead.spec, held));
+            if let Some(Ok(allocation)) = allocation {
+                ledger.insert(ahead.spec.uid.clone(), allocation);
+            }
+        }
+
+        let mut held: PodDevices =
+            listing.and_then(|listing| listing.get(&pod.name)).cloned().unwrap_or_default();
+        held.entry(container.clone()).or_default().insert(ask.resource.clone(), ask.must_include.clone());
+        let mut free = inventory.map(Inventory::free).unwrap_or_default();
+        let offered = ask.available.iter().filter(|device| !ask.must_include.contains(device));
+        free.insert(ask.resource.clone(), offered.cloned().collect());
+
+        let chosen = self.allocator.choose_devices(&ledger, &pod, &held, &free);
+        let chosen = chosen.get(&container).and_then(|devices| devices.get(&ask.resource));
+        if let Some(watched) = self.watch.get_mut(&pod.uid) {
+            watched.advised.insert((container, ask.resource.clone()));
+        }
+        chosen.into_iter().flatten().map(|device| device.id.clone()).collect()
+    }
+
+    /// The pod's devices, if they matter and are known. Not knowing them is an error where alignment is demanded.
+    pub(crate) fn devices_of<'a>(
+        &self,
+        sandbox: &Sandbox,
+        facts: &'a Facts,
+    ) -> Result<Option<&'a PodDevices>, Denied> {
+        let is_demanded = self.allocator.policy().topology != TopologyPolicy::BestEffort;
+        match self.lookup(sandbox, facts) {
+            Some(Err(why)) if is_demanded => Err(Denied::DevicesUnknown(why.to_owned())),
+            found => Ok(found.and_then(Result::ok)),
+        }
+    }
+
+    /// Tells of a new grant, and of any device that it is not known to be near.
+    pub(crate) fn note_grant(
+        &mut self,
+        notice: fn(PodName, Grant) -> Notice,
+        sandbox: &Sandbox,
+        grant: &Grant,
+        facts: &Facts,
+    ) {
+        self.notices.push(notice(sandbox.name.clone(), grant.clone()));
+        let reasons: Vec<String> = match self.lookup(sandbox, facts) {
+            None => Vec::new(),
+            Some(Err(why)) => vec![format!("cannot learn which devices the pod has: {why}")],
+            Some(Ok(devices)) => {
+                let misaligned = devices
+                    .get(&grant.container)
+                    .map(|devices| Misalignment::find(self.allocator.machine(), grant, devices));
+                misaligned.iter().flatten().map(ToString::to_string).collect()
+            }
+        };
+        self.notices.extend(
+            reasons
+                .into_iter()
+                .map(|why| Notice::Misaligned(sandbox.name.clone(), grant.container.clone(), why)),
+        );
+    }
+
+    fn lookup<'a>(&self, sandbox: &Sandbox, facts: &'a Facts) -> Option<Result<&'a PodDevices, &'a str>> {
+        let listing = facts.devices.as_ref().filter(|_| self.may_have_devices(sandbox))?;
+        let listing = listing.as_ref().map_err(String::as_str);
+        Some(
+            listing.and_then(|listing| listing.get(&sandbox.name).ok_or("the kubelet does not list the pod")),
+        )
+    }
+
+    fn may_have_devices(&self, sandbox: &Sandbox) -> bool {
+        let asks = |spec: &PodSpec| {
+            spec.is_pinnable()
+                && spec
+                    .containers
+                    .iter()
+                    .any(|container| container.role != Role::Init && !container.devices.is_empty())
+        };
+        self.may_pin(sandbox)
+            && self.allocator.policy().topology != TopologyPolicy::None
+            && self.watch.spec(&sandbox.uid).is_none_or(asks)
+    }
+
+    /// The pods that have neither started nor ended, in the order in which they came.
+    fn unplaced(&self) -> Vec<&Watched> {
+        let is_new = |pod: &&Watched| {
+            !pod.finished
+                && self.runtime.pod(&pod.spec.uid).is_none()
+                && self.books.entry(&pod.spec.uid).is_none()
+        };
+        let mut pods: Vec<&Watched> = self.watch.pods().filter(is_new).collect();
+        pods.sort_by_key(|pod| pod.arrival);
+        pods
+    }
+
+    /// The container that the question is most likely about. The kubelet lists a pod from just before it admits it,
+    /// and serves its containers in order.
+    fn asker(&self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Option<(&Watched, &ContainerName)> {
+        self.unplaced().into_iter().find_map(|pod| {
+            let listed = match inventory {
+                Some(inventory) => Some(inventory.listing.get(&pod.spec.name)?),
+                None => None,
+            };
+            let is_served = |container: &ContainerSpec| {
+                listed
+                    .and_then(|listed| listed.get(&container.name))
+                    .is_some_and(|devices| devices.contains_key(&ask.resource))
+            };
+            let after_served = pod.spec.containers.rsplit(is_served).next()?;
+            let fits = |container: &&ContainerSpec| {
+                container.devices.get(&ask.resource) == Some(&ask.count)
+                    && !pod.advised.contains(&(container.name.clone(), ask.resource.clone()))
+            };
+            Some((pod, &after_served.iter().find(fits)?.name))
+        })
+    }
+}
+
+impl Inventory {
+    fn free(&self) -> Devices {
+        let mut free = self.allocatable.clone();
+        for (resource, held) in self.listing.values().flat_map(PodDevices::values).flatten() {
+            if let Some(free) = free.get_mut(resource) {
+                free.retain(|device| held.iter().all(|held| held.id != device.id));
+            }
+        }
+        free
+    }
+}
+
+/// A pod that asks for nothing but the devices, for a question about one that the watch has not shown.
+fn stand_in(ask: &DeviceAsk) -> (PodSpec, ContainerName) {
+    let container = ContainerSpec {
+        name: "".into(),
+        role: Role::App,
+        cpu: Default::default(),
+        memory: Default::default(),
+        devices: [(ask.resource.clone(), ask.count)].into(),
+    };
+    let name = container.name.clone();
+    let pod = PodSpec {
+        uid: "".into(),
+        name: PodName { namespace: String::new(), name: String::new() },
+        qos: Qos::BestEffort,
+        containers: vec![container],
+        pod_level_resources: false,
+        node_critical: false,
+    };
+    (pod, name)
+}

@@ -1,0 +1,123 @@
+//! Advice on which devices a pod should get: together, and where its CPUs and memory will fit too.
+
+use berth_topology::{Hints, NodeSet};
+
+use crate::admission::{Admission, Demand};
+use crate::cpu::Grain;
+use crate::explain::Subject;
+use crate::{
+    Allocator, ContainerSpec, Device, Devices, Ledger, PodDevices, PodSpec, Request, Role, Scope, device,
+};
+
+impl Allocator {
+    /// Completes `held` with devices from `free`, as far as there are any, for each container that asks for some.
+    ///
+    /// Among devices that are equally well placed, the earlier in `free` is taken. Init containers get the devices
+    /// of the containers after them, since the kubelet passes theirs on.
+    pub fn choose_devices(
+        &self,
+        ledger: &Ledger,
+        pod: &PodSpec,
+        held: &PodDevices,
+        free: &Devices,
+    ) -> PodDevices {
+        let pinned = if pod.is_pinnable() { pod.containers.as_slice() } else { &[] };
+        let request = Request::new(&pod.uid, pinned);
+        let admission = Admission::new(self, ledger, &request, Grain::Threads);
+        let mut steering = Steering { admission, chosen: held.clone(), free: free.clone() };
+
+        let (inits, lasting): (Vec<_>, Vec<_>) =
+            pod.containers.iter().partition(|container| container.role == Role::Init);
+        if self.policy.scope == Scope::Pod {
+            let nodes = steering.nodes(Subject::Pod, &steering.admission.pod_demand(), &lasting);
+            lasting.iter().for_each(|container| steering.take(container, &nodes));
+        } else {
+            for container in &lasting {
+                let demand =
+                    if pod.is_pinnable() { steering.admission.demand(container) } else { Demand::default() };
+                let nodes = steering.nodes(Subject::Container(&container.name), &demand, &[container]);
+                steering.take(container, &nodes);
+                steering.admission.assume(container, &demand, nodes);
+            }
+        }
+        inits.into_iter().for_each(|init| steering.pass_back(init, &lasting));
+        steering.chosen
+    }
+}
+
+struct Steering<'a> {
+    admission: Admission<'a>,
+    chosen: PodDevices,
+    free: Devices,
+}
+
+impl Steering<'_> {
+    /// The nodes for `containers`. If the rest of their demand fits nowhere now, the devices alone decide, so that
+    /// the pod can align once there is room.
+    fn nodes(&self, subject: Subject<'_>, demand: &Demand, containers: &[&ContainerSpec]) -> NodeSet {
+        let merger = &self.admission.allocator.merger;
+        let devices = self.hints(containers);
+        let devices: Vec<&Hints> = devices.iter().collect();
+        let offer = self.admission.offer(subject, demand, !devices.is_empty());
+        let all = offer.lists(&devices);
+        let together = merger.preferred(&all, usize::MAX).or_else(|| merger.narrow_common(&all));
+        together.unwrap_or_else(|| merger.best_effort(&devices).nodes)
+    }
+
+    /// A list for each resource that the containers ask for.
+    fn hints(&self, containers: &[&ContainerSpec]) -> Vec<Hints> {
+        let mut resources: Vec<_> =
+            containers.iter().flat_map(|container| container.devices.keys()).collect();
+        resources.sort_unstable();
+        resources.dedup();
+        let hints = resources.into_iter().filter_map(|resource| {
+            let held = containers
+                .iter()
+                .filter_map(|container| self.chosen.get(&container.name)?.get(resource))
+                .flatten();
+            let asked = containers.iter().filter_map(|container| container.devices.get(resource));
+            let more = asked
+                .fold(0usize, |sum, &count| sum.saturating_add(count))
+                .saturating_sub(held.clone().count());
+            let free = self.free.get(resource).map_or(&[][..], Vec::as_slice);
+            device::hints(self.admission.allocator.merger.nodes(), held, more, free)
+        });
+        hints.collect()
+    }
+
+    /// Gives a container what it still lacks: from `nodes` if they have it all, and else from as few as have.
+    fn take(&mut self, container: &ContainerSpec, nodes: &NodeSet) {
+        let all = self.admission.allocator.merger.nodes();
+        for (resource, &count) in &container.devices {
+            let Some(free) = self.free.get_mut(resource) else { continue };
+            let own =
+                self.chosen.entry(container.name.clone()).or_default().entry(resource.clone()).or_default();
+            let more = count.saturating_sub(own.len());
+            let hints = device::hints(all, own.iter(), more, free).filter(|hints| !hints.accepts(nodes));
+            let near =
+                hints.and_then(|hints| hints.narrowest(&NodeSet::new())).unwrap_or_else(|| nodes.clone());
+            let distance = |device: &Device| (!device.nodes.intersects(&near), device.nodes.is_empty());
+            let mut ranked: Vec<Device> = free.clone();
+            ranked.sort_by_key(distance);
+            ranked.truncate(more);
+            free.retain(|device| !ranked.contains(device));
+            own.extend(ranked);
+        }
+    }
+
+    /// Gives an init container the devices of the `later` ones, in the order in which the kubelet will pass them on,
+    /// and any more that it needs from near those. These stay with the pod.
+    fn pass_back(&mut self, init: &ContainerSpec, later: &[&ContainerSpec]) {
+        let mut nodes = NodeSet::new();
+        for (resource, &count) in &init.devices {
+            let theirs = later.iter().filter_map(|container| self.chosen.get(&container.name)?.get(resource));
+            let theirs: Vec<Device> = theirs.flatten().take(count).cloned().collect();
+            theirs.iter().for_each(|device| nodes |= &device.nodes);
+            let own = self.chosen.entry(init.name.clone()).or_default().entry(resource.clone()).or_default();
+            if own.is_empty() {
+                *own = theirs;
+            }
+        }
+        self.take(init, &nodes);
+    }
+}
