@@ -78,7 +78,7 @@ spec:
           # The name that `make image` gives it. Import it on each node, or push it and change this.
           image: localhost/berth:0.1.0
           imagePullPolicy: IfNotPresent
-          command: [berth, run, --cgroup-root, /host/sys/fs/cgroup]
+          command: [berth, run, --cgroup-root, /host/sys/fs/cgroup, --dev-root, /host/dev]
           env:
             - name: NODE_NAME
               valueFrom:
@@ -133,6 +133,11 @@ spec:
             - name: pod-resources
               mountPath: /var/lib/kubelet/pod-resources
               readOnly: true
+            - name: device-plugins
+              mountPath: /var/lib/kubelet/device-plugins
+            - name: dev
+              mountPath: /host/dev
+              readOnly: true
             - name: dbus
               mountPath: /run/dbus
               readOnly: true
@@ -145,7 +150,7 @@ spec:
           configMap:
             name: berth
             optional: true
-        # Who holds which CPUs. It must outlive this pod.
+        # Who holds which CPUs. It must outlive this pod. berth's own pod-resources socket is here too.
         - name: state
           hostPath:
             path: /var/lib/berth
@@ -155,10 +160,21 @@ spec:
           hostPath:
             path: /var/run/nri
             type: DirectoryOrCreate
-        # The kubelet's socket, which tells whether its own static policies are on.
+        # The kubelet's socket, which tells who holds which devices, and whether its own static
+        # policies are on.
         - name: pod-resources
           hostPath:
             path: /var/lib/kubelet/pod-resources
+            type: Directory
+        # Where berth registers its devices. Writable, since its sockets go beside the kubelet's.
+        - name: device-plugins
+          hostPath:
+            path: /var/lib/kubelet/device-plugins
+            type: DirectoryOrCreate
+        # To see which device files exist. berth opens none of them.
+        - name: dev
+          hostPath:
+            path: /dev
             type: Directory
         # systemd's bus. A cpuset or quota set behind systemd's back is undone at its next reload.
         - name: dbus

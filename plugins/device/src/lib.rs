@@ -1,12 +1,16 @@
-//! A client of the kubelet's pod-resources API.
+//! The kubelet's two device APIs: berth's device plugin, and both sides of pod-resources.
 
+mod discovery;
+mod plugin;
 mod pod_resources;
-#[cfg(any(test, feature = "testing"))]
-pub mod testing;
+mod resource;
 
-#[allow(unreachable_pub, reason = "generated code")]
-mod proto {
-    tonic::include_proto!("v1");
+/// Stand-ins for the tests of other crates.
+#[cfg(feature = "testing")]
+pub mod testing {
+    pub use crate::pod_resources::fake::FakeKubelet;
 }
 
-pub use pod_resources::{AskError, Managed, PodResources};
+pub use plugin::{Question, Roots, serve_plugins};
+pub use pod_resources::{AskError, EndpointError, Managed, Placements, PlacementsAsk, PodResources, serve_pod_resources};
+pub use resource::{Mount, PciSelector, Resource, Selector};

@@ -66,6 +66,35 @@ impl Fields {
         self.text(key)?.map(|text| text.parse().map_err(|error| self.error(key, error))).transpose()
     }
 
+    /// A string, for a field whose spelling matters: YAML reads `0010` as 10 and `15e3` as 15000.
+    /// An error from `parse` continues a sentence that starts with the string.
+    pub(super) fn string<T>(
+        &mut self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>, FieldError> {
+        self.take(key).map(|value| self.parse_string(key, &value, parse)).transpose()
+    }
+
+    /// One [`Self::string`] or a list of them. It is empty only if the key is absent.
+    pub(super) fn strings<T>(
+        &mut self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Vec<T>, FieldError> {
+        match self.take(key) {
+            None => Ok(Vec::new()),
+            Some(Value::Array(items)) if items.is_empty() => {
+                Err(self.error(key, "is an empty list; add a value, or remove the key"))
+            }
+            Some(Value::Array(items)) => (0..)
+                .zip(&items)
+                .map(|(index, item)| self.parse_string(&format!("{key}[{index}]"), item, &parse))
+                .collect(),
+            Some(value) => Ok(vec![self.parse_string(key, &value, parse)?]),
+        }
+    }
+
     /// A boolean, in any spelling that the kubelet accepts for an option.
     pub(super) fn switch(&mut self, key: &str) -> Result<Option<bool>, FieldError> {
         match self.text(key)?.as_deref() {
@@ -127,6 +156,21 @@ impl Fields {
     fn take(&mut self, key: &str) -> Option<Value> {
         self.known.push(key.to_owned());
         self.rest.remove(key).filter(is_present)
+    }
+
+    fn parse_string<T>(
+        &self,
+        key: &str,
+        value: &Value,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<T, FieldError> {
+        match value {
+            Value::String(text) => {
+                parse(text).map_err(|problem| self.error(key, format!("\"{text:.60}\" {problem}")))
+            }
+            Value::Array(_) | Value::Object(_) => Err(self.error(key, "holds several values; write one")),
+            _ => Err(self.error(key, "is not text to YAML; put it in quotes")),
+        }
     }
 
     fn nested(&self, key: &str, value: Value) -> Result<Self, FieldError> {

@@ -1,6 +1,7 @@
 //! The settings file: berth's own kind, or a whole `KubeletConfiguration`. See `docs/settings.md`.
 
 mod cpu;
+mod devices;
 mod eviction;
 mod fields;
 mod memory;
@@ -13,6 +14,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
+use berth_device::Resource;
 use berth_managers::{Allocator, Policy};
 use berth_topology::{Bytes, Machine};
 use serde_json::Value;
@@ -34,17 +36,30 @@ const KUBELET_KIND: &str = "KubeletConfiguration";
 /// The key under which the kubelet's `/configz` endpoint returns its configuration.
 const CONFIGZ_KEY: &str = "kubeletconfig";
 
-/// Applies the settings in `path` to `machine`. No file is the same as an empty one.
-pub(crate) fn allocator(path: Option<&Path>, machine: Machine) -> anyhow::Result<Allocator> {
-    let policy = path.map_or_else(|| Ok(Policy::default()), read);
-    let policy = policy.with_context(|| format!("cannot use {}", origin(path)))?;
-    Allocator::new(machine, &policy).with_context(|| format!("cannot apply {} to this machine", origin(path)))
+/// A file's settings, applied to one machine.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) allocator: Allocator,
+    /// What berth's own device plugin serves.
+    pub(crate) resources: Vec<Resource>,
 }
 
-/// What messages call the settings that [`allocator`] takes from `path`.
+/// Applies the settings in `path` to `machine`. No file is the same as an empty one.
+pub(crate) fn apply(path: Option<&Path>, machine: Machine) -> anyhow::Result<Settings> {
+    let contents = path.map_or_else(|| Ok(Contents::default()), read);
+    let (policy, resources) = contents.with_context(|| format!("cannot use {}", origin(path)))?;
+    let allocator = Allocator::new(machine, &policy)
+        .with_context(|| format!("cannot apply {} to this machine", origin(path)))?;
+    Ok(Settings { allocator, resources })
+}
+
+/// What messages call the settings that [`apply`] takes from `path`.
 pub(crate) fn origin(path: Option<&Path>) -> String {
     path.map_or("the default settings".into(), |path| format!("the settings in {}", path.display()))
 }
+
+/// What a file says, whatever the machine.
+type Contents = (Policy, Vec<Resource>);
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
@@ -65,7 +80,7 @@ enum Kind {
     Kubelet,
 }
 
-fn read(path: &Path) -> Result<Policy, Fault> {
+fn read(path: &Path) -> Result<Contents, Fault> {
     let mut documents = input::documents(File::open(path).map_err(InputError::Read)?, MAX_SIZE)?;
     // kubeadm keeps the kubelet's configuration in one file with its own.
     if documents.len() > 1 {
@@ -77,11 +92,11 @@ fn read(path: &Path) -> Result<Policy, Fault> {
     match documents.pop() {
         Some(Value::Object(document)) => Ok(interpret(Fields::new(document))?),
         Some(_) => Err(Fault::NotFields),
-        None => Ok(Policy::default()),
+        None => Ok(Contents::default()),
     }
 }
 
-fn interpret(mut fields: Fields) -> Result<Policy, FieldError> {
+fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
     let kind = if fields.has(CONFIGZ_KEY) {
         fields = fields.section(CONFIGZ_KEY)?;
         Kind::Kubelet
@@ -92,6 +107,7 @@ fn interpret(mut fields: Fields) -> Result<Policy, FieldError> {
     let reserved = Reserved::take(&mut fields, kind)?;
     let memory = MemoryFields::take(&mut fields, kind)?;
     let TopologyFields { policy: topology, scope, prefer_closest } = TopologyFields::take(&mut fields)?;
+    let resources = devices::take(&mut fields)?;
     // No option needs a gate here, but settings copied from a kubelet come with theirs.
     fields.ignore("featureGates");
     // A misspelt key is the likeliest cause of a bad combination, so it is reported first.
@@ -99,7 +115,7 @@ fn interpret(mut fields: Fields) -> Result<Policy, FieldError> {
         fields.refuse_unknown()?;
     }
     let (cpu, memory) = (cpu.policy(kind, &reserved)?, memory.policy(kind, &reserved)?);
-    Ok(Policy { cpu, memory, topology, scope, prefer_closest })
+    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources))
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

@@ -7,11 +7,15 @@ use super::*;
 
 const KUBELET: &str = "kind: KubeletConfiguration\n";
 
-/// The policy that a file gives, or the error as the user sees it after the file's name.
-fn load(text: &str) -> Result<Policy, String> {
+/// What a file says, or the error as the user sees it after the file's name.
+pub(super) fn load_all(text: &str) -> Result<Contents, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, text).unwrap();
     read(file.path()).map_err(|fault| fault.to_string())
+}
+
+fn load(text: &str) -> Result<Policy, String> {
+    load_all(text).map(|(policy, _)| policy)
 }
 
 fn policy(text: &str) -> Result<CpuPolicy, String> {
@@ -169,7 +173,7 @@ fn only_a_kubelets_file_must_reserve_memory_and_account_for_it() {
 fn settings_that_do_not_suit_the_machine_are_refused_with_the_files_name() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "reservedSystemCPUs: 999").unwrap();
-    let error = allocator(Some(file.path()), Machine::uniform(Shape::default()).unwrap()).unwrap_err();
+    let error = apply(Some(file.path()), Machine::uniform(Shape::default()).unwrap()).unwrap_err();
     let start = format!(
         "cannot apply the settings in {} to this machine: reservedSystemCPUs ",
         file.path().display()

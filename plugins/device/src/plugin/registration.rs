@@ -1,0 +1,108 @@
+//! Keeps one resource registered. The kubelet never calls back by itself, so starting over is the normal path.
+
+use std::error::Error;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tonic::codegen::tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::{Channel, Endpoint, Server};
+
+use super::proto::RegisterRequest;
+use super::proto::device_plugin_server::DevicePluginServer;
+use super::proto::registration_client::RegistrationClient;
+use super::service::{Plugin, Service};
+use super::socket::{self, SocketFile};
+
+pub(super) const KUBELET_SOCKET: &str = "kubelet.sock";
+
+/// The kubelet allows itself 10 s to dial back.
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
+
+/// Registers again and again, and never returns.
+pub(super) async fn maintain(plugin: Arc<Plugin>, folder: &Path, tick: Duration) {
+    let mut logged = String::new();
+    loop {
+        let (failure, pause) = match register(&plugin, folder, tick).await {
+            Ok(end) => {
+                tracing::info!("{}: registering again, since {end}", plugin.resource.name);
+                (String::new(), tick)
+            }
+            // The kubelet logs each refusal.
+            Err(failure @ Failure::Refused(_)) => (chain(&failure), 5 * tick),
+            Err(failure) => (chain(&failure), tick),
+        };
+        if !failure.is_empty() && failure != logged {
+            tracing::warn!("{}: {failure}; trying again", plugin.resource.name);
+        }
+        logged = failure;
+        // The kubelet tracks plugins by resource, so an old stream that ends late disconnects the new
+        // registration. The old one has been ended by now, and this gives the kubelet time to notice.
+        sleep(pause).await;
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("cannot connect to the kubelet at {}", socket.display())]
+    Connect { socket: PathBuf, source: tonic::transport::Error },
+    #[error("cannot listen at {}", socket.display())]
+    Listen { socket: PathBuf, source: io::Error },
+    #[error("the kubelet did not accept the registration: {}", .0.message())]
+    Refused(tonic::Status),
+    #[error("the kubelet did not ask for the devices within {HANDSHAKE_LIMIT:?}")]
+    Silent,
+}
+
+/// Serves one registration, and says why it ended. Its socket and streams end with it.
+async fn register(plugin: &Arc<Plugin>, folder: &Path, tick: Duration) -> Result<&'static str, Failure> {
+    // The kubelet clears the folder before it listens, so a socket made after this is safe from it.
+    let mut kubelet = connect(folder.join(KUBELET_SOCKET)).await?;
+    let name = &plugin.resource.name;
+    let endpoint = socket::file_name(name);
+    let socket = folder.join(&endpoint);
+    let (listener, file) = SocketFile::bind(&socket).map_err(|source| Failure::Listen { socket, source })?;
+
+    let (streams, mut open) = watch::channel(None);
+    let service = DevicePluginServer::new(Service { plugin: plugin.clone(), streams });
+    let server = Server::builder().serve_with_incoming(service, UnixListenerStream::new(listener));
+    let watched = async {
+        let handshake = async {
+            let resource_name = name.as_str().to_owned();
+            let request = RegisterRequest { version: "v1beta1".into(), endpoint, resource_name };
+            kubelet.register(request).await.map_err(Failure::Refused)?;
+            open.wait_for(Option::is_some).await.map(drop).map_err(|_| Failure::Silent)
+        };
+        timeout(HANDSHAKE_LIMIT, handshake).await.map_err(|_| Failure::Silent)??;
+        tracing::info!("{name}: registered with the kubelet");
+        // This is also how a kubelet that stops or restarts shows.
+        open.wait_for(|&open| open == Some(0)).await.ok();
+        Ok("the kubelet closed its stream")
+    };
+    let deleted = async {
+        while file.is_in_place() {
+            sleep(tick).await;
+        }
+    };
+    tokio::select! {
+        end = watched => end,
+        () = deleted => Ok("its socket was deleted"),
+        _ = server => Ok("its socket failed"),
+    }
+}
+
+async fn connect(socket: PathBuf) -> Result<RegistrationClient<Channel>, Failure> {
+    let address = format!("unix://{}", socket.display());
+    let channel = async { Endpoint::from_shared(address)?.connect().await };
+    channel.await.map(RegistrationClient::new).map_err(|source| Failure::Connect { socket, source })
+}
+
+/// The failure and its causes. tonic's repeat each other.
+fn chain(failure: &Failure) -> String {
+    let causes = std::iter::successors(Some(failure as &dyn Error), |&error| error.source());
+    causes.map(ToString::to_string).dedup().join(": ")
+}
