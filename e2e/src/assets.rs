@@ -34,6 +34,11 @@ impl Assets {
     }
 }
 
+/// A gRPC client that is not ours. It is fetched on first use, since few cases need it.
+pub(crate) fn grpcurl() -> Result<PathBuf> {
+    Ok(script("fetch-grpcurl", &[&cache()?])?.join("grpcurl"))
+}
+
 /// A file of the repository, by its path from the root.
 pub(crate) fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)

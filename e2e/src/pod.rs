@@ -1,6 +1,9 @@
-//! Test pods, described by their containers' CPU limits.
+//! Test pods, described by their containers' CPU limits and devices.
 
 use serde_json::{Value, json};
+
+/// Where a pod that asks for devices finds the host's `/dev`.
+pub(crate) const HOST_DEV: &str = "/host/dev";
 
 const IMAGE: &str = "localhost/workload:1";
 const HUGEPAGES_MOUNT: &str = "/hugepages";
@@ -13,12 +16,14 @@ pub(crate) struct Pod {
     cpu_request: Option<&'static str>,
     memory: Option<&'static str>,
     hugepages: Option<u32>,
+    variables: Vec<(&'static str, String)>,
 }
 
 struct Container {
     name: &'static str,
     role: Role,
     cpu: Option<&'static str>,
+    devices: Vec<(&'static str, usize)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,8 +36,8 @@ enum Role {
 impl Pod {
     /// A pod with one container, called `main`, that asks for nothing.
     pub(crate) fn best_effort(name: &'static str) -> Self {
-        let containers = vec![Container { name: "main", role: Role::App, cpu: None }];
-        Self { name, containers, cpu_request: None, memory: None, hugepages: None }
+        let containers = vec![Container { name: "main", role: Role::App, cpu: None, devices: Vec::new() }];
+        Self { name, containers, cpu_request: None, memory: None, hugepages: None, variables: Vec::new() }
     }
 
     /// The same with a CPU limit, which makes it Burstable.
@@ -60,6 +65,14 @@ impl Pod {
         self.with(Role::Sidecar, name, cpu)
     }
 
+    /// The container that was added last asks for this many of an extended resource.
+    pub(crate) fn holding(mut self, resource: &'static str, count: usize) -> Self {
+        if let Some(container) = self.containers.last_mut() {
+            container.devices.push((resource, count));
+        }
+        self
+    }
+
     /// Sets a CPU request below the limit.
     pub(crate) fn requesting_each(self, cpu: &'static str) -> Self {
         Self { cpu_request: Some(cpu), ..self }
@@ -72,6 +85,12 @@ impl Pod {
     /// Each container asks for this many 2 MiB pages, and takes them from the kernel after its probe.
     pub(crate) fn hugepages_each(self, pages: u32) -> Self {
         Self { hugepages: Some(pages), ..self }
+    }
+
+    /// Sets an environment variable.
+    pub(crate) fn variable_each(mut self, name: &'static str, value: String) -> Self {
+        self.variables.push((name, value));
+        self
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -91,8 +110,12 @@ impl Pod {
     }
 
     fn with(mut self, role: Role, name: &'static str, cpu: &'static str) -> Self {
-        self.containers.push(Container { name, role, cpu: Some(cpu) });
+        self.containers.push(Container { name, role, cpu: Some(cpu), devices: Vec::new() });
         self
+    }
+
+    fn has_devices(&self) -> bool {
+        self.containers.iter().any(|container| !container.devices.is_empty())
     }
 
     fn spec(&self, apps_stay: bool) -> Value {
@@ -107,6 +130,9 @@ impl Pod {
         let mut volumes = vec![json!({"name": "cgroup", "hostPath": {"path": "/sys/fs/cgroup"}})];
         if self.hugepages.is_some() {
             volumes.push(json!({"name": "hugepages", "emptyDir": {"medium": "HugePages"}}));
+        }
+        if self.has_devices() {
+            volumes.push(json!({"name": "dev", "hostPath": {"path": "/dev"}}));
         }
         json!({
             "initContainers": init_containers,
@@ -130,14 +156,19 @@ impl Pod {
             command.extend(["take-hugepages".to_owned(), pages.to_string(), file]);
             mounts.push(json!({"name": "hugepages", "mountPath": HUGEPAGES_MOUNT}));
         }
+        if self.has_devices() {
+            mounts.push(json!({"name": "dev", "mountPath": HOST_DEV}));
+        }
         if stays {
             command.push("idle".to_owned());
         }
+        let variables = self.variables.iter().map(|(name, value)| json!({"name": name, "value": value}));
         let mut spec = json!({
             "name": container.name,
             "image": IMAGE,
             "imagePullPolicy": "Never",
             "command": command,
+            "env": variables.collect::<Value>(),
             "resources": self.resources(container),
             "volumeMounts": mounts,
         });
@@ -161,6 +192,9 @@ impl Pod {
             if let Some(amount) = amount {
                 resources[list][resource] = amount.into();
             }
+        }
+        for &(resource, count) in &container.devices {
+            resources["limits"][resource] = count.to_string().into();
         }
         resources
     }

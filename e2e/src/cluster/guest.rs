@@ -37,6 +37,8 @@ pub(crate) struct Hardware {
     pub(crate) mib_per_socket: u32,
     /// Pages of 2 MiB, taken out of that memory at boot.
     pub(crate) hugepages_per_socket: u32,
+    /// Whether each socket has an NVMe drive behind it.
+    pub(crate) has_drives: bool,
 }
 
 impl Hardware {
@@ -47,7 +49,13 @@ impl Hardware {
         threads_per_core: 2,
         mib_per_socket: 1024,
         hugepages_per_socket: 0,
+        has_drives: false,
     };
+
+    /// The PCI address of a socket's drive. The firmware gives a root's only port the next bus.
+    pub(crate) fn drive_address(socket: u16) -> String {
+        format!("0000:{:02x}:00.0", root_bus(socket) + 1)
+    }
 
     fn cpus_of(&self, socket: u16) -> CpuSet {
         let width = self.cores_per_socket * self.threads_per_core;
@@ -76,9 +84,30 @@ impl Hardware {
                 "-numa".into(),
                 format!("node,nodeid={socket},memdev=ram{socket},cpus={}", self.cpus_of(socket)),
             ]);
+            if self.has_drives {
+                args.extend(drive_args(socket));
+            }
         }
         args
     }
+}
+
+fn root_bus(socket: u16) -> u16 {
+    0x40 * (socket + 1)
+}
+
+/// A drive that holds only zeroes. It needs a PCI root of its own, since only a root has a NUMA node.
+fn drive_args(socket: u16) -> [String; 8] {
+    [
+        "-device".into(),
+        format!("pxb-pcie,id=root{socket},bus=pcie.0,bus_nr={},numa_node={socket}", root_bus(socket)),
+        "-device".into(),
+        format!("pcie-root-port,id=port{socket},bus=root{socket},chassis={}", socket + 1),
+        "-drive".into(),
+        format!("if=none,id=zeroes{socket},driver=null-co,read-zeroes=on"),
+        "-device".into(),
+        format!("nvme,bus=port{socket},drive=zeroes{socket},serial=drive{socket}"),
+    ]
 }
 
 impl fmt::Display for Hardware {
@@ -100,14 +129,16 @@ pub(super) fn start(assets: &Assets, hardware: &Hardware, ports: Ports, folder: 
 
     // With a snapshot, writes go to a temporary file that has no name and ends with QEMU.
     let disk = assets.guest_file("disk.img");
-    let drive = format!("file={},format=raw,if=virtio,snapshot=on", disk.display());
+    let drive = format!("file={},format=raw,if=none,id=disk,snapshot=on", disk.display());
 
     let mut qemu = tethered("qemu-system-x86_64");
     qemu.args(["-machine", "q35", "-nodefaults", "-display", "none", "-serial", "file:console.log"])
         // An old Intel model boots fastest, and shows its SMT siblings on any host.
         .args(["-accel", accelerator(), "-cpu", "Nehalem,vendor=GenuineIntel"])
         .args(hardware.qemu_args())
-        .args(["-drive", &drive, "-nic", &network(ports), "-device", "virtio-rng-pci"])
+        .args(["-drive", &drive, "-nic", &network(ports)])
+        // With no bus named, QEMU would put these behind one of the sockets' roots.
+        .args(["-device", "virtio-rng-pci,bus=pcie.0", "-device", "virtio-blk-pci,bus=pcie.0,drive=disk"])
         .args(["-append", &hardware.kernel_args()])
         .arg("-kernel")
         .arg(assets.guest_file("vmlinuz"))

@@ -32,6 +32,16 @@ impl Node {
         self.ssh(
             "systemctl stop kubelet && rm -f /var/lib/kubelet/*_manager_state && systemctl start kubelet",
         )?;
+        self.await_kubelet()
+    }
+
+    /// Restarts the kubelet as it is, with its state.
+    pub(crate) fn restart_kubelet(&self) -> Result<()> {
+        self.ssh("systemctl restart kubelet")?;
+        self.await_kubelet()
+    }
+
+    fn await_kubelet(&self) -> Result<()> {
         wait::until("the kubelet is back", || {
             self.ssh("busybox wget -q -O - http://127.0.0.1:10248/healthz")?;
             self.ensure_schedulable()

@@ -7,7 +7,7 @@ use crate::files;
 
 const FROM_THE_GUEST: [(&str, &str); 4] = [
     ("berth.log", "tail -v -n +1 /var/log/pods/berth-system_*/*/*.log"),
-    ("berth-state.txt", "tail -v -n +1 /var/lib/berth/*"),
+    ("berth-state.txt", "find /var/lib/berth -type f -exec tail -v -n +1 {} +"),
     (
         "cgroups.txt",
         "cd /sys/fs/cgroup && grep -rs . kubepods.slice --include={cpuset.{cpus,mems}{,.effective},cpu.max}",

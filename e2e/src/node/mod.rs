@@ -84,6 +84,12 @@ impl Node {
         Service::start("ssh", &self.folder, self.ssh_command().args(["-M", "-N"]))
     }
 
+    /// Makes a Unix socket of the guest appear as `name` in the run's folder, for the rest of the run.
+    pub(crate) fn forward_socket(&self, name: &str, in_guest: &str) -> Result<()> {
+        self.ssh_command().args(["-O", "forward", "-L", &format!("./{name}:{in_guest}")]).run()?;
+        Ok(())
+    }
+
     pub(crate) fn ensure_schedulable(&self) -> Result<()> {
         self.kubectl(&["wait", "--for=condition=Ready", "--timeout=0", "node", NAME])?;
         let taints = &self.get(&["node", NAME])?["spec"]["taints"];

@@ -1,6 +1,7 @@
 //! The suites. Each is a list of cases for one kind of guest.
 
 mod cpu;
+mod devices;
 mod topology;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cluster::Hardware;
 use crate::node::Node;
 
-const SUITES: &[Suite] = &[cpu::SUITE, topology::SUITE];
+const SUITES: &[Suite] = &[cpu::SUITE, topology::SUITE, devices::SUITE];
 
 pub(crate) struct Suite {
     pub(crate) name: &'static str,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_topology::CpuSet;
+use berth_topology::{CpuSet, NodeSet};
 use serde_json::Value;
 
 use super::{statuses, text};
@@ -67,6 +67,12 @@ impl<'a> Container<'a> {
         wait::until(&format!("{self} is on CPUs {expected}"), || self.expect_on(expected))
     }
 
+    pub(crate) fn expect_memory_on(&self, expected: &str) -> Result<()> {
+        let nodes: NodeSet = self.in_cgroup("cat cpuset.mems.effective")?.trim_end().parse()?;
+        ensure!(nodes == expected.parse()?, "{self} has its memory on nodes {nodes}, not {expected}");
+        Ok(())
+    }
+
     /// Neither it nor its pod has a CFS quota now.
     pub(crate) fn expect_no_quota(&self) -> Result<()> {
         let limits = self.in_cgroup("grep . cpu.max ../cpu.max")?;
@@ -80,6 +86,14 @@ impl<'a> Container<'a> {
     /// Signals its first process, from outside, where process 1 has no protection from KILL or STOP.
     pub(crate) fn signal(&self, signal: &str) -> Result<()> {
         self.in_cgroup(&format!("kill -{signal} $(sort -n cgroup.procs | head -n 1)")).map(drop)
+    }
+
+    /// Runs a shell script in a test pod's container, again if it fails: a kubelet that has just
+    /// started does not know its pods yet.
+    pub(crate) fn exec(&self, script: &str) -> Result<String> {
+        wait::until(&format!("{self} runs a command"), || {
+            self.node.kubectl(&["exec", &self.pod, "--container", &self.name, "--", "sh", "-c", script])
+        })
     }
 
     fn in_cgroup(&self, script: &str) -> Result<String> {
