@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use berth_cgroup::{Enforcer, Hierarchy};
 use berth_cluster::WatchEvent;
-use berth_engine::{Container, Engine, Mode, Sandbox};
-use berth_managers::{CgroupPath, FreeHugepages, Occupancy, Qos};
+use berth_device::{PlacementsAsk, PodResources};
+use berth_engine::{Container, Engine, Facts, Mode, Sandbox};
+use berth_managers::{CgroupPath, Occupancy, Qos};
 use berth_nri::{Created, Event, Reply};
 use tokio::sync::mpsc::Receiver;
-use tokio::time::{MissedTickBehavior, interval, timeout};
-use tracing::{debug, info, warn};
+use tokio::time::{MissedTickBehavior, interval, timeout_at};
+use tracing::{info, warn};
 
+use super::devices::Inquiry;
 use super::health::Health;
 use super::hugepages::Hugepages;
 use super::kubelet::Kubelet;
@@ -24,14 +26,25 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// How long saving may take while no call is being answered. One that arrives meanwhile has to wait as long.
 const BACKGROUND_SAVE_LIMIT: Duration = Duration::from_millis(500);
 
+/// The longest that one step waits for another party.
+const MAX_PATIENCE: Duration = Duration::from_millis(250);
+
 pub(super) struct Dispatcher {
     pub(super) engine: Engine<StateFile>,
     pub(super) hierarchy: Hierarchy,
     pub(super) enforcer: Enforcer,
     pub(super) hugepages: Hugepages,
     pub(super) kubelet: Kubelet,
+    pub(super) pod_resources: PodResources,
     pub(super) health: Health,
     pub(super) watch: Receiver<WatchEvent>,
+}
+
+/// The queues that only the main loop reads.
+pub(super) struct Inboxes {
+    pub(super) runtime: Receiver<Event>,
+    pub(super) inquiries: Receiver<Inquiry>,
+    pub(super) placements: Receiver<PlacementsAsk>,
 }
 
 enum Input {
@@ -39,10 +52,12 @@ enum Input {
     Kubelet,
     Upkeep,
     Runtime(Box<Event>),
+    Inquiry(Inquiry),
+    Placements(PlacementsAsk),
 }
 
 impl Dispatcher {
-    pub(super) async fn run(mut self, mut runtime: Receiver<Event>) -> anyhow::Result<()> {
+    pub(super) async fn run(mut self, mut inboxes: Inboxes) -> anyhow::Result<()> {
         self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
         // Only a change of mode is announced, and the mode that berth starts in is worth a line too.
         match (self.engine.mode(), self.kubelet.mode()) {
@@ -60,15 +75,25 @@ impl Dispatcher {
                 Some(event) = self.watch.recv() => Input::Watch(event),
                 () = self.kubelet.answered() => Input::Kubelet,
                 _ = upkeep.tick() => Input::Upkeep,
-                event = runtime.recv() => Input::Runtime(Box::new(event.context("the NRI connection task has ended")?)),
+                event = inboxes.runtime.recv() => Input::Runtime(Box::new(event.context("the NRI task has ended")?)),
+                Some(inquiry) = inboxes.inquiries.recv() => Input::Inquiry(inquiry),
+                Some(ask) = inboxes.placements.recv() => Input::Placements(ask),
             };
             self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
             match input {
-                Input::Watch(event) => self.on_watch(event),
+                Input::Watch(event) => {
+                    let is_list = matches!(event, WatchEvent::Listed(_));
+                    self.on_watch(event);
+                    if is_list {
+                        self.catch_up(MAX_PATIENCE).await;
+                    }
+                }
+                Input::Inquiry(inquiry) => self.advise(inquiry).await,
+                Input::Placements(ask) => drop(ask.send(self.placements())),
                 Input::Kubelet => self.follow_kubelet(),
                 Input::Upkeep => {
-                    self.engine.tick(Instant::now());
                     self.sweep();
+                    self.catch_up(MAX_PATIENCE).await;
                     self.enforcer.recheck();
                 }
                 Input::Runtime(event) => {
@@ -87,7 +112,6 @@ impl Dispatcher {
             WatchEvent::Listed(pods) => {
                 self.engine.pods_listed(pods.into_iter().map(|pod| (pod.spec, pod.finished)));
                 self.sweep();
-                self.engine.tick(now);
             }
             WatchEvent::Changed(pod) => {
                 self.engine.pod_changed(pod.spec, pod.finished);
@@ -112,6 +136,7 @@ impl Dispatcher {
                 self.engine.storage().allow(reply.time_left() / 4);
                 self.engine.synchronize(translate::listing(&pods, &containers), now);
                 self.sweep();
+                self.catch_up(patience(&reply)).await;
                 self.settle(patience(&reply) * 2).await;
                 reply.send(self.updates());
                 self.health.set_synchronized(true);
@@ -174,18 +199,20 @@ impl Dispatcher {
             self.kubelet.ask_now(patience(&reply)).await;
             self.follow_kubelet();
         }
-        let mut free_hugepages = FreeHugepages::new();
+        let mut facts = Facts::default();
         if sandbox.qos == Qos::Guaranteed {
-            if timeout(patience(&reply), self.await_manifest(sandbox)).await.is_err() {
-                debug!("pod {}: not on the watch yet; going by the runtime's figures", sandbox.name);
+            self.await_watch(patience(&reply), |engine| engine.awaits_manifest(sandbox, Instant::now()))
+                .await;
+            if self.engine.needs_devices(sandbox, &container) {
+                facts.devices = Some(self.learn_devices(patience(&reply) * 2).await);
             }
             self.engine.storage().allow(reply.time_left() / 2);
             // What has ended must be free before anyone is placed or refused.
             self.engine.forget_ended(&sandbox.uid, |cgroup| occupancy(&self.hierarchy, cgroup));
             self.sweep();
-            free_hugepages = self.hugepages.free();
+            facts.free_hugepages = self.hugepages.free();
         }
-        match self.engine.create(sandbox, container, &free_hugepages, Instant::now()) {
+        match self.engine.create(sandbox, container, &facts, Instant::now()) {
             Ok(created) => reply.send(Created {
                 adjust: translate::adjustment(&created.settings),
                 updates: translate::updates(&created.updates),
@@ -194,12 +221,21 @@ impl Dispatcher {
         }
     }
 
-    async fn await_manifest(&mut self, sandbox: &Sandbox) {
-        while (self.engine.awaits_manifest(sandbox, Instant::now()) || !self.watch.is_empty())
-            && let Some(event) = self.watch.recv().await
+    /// Takes in what the watch has sent, and waits for more while the engine `lacks` something, but at most `limit`.
+    pub(super) async fn await_watch(&mut self, limit: Duration, lacks: impl Fn(&Engine<StateFile>) -> bool) {
+        let deadline = tokio::time::Instant::now() + limit;
+        while (lacks(&self.engine) || !self.watch.is_empty())
+            && let Ok(Some(event)) = timeout_at(deadline, self.watch.recv()).await
         {
             self.on_watch(event);
         }
+    }
+
+    /// Places the containers that run without their place.
+    async fn catch_up(&mut self, patience: Duration) {
+        let devices =
+            if self.engine.awaits_devices() { Some(self.learn_devices(patience).await) } else { None };
+        self.engine.tick(devices, Instant::now());
     }
 
     fn follow_kubelet(&mut self) {
@@ -251,5 +287,5 @@ fn occupancy(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Option<Occupancy> {
 /// How long one step of a handler may wait. The runtime drops a plugin that is late, and every container on the
 /// node waits meanwhile.
 fn patience<T>(reply: &Reply<T>) -> Duration {
-    (reply.time_left() / 8).min(Duration::from_millis(250))
+    (reply.time_left() / 8).min(MAX_PATIENCE)
 }

@@ -1,5 +1,6 @@
 //! `berth run`: starts the edges and wires them to the engine.
 
+mod devices;
 mod dispatch;
 mod health;
 mod hugepages;
@@ -14,21 +15,21 @@ use std::time::Instant;
 use anyhow::Context;
 use berth_cgroup::{Bus, Enforcer, Hierarchy};
 use berth_cluster::Access;
-use berth_device::PodResources;
+use berth_device::{PodResources, Roots};
 use berth_engine::Engine;
-use berth_managers::Allocator;
+use berth_managers::TopologyPolicy;
 use berth_nri::Plugin;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tracing::{Level, info};
+use tracing::{Level, info, warn};
 
-use self::dispatch::Dispatcher;
+use self::dispatch::{Dispatcher, Inboxes};
 use self::health::Health;
 use self::hugepages::Hugepages;
 use self::kubelet::Kubelet;
 use self::storage::StateFile;
 use crate::cli::MachineArgs;
-use crate::settings;
+use crate::settings::{self, Settings};
 
 const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
 
@@ -46,7 +47,7 @@ pub(crate) struct Args {
     /// How to reach the API server [default: the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// Where the state file is kept
+    /// Where the state file and berth's pod-resources socket are kept
     #[arg(long, value_name = "DIR", default_value = "/var/lib/berth")]
     state_dir: PathBuf,
     /// The container runtime's NRI socket
@@ -55,6 +56,12 @@ pub(crate) struct Args {
     /// The kubelet's pod-resources socket
     #[arg(long, value_name = "PATH", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
     kubelet_socket: PathBuf,
+    /// The folder of the kubelet's device-plugin sockets
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins")]
+    device_plugin_dir: PathBuf,
+    /// Where the host's /dev is mounted
+    #[arg(long, value_name = "DIR", default_value = "/dev")]
+    dev_root: PathBuf,
     /// The system bus, through which systemd is asked to change cgroups
     #[arg(long, value_name = "PATH", default_value = "/run/dbus/system_bus_socket")]
     dbus_socket: PathBuf,
@@ -96,7 +103,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn serve(args: Args) -> anyhow::Result<()> {
-    let allocator = allocator(&args)?;
+    let Settings { allocator, resources } = read_settings(&args)?;
     let hugepages = if args.machine.is_live() { Hugepages::of(&allocator) } else { Hugepages::default() };
     let hierarchy = Hierarchy::open(&args.cgroup_root)?;
     let (storage, saved) = StateFile::open(&args.state_dir)?;
@@ -107,21 +114,35 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let access = args.kubeconfig.map_or(Access::InCluster, Access::Kubeconfig);
     tokio::spawn(berth_cluster::watch_pods(args.node_name, access, watch_sender));
 
+    let pod_resources = PodResources::new(args.kubelet_socket);
+    let (placements_sender, placements) = mpsc::channel(16);
+    let endpoint = args.state_dir.join("pod-resources/kubelet.sock");
+    berth_device::serve_pod_resources(&endpoint, pod_resources.clone(), placements_sender)?;
+
+    // Before anything is waited for: after a reboot the kubelet fails pods whose plugin is late.
+    let ((questions_sender, questions), (inquiries_sender, inquiries)) = (mpsc::channel(4), mpsc::channel(4));
+    let roots = Roots { plugin_dir: args.device_plugin_dir, sysfs: "/sys".into(), dev: args.dev_root };
+    tokio::spawn(berth_device::serve_plugins(resources, roots, questions_sender));
+    tokio::spawn(devices::inquire(pod_resources.clone(), questions, inquiries_sender));
+
     // The mode is settled first, so that the runtime's list is answered in it.
-    let kubelet = Kubelet::start(PodResources::new(args.kubelet_socket)).await;
+    let kubelet = Kubelet::start(pod_resources.clone()).await;
     let engine = Engine::new(allocator, saved, storage, Instant::now());
 
     let (runtime_sender, runtime) = mpsc::channel(64);
     let plugin = Plugin { socket: args.nri_socket, name: "berth".into(), index: PLUGIN_INDEX };
     tokio::spawn(berth_nri::serve(plugin, runtime_sender));
 
-    Dispatcher { engine, hierarchy, enforcer, hugepages, kubelet, health, watch }.run(runtime).await
+    let dispatcher =
+        Dispatcher { engine, hierarchy, enforcer, hugepages, kubelet, pod_resources, health, watch };
+    dispatcher.run(Inboxes { runtime, inquiries, placements }).await
 }
 
-fn allocator(args: &Args) -> anyhow::Result<Allocator> {
+fn read_settings(args: &Args) -> anyhow::Result<Settings> {
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
     let path = args.config.as_deref().or(default);
-    let allocator = settings::allocator(path, args.machine.load()?)?;
+    let settings = settings::apply(path, args.machine.load()?)?;
+    let Settings { allocator, resources } = &settings;
     info!(
         "berth {} with {}: CPUs {}, of which [{}] are reserved",
         env!("CARGO_PKG_VERSION"),
@@ -129,5 +150,8 @@ fn allocator(args: &Args) -> anyhow::Result<Allocator> {
         allocator.machine().cpus(),
         allocator.reserved_cpus(),
     );
-    Ok(allocator)
+    if !resources.is_empty() && allocator.policy().topology == TopologyPolicy::None {
+        warn!("CPUs and memory will not follow devices, since topologyManagerPolicy is none");
+    }
+    Ok(settings)
 }

@@ -7,6 +7,7 @@ mod node;
 use std::fs;
 
 use berth_device::Managed;
+use berth_managers::{Device, PodName};
 use berth_nri::Adjustment;
 use berth_nri::testing::{Error, EventForm, Options};
 
@@ -130,4 +131,18 @@ async fn beside_a_static_kubelet_it_observes_and_afterwards_adopts_the_kubelets_
     node.run("probe", 100).await.unwrap();
     node.until(|node| node.log().contains("adopted container theirs on CPUs 2-3")).await;
     assert_eq!(node.run("ours", 2000).await.unwrap(), pinned("4-5"));
+}
+
+#[tokio::test]
+async fn cpus_follow_the_device_that_the_kubelet_lists_even_for_a_container_that_was_missed() {
+    let mut node = Node::new(Options::default());
+    fs::write(node.path("config.yaml"), "topologyManagerPolicy: single-numa-node").unwrap();
+    for name in ["missed", "train"] {
+        let devices = [("a.io/gpu".into(), vec![Device { id: name.into(), nodes: "1".parse().unwrap() }])];
+        let pod = PodName { namespace: "default".into(), name: name.into() };
+        node.kubelet.admit(pod, [(name.into(), devices.into())].into());
+    }
+    node.run("missed", 2000).await.unwrap();
+    assert_eq!(node.start_daemon().await[0].adjust, pinned("8-9"));
+    assert_eq!(node.run("train", 2000).await.unwrap(), pinned("10-11"));
 }

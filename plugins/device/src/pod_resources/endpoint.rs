@@ -1,0 +1,166 @@
+//! berth's own pod-resources socket. With its managers off the kubelet lists no CPUs or memory, so this serves the
+//! kubelet's answers with berth's filled in.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use berth_managers::{Allocation, Charge, PodName};
+use berth_topology::CpuSet;
+use tokio::net::UnixListener;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+use tonic::codegen::tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::Server;
+use tonic::{Request, Response, Status};
+
+use super::proto::pod_resources_lister_server::{PodResourcesLister, PodResourcesListerServer};
+use super::proto::{
+    self, AllocatableResourcesRequest, AllocatableResourcesResponse, GetPodResourcesRequest,
+    GetPodResourcesResponse, ListPodResourcesRequest, ListPodResourcesResponse,
+};
+use super::{AskError, PodResources, convert};
+
+const KUBELET_LIMIT: Duration = Duration::from_secs(2);
+
+/// The least time between two like calls to the kubelet. Admission draws on the same rate limit, and clients of
+/// this socket must not use it up.
+const PACE: Duration = Duration::from_millis(50);
+
+/// What berth has to add to the kubelet's answers.
+#[derive(Clone, Debug, Default)]
+pub struct Placements {
+    /// The CPUs that can be given out, held or not.
+    pub cpus: CpuSet,
+    /// The memory that can be, by node and kind.
+    pub memory: Vec<Charge>,
+    /// What each pod holds.
+    pub pods: BTreeMap<PodName, Allocation>,
+}
+
+/// A request for the present placements. The answer `None` leaves the kubelet's word as it is.
+pub type PlacementsAsk = oneshot::Sender<Option<Placements>>;
+
+/// The socket could not be made.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot serve the pod-resources API at {}", socket.display())]
+pub struct EndpointError {
+    socket: PathBuf,
+    source: io::Error,
+}
+
+/// Listens at `socket`, in a folder of its own that only this user can enter, on the current tokio runtime.
+pub fn serve_pod_resources(
+    socket: &Path,
+    kubelet: PodResources,
+    placements: mpsc::Sender<PlacementsAsk>,
+) -> Result<(), EndpointError> {
+    let listener = listen(socket).map_err(|source| EndpointError { socket: socket.into(), source })?;
+    let service = Service { kubelet, placements, list: Paced::default(), allocatable: Paced::default() };
+    let service = PodResourcesListerServer::new(service);
+    tokio::spawn(Server::builder().serve_with_incoming(service, UnixListenerStream::new(listener)));
+    Ok(())
+}
+
+fn listen(socket: &Path) -> io::Result<UnixListener> {
+    if let Some(folder) = socket.parent() {
+        fs::create_dir_all(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    }
+    fs::remove_file(socket)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+    let listener = UnixListener::bind(socket)?;
+    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+struct Service {
+    kubelet: PodResources,
+    placements: mpsc::Sender<PlacementsAsk>,
+    list: Paced<ListPodResourcesResponse>,
+    allocatable: Paced<AllocatableResourcesResponse>,
+}
+
+impl Service {
+    async fn placements(&self) -> Result<Option<Placements>, Status> {
+        let (ask, answer) = oneshot::channel();
+        // If the request cannot be sent it is dropped, and the answer says so.
+        let _ = self.placements.send(ask).await;
+        answer.await.map_err(|_| Status::unavailable("berth is stopping"))
+    }
+
+    async fn pods(&self) -> Result<Vec<proto::PodResources>, Status> {
+        let mut pods = self.list.get(self.kubelet.list(KUBELET_LIMIT)).await?.pod_resources;
+        let placements = self.placements().await?.unwrap_or_default();
+        for pod in &mut pods {
+            let Some(allocation) = placements.pods.get(&convert::name(pod)) else { continue };
+            for container in &mut pod.containers {
+                if let Some(grant) = allocation.grant(&container.name.as_str().into()) {
+                    (container.cpu_ids, container.memory) =
+                        (convert::cpu_ids(&grant.cpus), convert::blocks(grant));
+                }
+            }
+        }
+        Ok(pods)
+    }
+}
+
+#[tonic::async_trait]
+impl PodResourcesLister for Service {
+    async fn list(
+        &self,
+        _: Request<ListPodResourcesRequest>,
+    ) -> Result<Response<ListPodResourcesResponse>, Status> {
+        Ok(Response::new(ListPodResourcesResponse { pod_resources: self.pods().await? }))
+    }
+
+    async fn get(
+        &self,
+        request: Request<GetPodResourcesRequest>,
+    ) -> Result<Response<GetPodResourcesResponse>, Status> {
+        let GetPodResourcesRequest { pod_name, pod_namespace } = request.into_inner();
+        let pod =
+            self.pods().await?.into_iter().find(|pod| pod.name == pod_name && pod.namespace == pod_namespace);
+        let pod = pod.ok_or_else(|| {
+            Status::not_found(format!("pod {pod_name} in namespace {pod_namespace} not found"))
+        })?;
+        Ok(Response::new(GetPodResourcesResponse { pod_resources: Some(pod) }))
+    }
+
+    async fn get_allocatable_resources(
+        &self,
+        _: Request<AllocatableResourcesRequest>,
+    ) -> Result<Response<AllocatableResourcesResponse>, Status> {
+        let mut all = self.allocatable.get(self.kubelet.allocatable(KUBELET_LIMIT)).await?;
+        if let Some(Placements { cpus, memory, .. }) = self.placements().await? {
+            all.cpu_ids = convert::cpu_ids(&cpus);
+            all.memory =
+                memory.iter().map(|pool| convert::block(pool.kind, pool.bytes, [pool.node])).collect();
+        }
+        Ok(Response::new(all))
+    }
+}
+
+/// The kubelet's latest answer to one question, with the time at which it was asked.
+#[derive(Default)]
+struct Paced<T>(Mutex<Option<(Instant, Result<T, Status>)>>);
+
+impl<T: Clone> Paced<T> {
+    /// An answer asked for no earlier than this call. Calls that wait together share one.
+    async fn get(&self, ask: impl Future<Output = Result<T, AskError>>) -> Result<T, Status> {
+        let called = Instant::now();
+        let mut latest = self.0.lock().await;
+        match &*latest {
+            Some((asked, answer)) if *asked >= called => return answer.clone(),
+            Some((asked, _)) => sleep_until(*asked + PACE).await,
+            None => {}
+        }
+        let asked = Instant::now();
+        // Half an answer would pass for the whole, so without the kubelet there is none.
+        let answer = ask.await.map_err(|error| Status::unavailable(error.to_string()));
+        latest.insert((asked, answer)).1.clone()
+    }
+}

@@ -1,0 +1,161 @@
+//! The client against a fake kubelet, and the endpoint between the two.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_managers::{Allocation, Charge, Device, Grant, MemoryKind, PodDevices, PodName, Role};
+use berth_topology::NodeId;
+use tempfile::TempDir;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tonic::Code;
+use tonic::transport::{Channel, Endpoint};
+
+use super::fake::FakeKubelet;
+use super::proto::pod_resources_lister_client::PodResourcesListerClient;
+use super::proto::{AllocatableResourcesRequest, GetPodResourcesRequest, ListPodResourcesRequest};
+use super::*;
+
+const AMPLE: Duration = Duration::from_secs(60);
+const CPUS: Managed = Managed { cpus: true, memory: false };
+const MEMORY: Managed = Managed { cpus: false, memory: true };
+
+fn client() -> (TempDir, PathBuf, PodResources) {
+    let folder = TempDir::new().unwrap();
+    let socket = folder.path().join("kubelet.sock");
+    (folder, socket.clone(), PodResources::new(socket))
+}
+
+fn db() -> PodName {
+    PodName { namespace: "prod".into(), name: "db".into() }
+}
+
+fn held() -> PodDevices {
+    let device = |id: &str, nodes: &str| Device { id: id.into(), nodes: nodes.parse().unwrap() };
+    let devices =
+        [("a.io/gpu".into(), vec![device("both", "0-1"), device("far", "1"), device("unknown", "")])];
+    [("app".into(), devices.into()), ("log".into(), [].into())].into()
+}
+
+fn placements() -> Placements {
+    let charge = |node, bytes| Charge { node: NodeId(node), kind: MemoryKind::Ordinary, bytes };
+    let grant = Grant {
+        container: "app".into(),
+        role: Role::App,
+        cpus: "4-5".parse().unwrap(),
+        mems: "0-1".parse().unwrap(),
+        charges: vec![charge(0, 30), charge(1, 12)],
+    };
+    Placements {
+        cpus: "3-5".parse().unwrap(),
+        memory: vec![charge(1, 99)],
+        pods: [(db(), Allocation { grants: vec![grant] })].into(),
+    }
+}
+
+/// A client of berth's endpoint, which is in front of `kubelet`.
+async fn endpoint(
+    folder: &TempDir,
+    kubelet: PodResources,
+    placements: Option<Placements>,
+) -> PodResourcesListerClient<Channel> {
+    let (sender, mut asks) = mpsc::channel::<PlacementsAsk>(1);
+    let socket = folder.path().join("berth/kubelet.sock");
+    serve_pod_resources(&socket, kubelet, sender).unwrap();
+    tokio::spawn(async move {
+        while let Some(ask) = asks.recv().await {
+            ask.send(placements.clone()).unwrap();
+        }
+    });
+    PodResourcesListerClient::new(
+        Endpoint::from_shared(format!("unix://{}", socket.display())).unwrap().connect().await.unwrap(),
+    )
+}
+
+#[tokio::test]
+async fn a_listed_resource_is_a_managed_one() {
+    let (_folder, socket, client) = client();
+    let kubelet = FakeKubelet::start(&socket, CPUS).unwrap();
+    for managed in [Managed::default(), CPUS, MEMORY] {
+        kubelet.set(managed);
+        assert_eq!(client.kubelet_manages(AMPLE).await.unwrap(), managed);
+    }
+}
+
+#[tokio::test]
+async fn a_stopped_kubelet_is_an_error_until_it_returns() {
+    let (_folder, socket, client) = client();
+    let kubelet = FakeKubelet::start(&socket, CPUS).unwrap();
+    assert_eq!(client.kubelet_manages(AMPLE).await.unwrap(), CPUS);
+    drop(kubelet);
+    assert!(matches!(client.kubelet_manages(AMPLE).await, Err(AskError::Connect { .. })));
+    let _kubelet = FakeKubelet::start(&socket, MEMORY).unwrap();
+    assert_eq!(client.kubelet_manages(AMPLE).await.unwrap(), MEMORY);
+}
+
+#[tokio::test]
+async fn a_kubelet_that_never_answers_is_given_up_on() {
+    let (_folder, socket, client) = client();
+    let _silent = tokio::net::UnixListener::bind(&socket).unwrap();
+    let answer = client.kubelet_manages(Duration::from_millis(10)).await;
+    assert!(matches!(answer, Err(AskError::Busy { .. })));
+}
+
+#[tokio::test]
+async fn devices_are_learnt_once_each_with_all_their_nodes_despite_the_rate_limit() {
+    let (_folder, socket, client) = client();
+    let kubelet = FakeKubelet::start(&socket, Managed::default()).unwrap();
+    kubelet.admit(db(), held());
+    kubelet.reject_next(3);
+    assert_eq!(client.held_devices(AMPLE).await.unwrap(), [(db(), held())].into());
+    assert_eq!(client.allocatable_devices(AMPLE).await.unwrap(), held()[&"app".into()]);
+}
+
+#[tokio::test]
+async fn the_endpoint_adds_cpus_and_memory_to_the_kubelets_devices() {
+    let (folder, socket, client) = client();
+    let kubelet = FakeKubelet::start(&socket, Managed::default()).unwrap();
+    kubelet.admit(db(), held());
+    let mut berth = endpoint(&folder, client, Some(placements())).await;
+
+    let pods = berth.list(ListPodResourcesRequest {}).await.unwrap().into_inner().pod_resources;
+    let [app, log] = &pods[0].containers[..] else { panic!("{pods:?}") };
+    assert_eq!(convert::listing(&pods), [(db(), held())].into());
+    assert_eq!((&app.cpu_ids[..], &log.cpu_ids[..]), (&[4, 5][..], &[][..]));
+    assert_eq!(app.memory, [convert::block(MemoryKind::Ordinary, 42, [NodeId(0), NodeId(1)])]);
+
+    let get = |name: &str| GetPodResourcesRequest { pod_name: name.into(), pod_namespace: "prod".into() };
+    assert_eq!(berth.get(get("db")).await.unwrap().into_inner().pod_resources.as_ref(), pods.first());
+    assert_eq!(berth.get(get("web")).await.unwrap_err().message(), "pod web in namespace prod not found");
+
+    let all = berth.get_allocatable_resources(AllocatableResourcesRequest {}).await.unwrap().into_inner();
+    assert_eq!((all.cpu_ids, all.devices.len()), (vec![3, 4, 5], 4));
+    assert_eq!(all.memory, [convert::block(MemoryKind::Ordinary, 99, [NodeId(1)])]);
+
+    let mode = |path| folder.path().join(path).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!([mode("berth"), mode("berth/kubelet.sock")], [0o700, 0o600]);
+}
+
+#[tokio::test]
+async fn an_observers_endpoint_repeats_the_kubelet_and_without_one_it_is_unavailable() {
+    let (folder, socket, client) = client();
+    let mut berth = endpoint(&folder, client, None).await;
+    assert_eq!(berth.list(ListPodResourcesRequest {}).await.unwrap_err().code(), Code::Unavailable);
+    let _kubelet = FakeKubelet::start(&socket, CPUS).unwrap();
+    let all = berth.get_allocatable_resources(AllocatableResourcesRequest {}).await.unwrap().into_inner();
+    assert_eq!(all.cpu_ids, [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_crowd_of_clients_costs_the_kubelet_few_calls() {
+    let (folder, socket, client) = client();
+    let kubelet = FakeKubelet::start(&socket, Managed::default()).unwrap();
+    let berth = endpoint(&folder, client, None).await;
+    let call = |mut berth: PodResourcesListerClient<Channel>| async move {
+        berth.list(ListPodResourcesRequest {}).await.is_ok()
+    };
+    let calls: JoinSet<bool> = (0..100).map(|_| call(berth.clone())).collect();
+    assert_eq!(calls.join_all().await, [true; 100]);
+    assert!(kubelet.calls() < 50, "{} calls", kubelet.calls());
+}
