@@ -5,6 +5,7 @@ mod hints;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 mod machine;
+mod pci;
 mod set;
 mod shape;
 
@@ -13,5 +14,6 @@ pub use hints::{Affinity, Hints, Merger, Need, PerNode, Ranking};
 #[cfg(feature = "hwloc")]
 pub use hwloc::{LoadError, Source};
 pub use machine::{Cache, Core, InvalidMachine, Machine, NumaNode, Parts, Socket};
+pub use pci::PciDevice;
 pub use set::{CpuId, CpuSet, Id, IdSet, NodeId, NodeSet, ParseSetError};
 pub use shape::Shape;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_topology::{Machine, Source};
+use berth_topology::{Machine, PciDevice, Source};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::{commands, daemon};
@@ -28,7 +28,7 @@ enum Command {
     Plan(commands::plan::Args),
     /// Place this node's containers, until stopped
     Run(Box<daemon::Args>),
-    /// Show a machine's sockets, NUMA nodes, caches and cores
+    /// Show a machine's sockets, NUMA nodes, caches, cores and devices
     Topology(commands::topology::Args),
 }
 
@@ -68,11 +68,18 @@ impl MachineArgs {
     }
 
     pub(crate) fn load(&self) -> anyhow::Result<Machine> {
-        let source = match (&self.topology, &self.synthetic) {
+        Ok(Machine::load(&self.source())?)
+    }
+
+    pub(crate) fn load_with_devices(&self) -> anyhow::Result<(Machine, Vec<PciDevice>)> {
+        Ok(Machine::load_with_devices(&self.source())?)
+    }
+
+    fn source(&self) -> Source {
+        match (&self.topology, &self.synthetic) {
             (Some(path), _) => Source::Xml(path.clone()),
             (None, Some(description)) => Source::Synthetic(description.clone()),
             (None, None) => Source::Live,
-        };
-        Ok(Machine::load(&source)?)
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::process::{Command, Output};
 use serde_json::{Value, json};
 
 const IRREGULAR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../topology/tests/data/irregular.xml");
+const WITH_DEVICES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/devices/machine.xml");
 
 fn topology(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
@@ -43,6 +44,25 @@ fn json_has_camel_case_keys_and_kernel_lists() {
             "distances": [12, 10, 17, 80],
         })
     );
+}
+
+#[test]
+fn the_chipsets_devices_are_in_json_and_not_in_the_drawing() {
+    let report: Value = serde_json::from_str(&stdout(&["--topology", WITH_DEVICES, "-o", "json"])).unwrap();
+    assert_eq!(
+        report["pciDevices"][1],
+        json!({
+            "address": "0000:03:00.0",
+            "vendor": "1a03",
+            "device": "2000",
+            "class": "0300",
+            "driver": null,
+            "nodes": "0",
+            "names": ["card0"],
+        })
+    );
+    let drawing = stdout(&["--topology", WITH_DEVICES]);
+    assert!(!drawing.contains("0000:03:00.0") && !drawing.contains("0000:00:17.0"), "{drawing}");
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 mod convert;
 mod mask;
+mod pci;
 mod synthetic;
 mod xml;
 
@@ -13,9 +14,12 @@ use std::fmt;
 use std::path::PathBuf;
 
 use hwlocality::Topology;
-use hwlocality::topology::builder::BuildFlags;
+use hwlocality::object::types::ObjectType;
+use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
+use hwlocality::topology::export::xml::XMLExportFlags;
+use roxmltree::Document;
 
-use crate::{InvalidMachine, Machine};
+use crate::{InvalidMachine, Machine, PciDevice};
 
 /// Linux can be built for no more CPUs and NUMA nodes than these.
 const MAX_CPUS: u16 = 8192;
@@ -57,6 +61,11 @@ impl Machine {
     pub fn load(source: &Source) -> Result<Self, LoadError> {
         load(source).map_err(|fault| LoadError { origin: source.clone(), source: fault })
     }
+
+    /// Reads a machine and its PCI devices, by address. On a live machine this takes longer than [`Self::load`].
+    pub fn load_with_devices(source: &Source) -> Result<(Self, Vec<PciDevice>), LoadError> {
+        load_with_devices(source).map_err(|fault| LoadError { origin: source.clone(), source: fault })
+    }
 }
 
 impl fmt::Display for Source {
@@ -70,18 +79,55 @@ impl fmt::Display for Source {
 }
 
 fn load(source: &Source) -> Result<Machine, Fault> {
+    match source {
+        Source::Live => build(builder()?),
+        Source::Xml(path) => from_document(&xml::parse(&xml::read(path)?)?),
+        Source::Synthetic(description) => {
+            let description = synthetic::screen(description)?;
+            build(builder()?.from_synthetic(&description).map_err(|_| synthetic::Fault::Rejected)?)
+        }
+    }
+}
+
+fn load_with_devices(source: &Source) -> Result<(Machine, Vec<PciDevice>), Fault> {
+    match source {
+        Source::Live => live_with_devices(),
+        Source::Xml(path) => {
+            let text = xml::read(path)?;
+            let document = xml::parse(&text)?;
+            let machine = from_document(&document)?;
+            let devices = pci::devices(&document, &machine)?;
+            Ok((machine, devices))
+        }
+        Source::Synthetic(_) => Ok((load(source)?, Vec::new())),
+    }
+}
+
+/// The devices are read from an export, so that a machine and its file place them by the same code.
+fn live_with_devices() -> Result<(Machine, Vec<PciDevice>), Fault> {
+    let builder = builder()?.with_io_type_filter(TypeFilter::KeepImportant).map_err(library)?;
+    let builder = builder.with_type_filter(ObjectType::PCIDevice, TypeFilter::KeepAll).map_err(library)?;
+    let topology = builder.build().map_err(library)?;
+    let machine = convert::machine(&topology)?;
+    let export = topology.export_xml(XMLExportFlags::empty()).map_err(library)?;
+    let mut devices = pci::devices(&xml::parse(&export)?, &machine)?;
+    devices.iter_mut().for_each(|device| device.driver = pci::live_driver(&device.address));
+    Ok((machine, devices))
+}
+
+fn from_document(document: &Document) -> Result<Machine, Fault> {
+    build(builder()?.from_xml(&xml::rewrite(document)?).map_err(library)?)
+}
+
+fn builder() -> Result<TopologyBuilder, Fault> {
     // Without the second flag hwloc hops from CPU to CPU to run CPUID, disturbing pinned work. sysfs is enough.
     let flags = BuildFlags::INCLUDE_DISALLOWED
         | BuildFlags::DONT_CHANGE_BINDING
         | BuildFlags::IGNORE_MEMORY_ATTRIBUTES;
-    let builder = Topology::builder().with_flags(flags).map_err(library)?;
-    let builder = match source {
-        Source::Live => builder,
-        Source::Xml(path) => builder.from_xml(&xml::read(path)?).map_err(library)?,
-        Source::Synthetic(description) => builder
-            .from_synthetic(&synthetic::screen(description)?)
-            .map_err(|_| synthetic::Fault::Rejected)?,
-    };
+    Topology::builder().with_flags(flags).map_err(library)
+}
+
+fn build(builder: TopologyBuilder) -> Result<Machine, Fault> {
     Ok(convert::machine(&builder.build().map_err(library)?)?)
 }
 

@@ -32,25 +32,27 @@ pub(super) enum Fault {
     Element { line: u32, problem: String },
 }
 
-/// Returns a document that is safe to give to hwloc.
 pub(super) fn read(path: &Path) -> Result<String, Fault> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
         return Err(Fault::TooLarge);
     }
     // This follows a byte order mark to UTF-16, which is what a redirection in PowerShell writes.
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+pub(super) fn parse(text: &str) -> Result<Document<'_>, Fault> {
     // hwloc writes a DOCTYPE, but never entities, which could expand far beyond the size limit.
     if text.contains("<!ENTITY") {
         return Err(Fault::NotHwloc(None));
     }
     let options = ParsingOptions { allow_dtd: true, nodes_limit: MAX_XML_NODES, ..ParsingOptions::default() };
-    let document = Document::parse_with_options(text.trim_start(), options)
-        .map_err(|error| Fault::NotHwloc(Some(error)))?;
-    rewrite(document.root_element())
+    Document::parse_with_options(text.trim_start(), options).map_err(|error| Fault::NotHwloc(Some(error)))
 }
 
-fn rewrite(topology: Node) -> Result<String, Fault> {
+/// Returns a document that is safe to give to hwloc. It has no devices.
+pub(super) fn rewrite(document: &Document) -> Result<String, Fault> {
+    let topology = document.root_element();
     let root = children(topology, "object").next().filter(|_| topology.has_tag_name("topology"));
     let root = root.ok_or(Fault::NotHwloc(None))?;
     if !topology.attribute("version").is_some_and(|version| version.starts_with("2.")) {
@@ -218,7 +220,7 @@ fn cpu_kind(element: Node, online: &CpuSet) -> Result<String, Fault> {
     Ok(format!("<cpukind cpuset=\"{}\"{efficiency}>\n{infos}</cpukind>\n", mask::format(&cpus)))
 }
 
-fn children<'a, 'input>(
+pub(super) fn children<'a, 'input>(
     element: Node<'a, 'input>,
     tag: &'static str,
 ) -> impl Iterator<Item = Node<'a, 'input>> {
@@ -255,7 +257,7 @@ fn optional_mask(element: Node, name: &str) -> Result<Option<CpuSet>, Fault> {
     element.attribute(name).map(|text| mask::parse(text).ok_or_else(malformed)).transpose()
 }
 
-fn fault(element: Node, problem: impl Into<String>) -> Fault {
+pub(super) fn fault(element: Node, problem: impl Into<String>) -> Fault {
     Fault::Element {
         line: element.document().text_pos_at(element.range().start).row,
         problem: problem.into(),

@@ -1,6 +1,6 @@
 //! `berth topology`.
 
-use berth_topology::{CpuSet, Machine, NodeId, NumaNode};
+use berth_topology::{CpuSet, Machine, NodeId, NodeSet, NumaNode, PciDevice};
 use serde::Serialize;
 
 use crate::cli::{Format, MachineArgs};
@@ -24,14 +24,17 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let machine = args.machine.load()?;
+    let (machine, devices) = args.machine.load_with_devices()?;
     match args.output {
         Format::Text => {
-            let sections =
-                [draw::summary(&machine), draw::map(&machine, &|_| None), draw::distances(&machine)];
+            let sections = [
+                draw::summary(&machine),
+                draw::map(&machine, &devices, &|_| None),
+                draw::distances(&machine),
+            ];
             super::print(&sections.join("\n"))
         }
-        Format::Json => super::print_json(&Report::new(&machine)),
+        Format::Json => super::print_json(&Report::new(&machine, &devices)),
     }
 }
 
@@ -44,6 +47,7 @@ struct Report<'a> {
     numa_nodes: Vec<Node<'a>>,
     l3_caches: Vec<Group<'a>>,
     cores: Vec<Core<'a>>,
+    pci_devices: Vec<Device<'a>>,
 }
 
 #[derive(Serialize)]
@@ -77,8 +81,22 @@ struct Core<'a> {
     kind: u8,
 }
 
+/// The ids are in hexadecimal, as a selector in the settings takes them.
+#[derive(Serialize)]
+struct Device<'a> {
+    address: &'a str,
+    vendor: String,
+    device: String,
+    /// Without the programming interface, which hwloc does not know.
+    class: String,
+    driver: Option<&'a str>,
+    /// Null if its locality is unknown.
+    nodes: Option<&'a NodeSet>,
+    names: &'a [String],
+}
+
 impl<'a> Report<'a> {
-    fn new(machine: &'a Machine) -> Self {
+    fn new(machine: &'a Machine, devices: &'a [PciDevice]) -> Self {
         Self {
             cpus: machine.cpus(),
             sockets: machine
@@ -93,6 +111,7 @@ impl<'a> Report<'a> {
                 .map(|cache| Group { id: cache.id, cpus: &cache.cpus })
                 .collect(),
             cores: machine.cores().iter().map(|core| Core { cpus: &core.cpus, kind: core.kind }).collect(),
+            pci_devices: devices.iter().map(Device::new).collect(),
         }
     }
 }
@@ -111,6 +130,20 @@ impl<'a> Node<'a> {
                 .collect(),
             gpu_memory: node.gpu_memory,
             distances: machine.has_distances().then(|| distances.collect()),
+        }
+    }
+}
+
+impl<'a> Device<'a> {
+    fn new(device: &'a PciDevice) -> Self {
+        Self {
+            address: &device.address,
+            vendor: format!("{:04x}", device.vendor),
+            device: format!("{:04x}", device.device),
+            class: format!("{:04x}", device.class >> 8),
+            driver: device.driver.as_deref(),
+            nodes: Some(&device.nodes).filter(|nodes| !nodes.is_empty()),
+            names: &device.names,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Draws a machine as plain text, within 100 columns.
 
+mod devices;
 mod distances;
 mod map;
 mod page;

@@ -31,7 +31,8 @@ fn init_cpus_count_in_their_own_admission_and_are_free_for_the_next() {
     assert_eq!(report["pods"][0]["sharedCpus"], "0");
     assert_eq!(
         report["pods"][1]["containers"],
-        json!([{"name": "second", "role": "app", "exclusive": true, "cpus": "2-3", "mems": null}])
+        json!([{"name": "second", "role": "app", "exclusive": true, "cpus": "2-3", "mems": null,
+            "devices": [], "misalignments": []}])
     );
 }
 

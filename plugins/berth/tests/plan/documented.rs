@@ -33,7 +33,10 @@ fn every_example_command_places_a_pod() {
 }
 
 #[test]
-fn the_documented_output_is_the_first_commands() {
-    let shown = PAGE.split_once("```text\n").unwrap().1.split_once("```").unwrap().0;
-    assert_eq!(run(commands(PAGE).next().unwrap()), shown);
+fn output_shown_after_a_command_is_that_commands() {
+    let pieces: Vec<_> = PAGE.split("\n```\n\n```text\n").collect();
+    assert!(pieces.len() > 1);
+    for [before, after] in pieces.array_windows() {
+        assert_eq!(run(before.lines().last().unwrap()), after.split_once("```").unwrap().0);
+    }
 }

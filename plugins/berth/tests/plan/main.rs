@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod command;
+mod devices;
 mod documented;
 mod kubelet;
 

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_managers::{ContainerSpec, MemoryKind, MilliCpu, PodName, PodSpec, PodUid, Qos, Quantity, Role};
+use berth_managers::{
+    ContainerSpec, MemoryKind, MilliCpu, PodName, PodSpec, PodUid, Qos, Quantity, ResourceName, Role,
+};
 use serde::Deserialize;
 
 /// The fields of a pod's `spec` that bear on placement. All others are skipped unread.
@@ -108,6 +110,7 @@ impl Container {
             role,
             cpu: MilliCpu(self.request(CPU).unwrap_or(0)),
             memory: memory.filter(|&(_, bytes)| bytes > 0).collect(),
+            devices: self.resources.iter().flat_map(Resources::devices).collect(),
         }
     }
 
@@ -127,6 +130,13 @@ impl Resources {
         self.requests.iter().chain(&self.limits).flat_map(Amounts::keys).map(String::as_str)
     }
 
+    fn devices(&self) -> impl Iterator<Item = (ResourceName, usize)> {
+        self.names().filter(|name| is_extended(name)).filter_map(|name| {
+            let count = self.limit(name).or_else(|| self.stated_request(name)).filter(|&count| count > 0)?;
+            Some((name.into(), count.try_into().unwrap_or(usize::MAX)))
+        })
+    }
+
     pub(super) fn stated_request(&self, name: &str) -> Option<u64> {
         amount(self.requests.as_ref()?, name)
     }
@@ -134,6 +144,11 @@ impl Resources {
     pub(super) fn limit(&self, name: &str) -> Option<u64> {
         amount(self.limits.as_ref()?, name)
     }
+}
+
+/// Whether a resource has a domain other than Kubernetes' own, as those of device plugins do.
+pub(super) fn is_extended(name: &str) -> bool {
+    name.contains('/') && !name.contains("kubernetes.io/")
 }
 
 /// Thousandths of a CPU, or whole units of anything else.
@@ -185,6 +200,14 @@ mod tests {
         assert_eq!(pod.containers[0].cpu, MilliCpu(2000));
         let memory = [(MemoryKind::Ordinary, 1 << 20), (MemoryKind::Hugepages(2 << 20), 4 << 20)];
         assert_eq!(pod.containers[0].memory, memory.into());
+    }
+
+    #[test]
+    fn devices_are_the_extended_resources_that_are_not_zero() {
+        let requests = json!({"a.io/gpu": 1, "a.io/nic": "3", "ephemeral-storage": "1Gi"});
+        let limits = json!({"a.io/gpu": 2, "a.io/fpga": 0, "kubernetes.io/x": 1, "node.kubernetes.io/y": 1});
+        let pod = pod(json!({"containers": [container(requests, limits)]}));
+        assert_eq!(pod.containers[0].devices, [("a.io/gpu".into(), 2), ("a.io/nic".into(), 3)].into());
     }
 
     #[test]

@@ -128,6 +128,14 @@ fn errors_name_the_object_the_field_and_the_remedy() {
             asking(json!({"requests": {"cpu": 2}, "limits": {"cpu": "500m"}})),
             "requests.cpu: 2 is above the limit of \"500m\"; ",
         ),
+        (
+            asking(json!({"limits": {"a.io/gpu": "500m"}})),
+            "limits.a.io/gpu: \"500m\" is not a count of devices; ",
+        ),
+        (
+            asking(json!({"requests": {"a.io/gpu": 1}, "limits": {"a.io/gpu": 2}})),
+            "requests.a.io/gpu: 1 differs from the limit of 2; ",
+        ),
         (asking(json!({"limit": {}})), "resources.limit: unknown key; "),
         (asking(json!({"limits": {"cpus": 1}})), "limits.cpus: unknown resource; "),
         (listing(json!([])), "Pod a: spec.containers: is missing or empty; "),

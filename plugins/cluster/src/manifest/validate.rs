@@ -1,11 +1,14 @@
 //! The API server's checks on a pod's `spec`, as far as a mistake would give a misleading placement.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use berth_managers::MemoryKind;
+use berth_managers::{MemoryKind, Quantity};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::field::{Field, ManifestError};
-use super::spec::{Resources, Spec};
+use super::spec::{Resources, Spec, is_extended};
 
 /// The longest name that Kubernetes allows for any object.
 const MAX_NAME: usize = 253;
@@ -58,19 +61,37 @@ fn resources(field: &Field<'_>) -> Result<(), ManifestError> {
                 "unknown resource; write cpu, memory, ephemeral-storage, hugepages-SIZE or VENDOR/NAME";
             return Err(amounts.error_at(name, problem));
         }
+        if let Some(name) = keys(amounts).find(|&name| is_extended(name) && is_fraction(&amounts.value[name]))
+        {
+            let problem = format!("{} is not a count of devices; write a whole number", amounts.value[name]);
+            return Err(amounts.error_at(name, problem));
+        }
     }
     for name in keys(&requests) {
-        if resources.limit(name).is_some_and(|limit| resources.stated_request(name) > Some(limit)) {
-            let (request, limit) = (&requests.value[name], &limits.value[name]);
-            let problem = format!("{request} is above the limit of {limit}; lower it, or raise the limit");
-            return Err(requests.error_at(name, problem));
-        }
+        let Some(amounts) = resources.stated_request(name).zip(resources.limit(name)) else { continue };
+        let (request, limit) = (&requests.value[name], &limits.value[name]);
+        let problem = match amounts.0.cmp(&amounts.1) {
+            Ordering::Less | Ordering::Greater if is_extended(name) => {
+                format!(
+                    "{request} differs from the limit of {limit}; make them equal, or leave the request out"
+                )
+            }
+            Ordering::Greater => {
+                format!("{request} is above the limit of {limit}; lower it, or raise the limit")
+            }
+            _ => continue,
+        };
+        return Err(requests.error_at(name, problem));
     }
     Ok(())
 }
 
 fn keys<'a>(field: &Field<'a>) -> impl Iterator<Item = &'a str> {
     field.value.as_object().into_iter().flat_map(|mapping| mapping.keys().map(String::as_str))
+}
+
+fn is_fraction(amount: &Value) -> bool {
+    Quantity::deserialize(amount).is_ok_and(|amount| amount.milli() != amount.units().saturating_mul(1000))
 }
 
 fn is_resource(name: &str) -> bool {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_managers::{ContainerName, ContainerSpec, MemoryKind, Role};
-use berth_topology::{CpuSet, NodeId, NodeSet};
+use berth_managers::{ContainerName, ContainerSpec, DeviceId, MemoryKind, Misalignment, ResourceName, Role};
+use berth_topology::{CpuSet, Machine, NodeId, NodeSet};
 use serde::Serialize;
 
 use super::outcome::{Admitted, Outcome, Plan};
@@ -15,6 +15,7 @@ pub(super) struct Report<'a> {
     reserved_cpus: &'a CpuSet,
     shared_cpus: CpuSet,
     numa_nodes: Vec<Node>,
+    free_devices: Vec<Device>,
 }
 
 #[derive(Serialize)]
@@ -40,6 +41,23 @@ struct Container<'a> {
     exclusive: bool,
     cpus: &'a CpuSet,
     mems: Option<&'a NodeSet>,
+    devices: Vec<Device>,
+    misalignments: Vec<Misaligned>,
+}
+
+#[derive(Serialize)]
+struct Device {
+    resource: ResourceName,
+    id: DeviceId,
+    /// Null if its locality is unknown.
+    nodes: Option<NodeSet>,
+}
+
+#[derive(Serialize)]
+struct Misaligned {
+    #[serde(flatten)]
+    device: Device,
+    message: String,
 }
 
 #[derive(Serialize)]
@@ -58,22 +76,27 @@ impl<'a> Report<'a> {
             free_bytes: plan.memory(node.id).map(|(kind, free, _)| (kind, free)).collect(),
         });
         Self {
-            pods: plan.pods.iter().map(Pod::new).collect(),
+            pods: plan.pods.iter().map(|outcome| Pod::new(plan.allocator.machine(), outcome)).collect(),
             reserved_cpus: plan.allocator.reserved_cpus(),
             shared_cpus: plan.shared_pool(),
             numa_nodes: nodes.collect(),
+            free_devices: Device::list(&plan.inventory.free()),
         }
     }
 }
 
 impl<'a> Pod<'a> {
-    fn new(outcome: &'a Outcome<'_>) -> Self {
+    fn new(machine: &Machine, outcome: &'a Outcome<'_>) -> Self {
         let pod = outcome.pod;
         let verdict = match &outcome.verdict {
             Ok(admitted) => Verdict::Admitted {
                 deleted: outcome.deleted_after.is_some(),
                 shared_cpus: &admitted.shared_pool,
-                containers: pod.containers.iter().map(|spec| Container::new(spec, admitted)).collect(),
+                containers: pod
+                    .containers
+                    .iter()
+                    .map(|spec| Container::new(machine, spec, admitted))
+                    .collect(),
             },
             Err(refusal) => {
                 Verdict::Refused { reason: refusal.reason.to_string(), message: &refusal.message }
@@ -89,7 +112,7 @@ impl<'a> Pod<'a> {
 }
 
 impl<'a> Container<'a> {
-    fn new(spec: &'a ContainerSpec, admitted: &'a Admitted) -> Self {
+    fn new(machine: &Machine, spec: &'a ContainerSpec, admitted: &'a Admitted) -> Self {
         let own = admitted.cpus(spec);
         Self {
             name: &spec.name,
@@ -97,6 +120,29 @@ impl<'a> Container<'a> {
             exclusive: own.is_some(),
             cpus: own.unwrap_or(&admitted.shared_pool),
             mems: admitted.mems(spec),
+            devices: Device::list(admitted.devices(spec)),
+            misalignments: admitted.misalignments(machine, spec).iter().map(Misaligned::new).collect(),
         }
+    }
+}
+
+impl Device {
+    fn new(resource: &ResourceName, device: &berth_managers::Device) -> Self {
+        let nodes = Some(device.nodes.clone()).filter(|nodes| !nodes.is_empty());
+        Self { resource: resource.clone(), id: device.id.clone(), nodes }
+    }
+
+    fn list<'a>(
+        all: impl IntoIterator<Item = (&'a ResourceName, &'a Vec<berth_managers::Device>)>,
+    ) -> Vec<Self> {
+        let each = all.into_iter();
+        each.flat_map(|(resource, devices)| devices.iter().map(|device| Self::new(resource, device)))
+            .collect()
+    }
+}
+
+impl Misaligned {
+    fn new(found: &Misalignment) -> Self {
+        Self { device: Device::new(&found.resource, &found.device), message: found.to_string() }
     }
 }

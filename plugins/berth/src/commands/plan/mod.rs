@@ -1,5 +1,6 @@
 //! `berth plan`. See `docs/plan.md`.
 
+mod inventory;
 mod json;
 mod outcome;
 mod sources;
@@ -9,9 +10,10 @@ use std::path::PathBuf;
 
 use berth_cluster::Script;
 
+use self::inventory::Inventory;
 use self::outcome::Plan;
 use crate::cli::{Format, MachineArgs};
-use crate::settings;
+use crate::settings::{self, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,13 +42,15 @@ pub(crate) struct Args {
 
 /// A refused pod is an answer, not a failure.
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let allocator = settings::allocator(args.config.as_deref(), args.machine.load()?)?;
+    let (machine, devices) = args.machine.load_with_devices()?;
+    let Settings { allocator, resources } = settings::apply(args.config.as_deref(), machine)?;
+    let inventory = Inventory::new(&resources, &devices);
     let script = Script::new(&sources::objects(&args.manifests)?)?;
-    script.notes().for_each(|note| super::note(&note));
+    script.notes().chain(inventory.notes(script.steps())).for_each(|note| super::note(&note));
     if script.steps().is_empty() {
         super::note("the input has no pods");
     }
-    let plan = Plan::new(&allocator, script.steps());
+    let plan = Plan::new(&allocator, inventory, script.steps());
     match args.output {
         Format::Text => super::print(&text::render(&plan)),
         Format::Json => super::print_json(&json::Report::new(&plan)),

@@ -3,13 +3,19 @@
 use std::collections::BTreeMap;
 
 use berth_cluster::Step;
-use berth_managers::{Allocation, Allocator, ContainerSpec, Ledger, MemoryKind, PodSpec, Refusal, Role};
-use berth_topology::{CpuSet, NodeId, NodeSet, NumaNode};
+use berth_managers::{
+    Allocation, Allocator, ContainerSpec, Device, Ledger, MemoryKind, Misalignment, PodDevices, PodSpec,
+    Refusal, ResourceName, Role,
+};
+use berth_topology::{CpuSet, Machine, NodeId, NodeSet, NumaNode};
+
+use super::inventory::Inventory;
 
 /// What became of each pod, and the node as they leave it.
 pub(super) struct Plan<'a> {
     pub(super) allocator: &'a Allocator,
     pub(super) ledger: Ledger,
+    pub(super) inventory: Inventory,
     /// In the order of arrival.
     pub(super) pods: Vec<Outcome<'a>>,
 }
@@ -24,12 +30,13 @@ pub(super) struct Outcome<'a> {
 /// The moment of a pod's admission, when its init containers still hold their grants.
 pub(super) struct Admitted {
     allocation: Allocation,
+    devices: PodDevices,
     pub(super) shared_pool: CpuSet,
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(allocator: &'a Allocator, steps: &'a [Step]) -> Self {
-        let mut plan = Self { allocator, ledger: Ledger::default(), pods: Vec::new() };
+    pub(super) fn new(allocator: &'a Allocator, inventory: Inventory, steps: &'a [Step]) -> Self {
+        let mut plan = Self { allocator, ledger: Ledger::default(), inventory, pods: Vec::new() };
         let mut places = BTreeMap::new();
         for step in steps {
             let arrived = plan.pods.len();
@@ -40,8 +47,13 @@ impl<'a> Plan<'a> {
                     plan.pods.push(Outcome { pod, verdict, deleted_after: None });
                 }
                 Step::Leave(uid) => {
-                    if let (Some(place), Some(_)) = (places.remove(uid), plan.ledger.remove(uid)) {
-                        plan.pods[place].deleted_after = Some(arrived);
+                    let Some(outcome) = places.remove(uid).map(|place| &mut plan.pods[place]) else {
+                        continue;
+                    };
+                    if let Ok(admitted) = &outcome.verdict {
+                        plan.ledger.remove(uid);
+                        plan.inventory.release(&admitted.devices);
+                        outcome.deleted_after = Some(arrived);
                     }
                 }
             }
@@ -71,13 +83,20 @@ impl<'a> Plan<'a> {
     }
 
     fn admit(&mut self, pod: &PodSpec) -> Result<Admitted, Refusal> {
-        let allocation = self.allocator.admit(&self.ledger, pod)?;
+        let devices = self.inventory.choose(self.allocator, &self.ledger, pod)?;
+        // The daemon learns of devices from the kubelet, which does not list those of init containers.
+        let mut listed = devices.clone();
+        for init in pod.containers.iter().filter(|container| container.role == Role::Init) {
+            listed.remove(&init.name);
+        }
+        let allocation = self.allocator.admit(&self.ledger, pod, &listed)?;
+        self.inventory.hold(&devices);
         self.ledger.insert(pod.uid.clone(), allocation.clone());
         let shared_pool = self.shared_pool();
         // Once a pod has started, the daemon gives back what its init containers did not pass on.
         let lasting = allocation.grants.iter().filter(|grant| grant.role != Role::Init);
         self.ledger.insert(pod.uid.clone(), Allocation { grants: lasting.cloned().collect() });
-        Ok(Admitted { allocation, shared_pool })
+        Ok(Admitted { allocation, devices, shared_pool })
     }
 }
 
@@ -90,5 +109,19 @@ impl Admitted {
     /// The nodes that a container's memory is bound to, if it is.
     pub(super) fn mems(&self, container: &ContainerSpec) -> Option<&NodeSet> {
         self.allocation.grant(&container.name).map(|grant| &grant.mems).filter(|nodes| !nodes.is_empty())
+    }
+
+    /// A container's devices, by resource.
+    pub(super) fn devices(
+        &self,
+        container: &ContainerSpec,
+    ) -> impl Iterator<Item = (&ResourceName, &Vec<Device>)> {
+        self.devices.get(&container.name).into_iter().flatten()
+    }
+
+    /// Those that its CPUs or its memory are not known to be near.
+    pub(super) fn misalignments(&self, machine: &Machine, container: &ContainerSpec) -> Vec<Misalignment> {
+        let held = self.allocation.grant(&container.name).zip(self.devices.get(&container.name));
+        held.map(|(grant, devices)| Misalignment::find(machine, grant, devices)).unwrap_or_default()
     }
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use berth_managers::{
     ContainerSpec, CpuPolicy, MemoryPolicy, PodSpec, Policy, Qos, Role, Scope, TopologyPolicy,
 };
-use berth_topology::{Bytes, CpuId, CpuSet};
+use berth_topology::{Bytes, CpuId, CpuSet, Machine};
+use itertools::Itertools;
 
+use super::inventory;
 use super::outcome::{Admitted, Outcome, Plan};
 use crate::draw::{self, Page};
 
@@ -77,11 +79,14 @@ fn pods(plan: &Plan<'_>, holders: &Holders<'_>) -> String {
     let mut page = Page::default();
     for (place, (outcome, rows)) in plan.pods.iter().zip(&rows).enumerate() {
         let name = outcome.pod.name.to_string();
-        if let Err(refusal) = &outcome.verdict {
-            page.flow("!", "", "  ", [name, format!("REFUSED: {}", refusal.reason)]);
-            page.prose("    ", &refusal.message);
-            continue;
-        }
+        let admitted = match &outcome.verdict {
+            Ok(admitted) => admitted,
+            Err(refusal) => {
+                page.flow("!", "", "  ", [name, format!("REFUSED: {}", refusal.reason)]);
+                page.prose("    ", &refusal.message);
+                continue;
+            }
+        };
         let mark = holders.get(&place).map_or(' ', |holder| holder.mark);
         let deletion = outcome.deleted_after.map(|arrived| match plan.pods.get(arrived) {
             Some(next) => format!("(deleted before {} comes)", next.pod.name),
@@ -93,8 +98,9 @@ fn pods(plan: &Plan<'_>, holders: &Holders<'_>) -> String {
             "  ",
             [name, class(outcome.pod).to_owned()].into_iter().chain(deletion),
         );
-        for row in rows {
+        for (container, row) in outcome.pod.containers.iter().zip(rows) {
             page.flow("   ", "", "  ", padded(row, &widths));
+            devices(&mut page, plan.allocator.machine(), container, admitted);
         }
     }
     let refused = plan.pods.iter().filter(|outcome| outcome.verdict.is_err()).count();
@@ -121,6 +127,20 @@ fn row(container: &ContainerSpec, admitted: &Admitted) -> [String; 3] {
     ]
 }
 
+fn devices(page: &mut Page, machine: &Machine, container: &ContainerSpec, admitted: &Admitted) {
+    for (resource, devices) in admitted.devices(container) {
+        for (nodes, ids) in inventory::by_place(devices) {
+            page.prose(
+                "      ",
+                &format!("{resource} {}: {}", inventory::place(nodes), ids.iter().format(" ")),
+            );
+        }
+    }
+    for misalignment in admitted.misalignments(machine, container) {
+        page.prose("       NOT ALIGNED:", &misalignment.to_string());
+    }
+}
+
 /// The class tells why a pod is not pinned.
 fn class(pod: &PodSpec) -> &'static str {
     match pod.qos {
@@ -144,7 +164,7 @@ fn map(plan: &Plan<'_>, holders: &Holders<'_>) -> String {
         .chain(["· or no mark: shared".to_owned()]);
     let mut page = Page::default();
     page.flow("Held by:", "", "  ", legend);
-    draw::map(plan.allocator.machine(), &|cpu| marks.get(&cpu).copied()) + &page.finish()
+    draw::map(plan.allocator.machine(), &[], &|cpu| marks.get(&cpu).copied()) + &page.finish()
 }
 
 fn remainder(plan: &Plan<'_>) -> String {
@@ -165,10 +185,22 @@ fn remainder(plan: &Plan<'_>) -> String {
         let mut cells = padded(row, &widths);
         page.flow(&cells.next().unwrap_or_default(), "", "  ", cells);
     }
+    free_devices(&mut page, plan);
     if plan.allocator.memory_nodes().is_empty() {
         page.line("Memory is counted by node only under memoryManagerPolicy Static.");
     }
     page.finish()
+}
+
+fn free_devices(page: &mut Page, plan: &Plan<'_>) {
+    for ((resource, all), free) in plan.inventory.all().iter().zip(plan.inventory.free().values()) {
+        let free = inventory::by_place(free);
+        let counts = inventory::by_place(all).into_iter().map(|(nodes, all)| {
+            format!("{} of {} {}", free.get(nodes).map_or(0, Vec::len), all.len(), inventory::place(nodes))
+        });
+        let absent = all.is_empty().then(|| "the machine has none".to_owned());
+        page.flow("Free", "", " ", [format!("{resource}:"), counts.chain(absent).join(", ")]);
+    }
 }
 
 fn column_widths(rows: impl IntoIterator<Item: AsRef<[String]>>) -> Vec<usize> {
