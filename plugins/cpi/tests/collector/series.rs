@@ -1,0 +1,71 @@
+//! What is read from cgroup files, and how it is labelled.
+
+use berth_cpi::Target;
+
+use crate::node::Node;
+
+const USAGE: &str = "berth_container_cpu_usage_seconds_total";
+
+#[test]
+fn a_new_container_has_a_series_for_each_figure_that_its_cgroup_offers() {
+    let mut node = Node::new(2, 64);
+    let target = node.create("app");
+    node.write("app", "cpu.stat", "usage_usec 1500000\nnr_periods 9\nnr_throttled 7\nthrottled_usec 250000");
+    node.write("app", "io.pressure", "some avg10=0.00 total=2000000\nfull avg10=0.00 total=500000");
+    node.set_targets(&[target]);
+
+    let scrape = node.scrape().replace(r#"namespace="shop",pod="web",container="app""#, "..");
+    assert_eq!(
+        scrape.lines().filter_map(|line| line.strip_prefix("berth_container_")).collect::<Vec<_>>(),
+        [
+            "cpu_usage_seconds_total{..} 1.5",
+            "cpu_throttled_seconds_total{..} 0.25",
+            "cpu_throttled_periods_total{..} 7",
+            r#"pressure_stalled_seconds_total{..,resource="io",kind="some"} 2.0"#,
+            r#"pressure_stalled_seconds_total{..,resource="io",kind="full"} 0.5"#,
+        ]
+    );
+}
+
+#[test]
+fn cpu_use_is_the_mean_over_the_part_of_the_interval_that_was_seen() {
+    let mut node = Node::new(4, 64);
+    node.run(30);
+    node.set_targets(&[node.create("app")]);
+    node.write("app", "cpu.stat", "usage_usec 60000000");
+
+    let rounds = node.run(90);
+    assert_eq!(rounds.iter().map(|round| round.samples[0].cpu_use).collect::<Vec<_>>(), [2.0, 0.0]);
+}
+
+#[test]
+fn a_restarted_container_has_the_series_of_its_latest_run_only() {
+    let mut node = Node::new(2, 64);
+    let old = node.create("old");
+    let new = Target { name: old.name.clone(), ..node.create("new") };
+    node.write("old", "cpu.stat", "usage_usec 9000000");
+    node.set_targets(std::slice::from_ref(&old));
+    node.run(1);
+    node.set_targets(&[new, old]);
+
+    assert_eq!(node.values(USAGE), [0.0]);
+}
+
+#[test]
+fn label_values_are_escaped() {
+    let mut node = Node::new(2, 64);
+    node.set_targets(&[Target { name: "a\"b\\c\nd".into(), ..node.create("app") }]);
+
+    assert!(node.scrape().contains(r#"container="a\"b\\c\nd""#));
+}
+
+#[test]
+fn a_path_that_does_not_lead_below_the_root_is_ignored() {
+    let mut node = Node::new(2, 64);
+    let target = node.create("app");
+    for path in ["/", "", "/app/../app"] {
+        node.set_targets(&[Target { cgroup: path.into(), ..target.clone() }]);
+        node.run(60);
+        assert_eq!((node.values(USAGE), node.kernel.borrow().most_descriptors), (vec![], 0), "{path}");
+    }
+}
