@@ -1,4 +1,4 @@
-//! The two requests that the pod watch makes of the API server.
+//! Reaching the API server, and the two requests that the pod watch makes of it.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -51,7 +51,7 @@ pub(crate) enum ApiError {
     Expired,
 }
 
-type Cause = Box<dyn Error + Send + Sync>;
+pub(crate) type Cause = Box<dyn Error + Send + Sync>;
 
 impl Pods {
     /// Reads the credentials. Nothing is sent yet.
@@ -109,13 +109,13 @@ const GONE: u16 = 410;
 const AHEAD_OF_SERVER: u16 = 504;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+pub(crate) const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 60;
 const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 
-async fn client(access: &Access) -> Result<Client, Cause> {
+pub(crate) async fn client(access: &Access) -> Result<Client, Cause> {
     let mut config = match access {
         Access::InCluster => Config::incluster()?,
         Access::Kubeconfig(path) => {
@@ -132,7 +132,10 @@ async fn client(access: &Access) -> Result<Client, Cause> {
 }
 
 /// Bounds a request, and mutes kube, which would log an error for every attempt of an outage.
-async fn quietly<T>(limit: Duration, request: impl Future<Output = Result<T, Cause>>) -> Result<T, Cause> {
+pub(crate) async fn quietly<T>(
+    limit: Duration,
+    request: impl Future<Output = Result<T, Cause>>,
+) -> Result<T, Cause> {
     let answer = tokio::time::timeout(limit, request.with_subscriber(Dispatch::none())).await;
     answer.map_err(|_| format!("no answer in {limit:?}"))?
 }

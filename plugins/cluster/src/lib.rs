@@ -1,10 +1,13 @@
-//! The Kubernetes API: a watch on one node's pods, and manifests from files, both reduced to what placement needs.
+//! The Kubernetes API: a watch on one node's pods, and manifests from files, both reduced to what placement needs;
+//! and events and evictions for those pods.
 
+mod actor;
 mod api;
 mod manifest;
 mod watch;
 mod wire;
 
+pub use actor::{ActError, Actor, Eviction};
 pub use api::Access;
 pub use manifest::{ManifestError, Object, Script, Step, TooManyPods};
 pub use watch::{WatchEvent, WatchedPod, watch_pods};

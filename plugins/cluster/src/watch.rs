@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 use std::{iter, mem};
 
-use berth_managers::{PodSpec, PodUid};
+use berth_managers::{PodSpec, PodTraits, PodUid};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -37,6 +37,8 @@ pub enum WatchEvent {
 pub struct WatchedPod {
     /// What it asks for. A spec that cannot be read appears as a Burstable pod with no containers.
     pub spec: PodSpec,
+    /// What bears on measuring it and on acting against it.
+    pub traits: PodTraits,
     /// Its phase is Succeeded or Failed, so none of its containers will start again.
     pub finished: bool,
 }

@@ -3,7 +3,7 @@
 //! A pod's `spec` is read in a second step, so that one that makes no sense costs neither the list nor the
 //! pod's place in it.
 
-use berth_managers::{PodName, PodSpec, PodUid, Qos};
+use berth_managers::{Owner, PodName, PodSpec, PodTraits, PodUid, Qos};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -93,12 +93,44 @@ struct Metadata {
     name: String,
     resource_version: Version,
     annotations: Option<Annotations>,
+    owner_references: Option<Vec<OwnerReference>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerReference {
+    kind: String,
+    name: String,
+    controller: Option<bool>,
 }
 
 #[derive(Deserialize)]
 struct Annotations {
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<IgnoredAny>,
+    #[serde(rename = "berth.dev/cpi")]
+    cpi: Option<String>,
+}
+
+/// Read apart from the rest of the spec, so that a pod with unreadable requests keeps its protection.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Priority {
+    priority: Option<i32>,
+    priority_class_name: Option<String>,
+}
+
+impl Priority {
+    /// The value of `system-cluster-critical`.
+    const CRITICAL: i32 = 2_000_000_000;
+
+    fn is_critical(&self) -> bool {
+        self.priority.is_some_and(|priority| priority >= Self::CRITICAL)
+            || matches!(
+                self.priority_class_name.as_deref(),
+                Some("system-cluster-critical" | "system-node-critical")
+            )
+    }
 }
 
 #[derive(Deserialize)]
@@ -116,9 +148,25 @@ impl Pod<'_> {
         self.metadata.uid.as_str().into()
     }
 
+    fn spec_text(&self) -> &str {
+        self.spec.map_or("null", RawValue::get)
+    }
+
+    fn traits(&self) -> PodTraits {
+        let Metadata { annotations, owner_references, .. } = &self.metadata;
+        let controller = owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let priority = serde_json::from_str::<Priority>(self.spec_text()).ok();
+        PodTraits {
+            owner: controller.map(|owner| Owner { kind: owner.kind.clone(), name: owner.name.clone() }),
+            // In doubt, the pod is protected.
+            is_critical: priority.is_none_or(|priority| priority.is_critical()),
+            declines_counters: annotations.as_ref().is_some_and(|all| all.cpi.as_deref() == Some("false")),
+        }
+    }
+
     fn watched(&self) -> WatchedPod {
         let name = PodName { namespace: self.metadata.namespace.clone(), name: self.metadata.name.clone() };
-        let spec = match serde_json::from_str::<Spec>(self.spec.map_or("null", RawValue::get)) {
+        let spec = match serde_json::from_str::<Spec>(self.spec_text()) {
             Ok(spec) => spec.to_pod(self.uid(), name),
             Err(error) => {
                 warn!(pod = %name, %error, "cannot read a pod's spec; taking it to ask for nothing of its own");
@@ -133,6 +181,6 @@ impl Pod<'_> {
             }
         };
         let phase = self.status.as_ref().and_then(|status| status.phase.as_deref());
-        WatchedPod { spec, finished: matches!(phase, Some("Succeeded" | "Failed")) }
+        WatchedPod { spec, traits: self.traits(), finished: matches!(phase, Some("Succeeded" | "Failed")) }
     }
 }

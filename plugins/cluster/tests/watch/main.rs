@@ -1,10 +1,11 @@
-//! The pod watch against a scripted API server.
+//! The pod watch and the actor against a scripted API server.
 #![cfg(test)]
 
+mod actor;
 mod server;
 
 use berth_cluster::WatchEvent::{self, Broken, Changed, Deleted, ListAsked, Listed, Resumed};
-use berth_managers::Qos;
+use berth_managers::{Owner, PodTraits, Qos};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 
@@ -36,6 +37,34 @@ async fn changes_follow_the_list() {
     }
     watch.event("DELETED", pod("a", "9")).await;
     expect(&mut events, [Deleted("a".into())]).await;
+}
+
+#[tokio::test]
+async fn traits_come_from_the_controller_the_priority_and_the_annotation() {
+    let (server, mut events) = listed().await;
+    let mut watch = server.expect_watch("7").await.open().await;
+    let plain = PodTraits::default;
+    let critical = || PodTraits { is_critical: true, ..plain() };
+    let owners =
+        json!([{"kind": "ConfigMap", "name": "a"}, {"kind": "Job", "name": "b", "controller": true}]);
+    let owned = PodTraits { owner: Some(Owner { kind: "Job".into(), name: "b".into() }), ..plain() };
+    let declining = PodTraits { declines_counters: true, ..plain() };
+    for (part, field, value, traits) in [
+        ("metadata", "ownerReferences", owners, owned),
+        ("metadata", "annotations", json!({"berth.dev/cpi": "false"}), declining),
+        ("metadata", "annotations", json!({"berth.dev/cpi": "true"}), plain()),
+        ("spec", "priority", json!(1_999_999_999), plain()),
+        ("spec", "priority", json!(2_000_000_000), critical()),
+        ("spec", "priority", json!("unreadable"), critical()),
+        ("spec", "priorityClassName", json!("system-cluster-critical"), critical()),
+        ("spec", "priorityClassName", json!("system-node-critical"), critical()),
+    ] {
+        let mut pod = pod("a", "8");
+        pod[part][field] = value;
+        watch.event("MODIFIED", pod).await;
+        let Some(Changed(pod)) = events.recv().await else { panic!("no change") };
+        assert_eq!(pod.traits, traits, "{field}");
+    }
 }
 
 #[tokio::test]

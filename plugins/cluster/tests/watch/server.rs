@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use berth_cluster::{Access, WatchEvent, watch_pods};
+use berth_cluster::{Access, Actor, WatchEvent, watch_pods};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -19,6 +19,7 @@ pub(crate) struct Server {
 /// A request that waits for its answer. Dropping it cuts the connection.
 pub(crate) struct Request {
     pub(crate) target: String,
+    head: String,
     stream: BufReader<TcpStream>,
 }
 
@@ -28,10 +29,22 @@ impl Server {
     }
 
     pub(crate) fn write_kubeconfig(&self) {
+        self.write_kubeconfig_for(json!({}));
+    }
+
+    /// Returns the token's path, where there is no file yet.
+    pub(crate) fn write_kubeconfig_with_token_file(&self) -> PathBuf {
+        let token = self.folder.path().join("token");
+        self.write_kubeconfig_for(json!({"tokenFile": token}));
+        token
+    }
+
+    fn write_kubeconfig_for(&self, user: Value) {
         let server = format!("http://{}", self.listener.local_addr().unwrap());
         let config = json!({
             "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "users": [{"name": "test", "user": user}],
             "clusters": [{"name": "test", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
         });
         fs::write(self.kubeconfig(), config.to_string()).unwrap();
@@ -42,16 +55,35 @@ impl Server {
         (events, tokio::spawn(watch_pods("node-1".into(), Access::Kubeconfig(self.kubeconfig()), sender)))
     }
 
+    pub(crate) fn actor(&self) -> Actor {
+        Actor::new("node-1".into(), Access::Kubeconfig(self.kubeconfig()))
+    }
+
+    pub(crate) async fn expect_post(&self, path: &str) -> (Request, Value) {
+        let mut request = self.accept().await;
+        assert!(request.head.starts_with("POST "), "{}", request.head);
+        assert_eq!(request.target.trim_end_matches('?'), path);
+        let mut body = vec![0; request.header("content-length").unwrap().parse().unwrap()];
+        request.stream.read_exact(&mut body).await.unwrap();
+        (request, serde_json::from_slice(&body).unwrap())
+    }
+
     pub(crate) async fn expect_list(&self) -> Request {
-        let request = self.accept().await;
+        let request = self.accept_for_node().await;
         assert!(!request.target.contains("watch=true"), "{}", request.target);
         request
     }
 
     pub(crate) async fn expect_watch(&self, since: &str) -> Request {
-        let request = self.accept().await;
+        let request = self.accept_for_node().await;
         assert!(request.target.contains("watch=true"), "{}", request.target);
         assert!(request.target.ends_with(&format!("resourceVersion={since}")), "{}", request.target);
+        request
+    }
+
+    async fn accept_for_node(&self) -> Request {
+        let request = self.accept().await;
+        assert!(request.target.contains("fieldSelector=spec.nodeName%3Dnode-1"), "{}", request.target);
         request
     }
 
@@ -61,8 +93,7 @@ impl Server {
         while !head.ends_with("\r\n\r\n") {
             assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
         }
-        assert!(head.contains("fieldSelector=spec.nodeName%3Dnode-1"), "{head}");
-        Request { target: head.split(' ').nth(1).unwrap().into(), stream }
+        Request { target: head.split(' ').nth(1).unwrap().into(), head, stream }
     }
 
     fn kubeconfig(&self) -> PathBuf {
@@ -71,6 +102,10 @@ impl Server {
 }
 
 impl Request {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
     pub(crate) async fn list(self, version: &str, pods: &[Value]) {
         self.answer(200, json!({"metadata": {"resourceVersion": version}, "items": pods})).await;
     }
@@ -93,7 +128,7 @@ impl Request {
         self.chunk("").await;
     }
 
-    async fn answer(mut self, code: u16, body: Value) {
+    pub(crate) async fn answer(mut self, code: u16, body: Value) {
         self.head(code).await;
         self.chunk(&body.to_string()).await;
         self.close().await;

@@ -1,0 +1,124 @@
+//! Events and evictions.
+
+use berth_cluster::{ActError, Actor, Eviction};
+use berth_managers::PodName;
+use serde_json::{Value, json};
+
+use crate::server::Server;
+
+#[tokio::test]
+async fn a_warning_is_an_event_that_refers_to_the_pod_by_uid() {
+    let (server, actor) = started().await;
+    let serve = async {
+        let (request, event) = server.expect_post("/api/v1/namespaces/shop/events").await;
+        request.answer(201, json!({})).await;
+        event
+    };
+    let (pod, uid) = (pod(), "uid-1".into());
+    let (outcome, event) = tokio::join!(actor.warn(&pod, &uid, "NoisyNeighbor", "slowed"), serve);
+    outcome.unwrap();
+    assert_eq!(
+        event["involvedObject"],
+        json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "web", "uid": "uid-1"})
+    );
+    assert_eq!([&event["type"], &event["reason"], &event["message"]], ["Warning", "NoisyNeighbor", "slowed"]);
+    assert_eq!(event["source"]["host"], "node-1");
+}
+
+#[tokio::test]
+async fn a_budget_blocks_an_eviction_without_a_retry() {
+    let (server, actor) = started().await;
+    let causes = json!([{"reason": "DisruptionBudget", "message": "needs 2 healthy pods"}]);
+    let answer = json!({"code": 429, "details": {"causes": causes, "retryAfterSeconds": 1}});
+    assert_eq!(
+        evict(&server, &actor, answer).await.unwrap(),
+        Eviction::Blocked("needs 2 healthy pods".into())
+    );
+}
+
+#[tokio::test]
+async fn a_pod_that_is_missing_or_replaced_is_gone() {
+    let (server, actor) = started().await;
+    for answer in [
+        json!({"code": 404, "reason": "NotFound"}),
+        json!({"code": 409, "message": "Precondition failed: UID in precondition: uid-1"}),
+    ] {
+        assert_eq!(evict(&server, &actor, answer).await.unwrap(), Eviction::Gone);
+    }
+}
+
+#[tokio::test]
+async fn a_missing_right_is_named() {
+    let (server, actor) = started().await;
+    let answer = json!({"code": 403, "message": "User \"berth\" cannot create resource \"pods/eviction\""});
+    assert_eq!(
+        evict(&server, &actor, answer).await.unwrap_err().to_string(),
+        "cannot evict pod shop/web: berth lacks the right to create pods/eviction"
+    );
+}
+
+#[tokio::test]
+async fn other_refusals_are_errors_and_do_not_affect_the_next_call() {
+    let (server, actor) = started().await;
+    for code in [401, 403, 404, 409, 429, 500] {
+        let outcome = evict(&server, &actor, json!({"code": code})).await;
+        assert!(matches!(outcome, Err(ActError::Failed { .. })), "{code}: {outcome:?}");
+    }
+    assert_eq!(evict(&server, &actor, json!({"code": 201})).await.unwrap(), Eviction::Accepted);
+}
+
+#[tokio::test]
+async fn a_late_token_and_a_rotated_one_are_picked_up() {
+    let server = Server::new().await;
+    let token = server.write_kubeconfig_with_token_file();
+    let (actor, pod, uid) = (server.actor(), pod(), "uid-1".into());
+    actor.evict(&pod, &uid).await.unwrap_err();
+    for secret in ["first", "second"] {
+        std::fs::write(&token, secret).unwrap();
+        let serve = async {
+            let (request, _) = server.expect_post(EVICTION).await;
+            assert_eq!(request.header("authorization"), Some(format!("Bearer {secret}").as_str()));
+            request.answer(201, json!({})).await;
+        };
+        tokio::join!(actor.evict(&pod, &uid), serve).0.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_never_answers_is_given_up_on() {
+    let (server, actor) = started().await;
+    let serve = async {
+        let unanswered = server.expect_post(EVICTION).await;
+        tokio::time::pause();
+        unanswered
+    };
+    let (pod, uid) = (pod(), "uid-1".into());
+    let (outcome, _unanswered) = tokio::join!(actor.evict(&pod, &uid), serve);
+    assert!(
+        matches!(outcome, Err(ActError::Failed { source, .. }) if source.to_string() == "no answer in 30s")
+    );
+}
+
+const EVICTION: &str = "/api/v1/namespaces/shop/pods/web/eviction";
+
+async fn started() -> (Server, Actor) {
+    let server = Server::new().await;
+    server.write_kubeconfig();
+    let actor = server.actor();
+    (server, actor)
+}
+
+/// Answers one eviction with this status, having checked its precondition.
+async fn evict(server: &Server, actor: &Actor, status: Value) -> Result<Eviction, ActError> {
+    let serve = async {
+        let (request, eviction) = server.expect_post(EVICTION).await;
+        assert_eq!(eviction["deleteOptions"]["preconditions"]["uid"], "uid-1");
+        request.answer(status["code"].as_u64().unwrap().try_into().unwrap(), status).await;
+    };
+    let (pod, uid) = (pod(), "uid-1".into());
+    tokio::join!(actor.evict(&pod, &uid), serve).0
+}
+
+fn pod() -> PodName {
+    PodName { namespace: "shop".into(), name: "web".into() }
+}
