@@ -13,6 +13,7 @@ use crate::workload::Container;
 pub(crate) const STATE_FILE: &str = "/var/lib/berth/state.json";
 
 const NAMESPACE: &str = "berth-system";
+const HTTP_PORT: u16 = 9847;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Berth<'a>(pub(crate) &'a Node);
@@ -108,6 +109,13 @@ impl<'a> Berth<'a> {
 
     pub(crate) fn log(self) -> Result<String> {
         self.kubectl(&["logs", "daemonset/berth"])
+    }
+
+    /// The text of one scrape. Only the guest can reach the pod's address.
+    pub(crate) fn metrics(self) -> Result<String> {
+        let pod = self.pod()?;
+        let address = pod["status"]["podIP"].as_str().context("berth's pod has no address")?;
+        self.0.ssh(&format!("busybox wget -q -O - http://{address}:{HTTP_PORT}/metrics"))
     }
 
     /// Runs the `berth` command in the daemon's container.

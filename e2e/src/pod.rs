@@ -1,5 +1,7 @@
 //! Test pods, described by their containers' CPU limits and devices.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 /// Where a pod that asks for devices finds the host's `/dev`.
@@ -11,6 +13,8 @@ const HUGEPAGES_MOUNT: &str = "/hugepages";
 /// A pod whose containers each run `workload/probe` first. Amounts are quantities, such as `500m`.
 pub(crate) struct Pod {
     name: &'static str,
+    annotations: BTreeMap<&'static str, &'static str>,
+    grace_seconds: u32,
     containers: Vec<Container>,
     // The rest applies to each container alike.
     cpu_request: Option<&'static str>,
@@ -37,7 +41,17 @@ impl Pod {
     /// A pod with one container, called `main`, that asks for nothing.
     pub(crate) fn best_effort(name: &'static str) -> Self {
         let containers = vec![Container { name: "main", role: Role::App, cpu: None, devices: Vec::new() }];
-        Self { name, containers, cpu_request: None, memory: None, hugepages: None, variables: Vec::new() }
+        Self {
+            name,
+            annotations: BTreeMap::new(),
+            // With 0 the API server would forget a deleted pod before its containers had stopped.
+            grace_seconds: 1,
+            containers,
+            cpu_request: None,
+            memory: None,
+            hugepages: None,
+            variables: Vec::new(),
+        }
     }
 
     /// The same with a CPU limit, which makes it Burstable.
@@ -93,19 +107,39 @@ impl Pod {
         self
     }
 
+    pub(crate) fn annotated(mut self, key: &'static str, value: &'static str) -> Self {
+        self.annotations.insert(key, value);
+        self
+    }
+
+    /// How long its containers may outlive a deletion. They end at once unless they are stopped.
+    pub(crate) fn grace_seconds(self, grace_seconds: u32) -> Self {
+        Self { grace_seconds, ..self }
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         self.name
     }
 
     /// The pod, with app containers that stay until it is deleted.
     pub(crate) fn manifest(&self) -> Value {
-        let spec = self.spec(true);
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.name}, "spec": spec})
+        let metadata = json!({"name": self.name, "annotations": self.annotations});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec(true)})
+    }
+
+    /// A ReplicaSet of one such pod, whose label `app` has this one's name.
+    pub(crate) fn replica_set_manifest(&self) -> Value {
+        let labels = json!({"app": self.name});
+        let metadata = json!({"labels": labels, "annotations": self.annotations});
+        let template = json!({"metadata": metadata, "spec": self.spec(true)});
+        let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": template});
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": self.name}, "spec": spec})
     }
 
     /// A Job that runs the pod once, with app containers that end after their probes.
     pub(crate) fn job_manifest(&self) -> Value {
-        let spec = json!({"backoffLimit": 0, "template": {"spec": self.spec(false)}});
+        let template = json!({"metadata": {"annotations": self.annotations}, "spec": self.spec(false)});
+        let spec = json!({"backoffLimit": 0, "template": template});
         json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": self.name}, "spec": spec})
     }
 
@@ -139,8 +173,7 @@ impl Pod {
             "containers": containers,
             "volumes": volumes,
             "restartPolicy": if apps_stay { "Always" } else { "Never" },
-            // With 0 the API server would forget a deleted pod before its containers had stopped.
-            "terminationGracePeriodSeconds": 1,
+            "terminationGracePeriodSeconds": self.grace_seconds,
             // A network namespace and a token each cost seconds under emulation.
             "hostNetwork": true,
             "dnsPolicy": "Default",

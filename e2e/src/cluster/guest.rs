@@ -20,12 +20,14 @@ pub(super) const API_ADDRESS: &str = "10.0.2.129:443";
 /// As in `guest/etc/systemd/network/uplink.network`.
 const ADDRESS: &str = "10.0.2.15";
 
-const KERNEL_ARGS: [&str; 3] = [
+const KERNEL_ARGS: [&str; 4] = [
     "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet",
     // QEMU reuses translated code only at the same address, so every new process would start cold.
     "norandmaps",
     // Work that is cheap on hardware, slow under emulation, and beside the point here.
     "mitigations=off init_on_alloc=0 transparent_hugepage=never nowatchdog apparmor=0 audit=0 tsc=reliable",
+    // The upstream default. At Debian's 3, opening a perf event takes CAP_SYS_ADMIN, which berth lacks.
+    "sysctl.kernel.perf_event_paranoid=2",
 ];
 
 /// The guest's shape. Each socket is a NUMA node, and CPUs are numbered core by core.

@@ -72,6 +72,12 @@ impl Node {
         Ok(())
     }
 
+    /// Adds to a file in the guest, which need not exist yet.
+    pub(crate) fn append(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        self.ssh_command().arg(format!("cat >>{path}")).run_with(content.as_ref())?;
+        Ok(())
+    }
+
     /// Gives the runtime an image from a tar file on the host.
     pub(crate) fn import_image(&self, tar: &Path) -> Result<()> {
         let script = "systemctl start containerd && ctr --namespace k8s.io images import -";

@@ -1,5 +1,6 @@
 //! The suites. Each is a list of cases for one kind of guest.
 
+mod cpi;
 mod cpu;
 mod devices;
 mod topology;
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cluster::Hardware;
 use crate::node::Node;
 
-const SUITES: &[Suite] = &[cpu::SUITE, topology::SUITE, devices::SUITE];
+const SUITES: &[Suite] = &[cpu::SUITE, topology::SUITE, devices::SUITE, cpi::SUITE];
 
 pub(crate) struct Suite {
     pub(crate) name: &'static str,

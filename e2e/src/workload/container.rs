@@ -96,7 +96,8 @@ impl<'a> Container<'a> {
         })
     }
 
-    fn in_cgroup(&self, script: &str) -> Result<String> {
+    /// Runs a shell script as root in the guest, in the folder of its cgroup.
+    pub(crate) fn in_cgroup(&self, script: &str) -> Result<String> {
         let (root, id) = ("/sys/fs/cgroup/kubepods.slice", &self.id);
         let script = format!("shopt -s failglob globstar; cd {root}/**/*{id}.scope && {script}");
         self.node.ssh(&script).with_context(|| format!("cannot reach into the cgroup of {self}"))

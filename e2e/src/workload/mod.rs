@@ -33,6 +33,16 @@ impl<'a> Workload<'a> {
         Ok(Self { node, name: format!("{}-{}", pod.name(), node::NAME) })
     }
 
+    /// Has a ReplicaSet create the pod, and replace it if it goes. This stands for the first one.
+    pub(crate) fn create_replicated(node: &'a Node, pod: &Pod) -> Result<Self> {
+        node.apply(&pod.replica_set_manifest())?;
+        let selector = format!("--selector=app={}", pod.name());
+        let name = wait::until(&format!("replica set {} has a pod", pod.name()), || {
+            text(&node.get(&["pods", &selector])?["items"][0]["metadata"]["name"])
+        })?;
+        Ok(Self { node, name })
+    }
+
     /// Runs the pod as a Job, and returns when it has succeeded. The finished pod stays.
     pub(crate) fn complete_job(node: &'a Node, pod: &Pod) -> Result<Self> {
         node.apply(&pod.job_manifest())?;
@@ -84,6 +94,10 @@ impl<'a> Workload<'a> {
         Ok(())
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(crate) fn uid(&self) -> Result<String> {
         text(&self.node.get(&["pod", &self.name])?["metadata"]["uid"])
     }
@@ -96,7 +110,7 @@ impl<'a> Workload<'a> {
     /// Deletes every test pod, of whatever kind, and waits until the kubelet has let go of them.
     pub(crate) fn delete_all(node: &Node) -> Result<()> {
         node.ssh(&format!("rm -f {STATIC_PODS}/*"))?;
-        node.kubectl(&["delete", "jobs,pods", "--all", "--timeout=2m"])?;
+        node.kubectl(&["delete", "jobs,replicasets,poddisruptionbudgets,pods", "--all", "--timeout=2m"])?;
         // A mirror pod goes at once, while its containers may still run.
         wait::until("no Guaranteed pod has a process", || {
             node.ssh(
