@@ -28,6 +28,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To tell pods of a noisy neighbour. The right to evict one is in allow-eviction.yaml.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -110,10 +114,12 @@ spec:
             limits:
               memory: 256Mi
           securityContext:
-            # Root owns the sockets and files below, so no capability is needed.
+            # Root owns the sockets and files below, so they need no capability.
             runAsUser: 0
             capabilities:
               drop: [ALL]
+              # To count other containers' cycles. Without it CPI is unavailable and the rest works.
+              add: [PERFMON]
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use berth_managers::{CgroupPath, Goal, Occupancy};
-use berth_topology::{Id, IdSet};
+use berth_managers::{Bandwidth, CgroupPath, Goal, Occupancy};
+use berth_topology::{CpuSet, Id, IdSet, NodeSet};
 
 use crate::names;
 use crate::parts::Parts;
@@ -47,6 +47,11 @@ impl Hierarchy {
         }
     }
 
+    /// Where it is mounted.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     /// Whether anything runs in a cgroup or below it.
     pub fn occupancy(&self, cgroup: &CgroupPath) -> Result<Occupancy, HierarchyError> {
         let path = self.directory(cgroup)?.join("cgroup.events");
@@ -56,6 +61,32 @@ impl Hierarchy {
             Some("1") => Ok(Occupancy::Populated),
             _ => Err(HierarchyError::Parse { path, text }),
         }
+    }
+
+    /// Where a cgroup's tasks may run, and where their memory may be.
+    pub fn cpuset(&self, cgroup: &CgroupPath) -> Result<(CpuSet, NodeSet), HierarchyError> {
+        let directory = self.directory(cgroup)?;
+        Ok((
+            self.effective(&directory, "cpuset.cpus.effective")?,
+            self.effective(&directory, "cpuset.mems.effective")?,
+        ))
+    }
+
+    /// A cgroup's CFS quota, or `None` if it is gone or lacks the controller.
+    pub fn bandwidth(&self, cgroup: &CgroupPath) -> Result<Option<Bandwidth>, HierarchyError> {
+        let path = self.directory(cgroup)?.join("cpu.max");
+        let Some(text) = read(&path)? else { return Ok(None) };
+        let bandwidth = text.trim().split_once(' ').and_then(|(quota, period)| {
+            let quota = if quota == "max" { None } else { Some(quota.parse().ok()?) };
+            Some(Bandwidth { quota, period: period.parse().ok()? })
+        });
+        bandwidth.map(Some).ok_or(HierarchyError::Parse { path, text })
+    }
+
+    /// Writes a cgroup's CFS quota, without telling systemd.
+    pub fn set_bandwidth(&self, cgroup: &CgroupPath, bandwidth: Bandwidth) -> Result<(), HierarchyError> {
+        let quota = bandwidth.quota.map_or("max".into(), |quota| quota.to_string());
+        write(&self.directory(cgroup)?.join("cpu.max"), &format!("{quota} {}", bandwidth.period))
     }
 
     /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
@@ -100,6 +131,13 @@ impl Hierarchy {
         directory.ancestors().skip(1).take_while(|parent| parent.starts_with(&self.root))
     }
 
+    /// Where the controller is not enabled, the nearest cgroup above that has it decides.
+    fn effective<T: Id>(&self, directory: &Path, file: &str) -> Result<IdSet<T>, HierarchyError> {
+        let mut levels = [directory].into_iter().chain(self.parents(directory));
+        let found = levels.find_map(|level| read_set(&level.join(file)).transpose());
+        found.ok_or_else(|| HierarchyError::NoCpuset { root: self.root.to_path_buf() })?
+    }
+
     /// Whether the cgroup's tasks get exactly as much of `wanted` as its parent has to give.
     fn confines<T: Id + Eq>(
         &self,
@@ -107,10 +145,7 @@ impl Hierarchy {
         file: &str,
         wanted: &IdSet<T>,
     ) -> Result<bool, HierarchyError> {
-        // Where the controller is not enabled, the nearest cgroup above that has it decides.
-        let inherited = self.parents(directory).find_map(|parent| read_set(&parent.join(file)).transpose());
-        let inherited =
-            inherited.ok_or_else(|| HierarchyError::NoCpuset { root: self.root.to_path_buf() })??;
+        let inherited = self.effective(self.parents(directory).next().unwrap_or(directory), file)?;
         let expected = wanted & &inherited;
         let effective = read_set(&directory.join(file))?.unwrap_or(inherited);
         Ok(!expected.is_empty() && effective == expected)

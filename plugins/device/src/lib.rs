@@ -6,11 +6,13 @@ mod pod_resources;
 mod resource;
 
 /// Stand-ins for the tests of other crates.
-#[cfg(feature = "testing")]
+#[cfg(any(test, feature = "testing"))]
 pub mod testing {
     pub use crate::pod_resources::fake::FakeKubelet;
 }
 
 pub use plugin::{Question, Roots, serve_plugins};
-pub use pod_resources::{AskError, EndpointError, Managed, Placements, PlacementsAsk, PodResources, serve_pod_resources};
+pub use pod_resources::{
+    AskError, EndpointError, Managed, Placements, PlacementsAsk, PodResources, serve_pod_resources,
+};
 pub use resource::{Mount, PciSelector, Resource, Selector};

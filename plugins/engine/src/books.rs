@@ -5,7 +5,7 @@ use std::error::Error;
 
 use berth_managers::{Allocation, CgroupPath, Ledger, PodName, PodUid};
 
-use crate::{Mode, Sandbox, Saved, format};
+use crate::{Mode, Sandbox, Saved, Throttle, format};
 
 /// Where the state is kept.
 pub trait Storage {
@@ -50,6 +50,7 @@ pub(crate) struct Books<S> {
     has_enforced: bool,
     ledger: Ledger,
     records: BTreeMap<PodUid, Record>,
+    throttles: Vec<Throttle>,
     generation: Generation,
     unsaved: bool,
     storage: S,
@@ -74,6 +75,7 @@ impl<S: Storage> Books<S> {
             has_enforced: saved.has_enforced,
             ledger: Ledger::default(),
             records: BTreeMap::new(),
+            throttles: saved.throttles,
             generation: Generation::default(),
             unsaved: false,
             storage,
@@ -126,6 +128,15 @@ impl<S: Storage> Books<S> {
         self.records.iter_mut()
     }
 
+    pub(crate) fn throttles(&self) -> &[Throttle] {
+        &self.throttles
+    }
+
+    pub(crate) fn throttles_mut(&mut self) -> &mut Vec<Throttle> {
+        self.unsaved = true;
+        &mut self.throttles
+    }
+
     /// Changes the mode. Whoever manages the node from here on starts from what is running.
     pub(crate) fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
@@ -167,7 +178,7 @@ impl<S: Storage> Books<S> {
     pub(crate) fn save(&mut self) -> Result<(), SaveError> {
         if self.unsaved {
             let pods = self.records.values().map(|record| record.encoded.as_str());
-            self.storage.save(format::encode(self.mode, self.has_enforced, pods))?;
+            self.storage.save(format::encode(self.mode, self.has_enforced, &self.throttles, pods))?;
             self.unsaved = false;
         }
         Ok(())

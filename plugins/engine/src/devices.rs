@@ -1,5 +1,8 @@
 //! The engine's side of devices: when to learn a pod's, and what to advise the kubelet when it picks some.
 
+use std::collections::BTreeSet;
+use std::time::Instant;
+
 use berth_managers::{
     ContainerName, ContainerSpec, Device, DeviceId, DeviceListing, Devices, Grant, Misalignment, PodDevices,
     PodName, PodSpec, Qos, ResourceName, Role, TopologyPolicy,
@@ -39,7 +42,9 @@ impl<S: Storage> Engine<S> {
         let is_placed = self.grant(&sandbox.uid, &container.name).is_some_and(|grant| {
             self.allocator.may_keep(grant) && self.allocator.has_size_of(grant, &container.figures)
         });
-        let is_whole = self.books.entry(&sandbox.uid).is_some_and(|entry| entry.whole);
+        let is_whole = self.books.entry(&sandbox.uid).is_some_and(|entry| {
+            entry.whole && entry.allocation.grants.iter().all(|grant| self.allocator.may_keep(grant))
+        });
         self.may_have_devices(sandbox) && !(is_placed && is_whole)
     }
 
@@ -48,9 +53,9 @@ impl<S: Storage> Engine<S> {
         self.without_grant().iter().any(|(sandbox, container)| self.needs_devices(sandbox, container))
     }
 
-    /// Whether the watch has shown a pod that the question could be about.
-    pub fn expects(&self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> bool {
-        self.asker(ask, inventory).is_some()
+    /// Whether a short wait for the watch could show the pod that the question is about.
+    pub fn awaits_asker(&self, ask: &DeviceAsk, inventory: Option<&Inventory>, now: Instant) -> bool {
+        self.asker(ask, inventory).is_none() && !self.watch.is_overdue(now)
     }
 
     /// The devices to advise. Nothing is set aside, so a pod that never starts leaks nothing.
@@ -78,9 +83,9 @@ impl<S: Storage> Engine<S> {
         let mut held: PodDevices =
             listing.and_then(|listing| listing.get(&pod.name)).cloned().unwrap_or_default();
         held.entry(container.clone()).or_default().insert(ask.resource.clone(), ask.must_include.clone());
-        let mut free = inventory.map(Inventory::free).unwrap_or_default();
-        let offered = ask.available.iter().filter(|device| !ask.must_include.contains(device));
-        free.insert(ask.resource.clone(), offered.cloned().collect());
+        let mut free = inventory.map(|inventory| inventory.free_for(&pod)).unwrap_or_default();
+
+        free.insert(ask.resource.clone(), without(&ask.available, &ask.must_include));
 
         let chosen = self.allocator.choose_devices(&ledger, &pod, &held, &free);
         let chosen = chosen.get(&container).and_then(|devices| devices.get(&ask.resource));
@@ -186,15 +191,22 @@ impl<S: Storage> Engine<S> {
 }
 
 impl Inventory {
-    fn free(&self) -> Devices {
-        let mut free = self.allocatable.clone();
-        for (resource, held) in self.listing.values().flat_map(PodDevices::values).flatten() {
-            if let Some(free) = free.get_mut(resource) {
-                free.retain(|device| held.iter().all(|held| held.id != device.id));
-            }
-        }
-        free
+    /// The free devices of the resources that `pod` asks for.
+    fn free_for(&self, pod: &PodSpec) -> Devices {
+        let holders = || self.listing.values().flat_map(PodDevices::values);
+        let is_asked =
+            |resource| pod.containers.iter().any(|container| container.devices.contains_key(resource));
+        let free = |(resource, all): (&ResourceName, &Vec<Device>)| {
+            let held = holders().filter_map(|devices| devices.get(resource)).flatten();
+            (resource.clone(), without(all, held))
+        };
+        self.allocatable.iter().filter(|&(resource, _)| is_asked(resource)).map(free).collect()
     }
+}
+
+fn without<'a>(all: &[Device], taken: impl IntoIterator<Item = &'a Device>) -> Vec<Device> {
+    let taken: BTreeSet<&DeviceId> = taken.into_iter().map(|device| &device.id).collect();
+    all.iter().filter(|device| !taken.contains(&device.id)).cloned().collect()
 }
 
 /// A pod that asks for nothing but the devices, for a question about one that the watch has not shown.

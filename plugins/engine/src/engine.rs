@@ -11,7 +11,7 @@ use berth_managers::{
 use crate::books::{Books, Entry};
 use crate::runtime::Runtime;
 use crate::watch::Watch;
-use crate::{Denied, Notice, Sandbox, Saved, Storage};
+use crate::{Container, Denied, Notice, Sandbox, Saved, Storage};
 
 /// The owner of the ledger.
 ///
@@ -79,11 +79,21 @@ impl<S: Storage> Engine<S> {
         self.books.ledger()
     }
 
-    /// What each pod holds, by name. Of two pods with one name, the one that the watch has comes last.
-    pub fn allocations(&self) -> Vec<(&PodName, &Allocation)> {
-        let mut records: Vec<_> = self.books.records().collect();
-        records.sort_by_key(|(uid, _)| self.watch.get(uid).is_some());
-        records.into_iter().map(|(_, record)| (&record.entry.name, &record.entry.allocation)).collect()
+    /// What each pod holds, by name. A pod whose name has passed to a newer one is left out.
+    pub fn allocations(&self) -> impl Iterator<Item = (&PodName, &Allocation)> {
+        let watched: BTreeSet<&PodName> = self.watch.pods().map(|pod| &pod.spec.name).collect();
+        let named = self.books.records().filter(move |(uid, record)| {
+            record.entry.is_static || self.watch.get(uid).is_some() || !watched.contains(&record.entry.name)
+        });
+        named.map(|(_, record)| (&record.entry.name, &record.entry.allocation))
+    }
+
+    /// The containers that have started and not ended.
+    pub fn running(&self) -> impl Iterator<Item = (&Sandbox, &Container)> {
+        self.runtime.pods().flat_map(|pod| {
+            let started = pod.containers.iter().filter(|live| live.pending_until.is_none());
+            started.map(|live| (&pod.sandbox, &live.container))
+        })
     }
 
     /// The machine and the policy.

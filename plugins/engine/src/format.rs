@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 
 use berth_managers::{
-    Allocation, CgroupPath, Charge, ContainerName, Grant, MemoryKind, PodName, PodUid, Role,
+    Allocation, Bandwidth, CgroupPath, Charge, ContainerName, Grant, MemoryKind, PodName, PodUid, Role,
 };
 use berth_topology::{CpuSet, NodeId, NodeSet};
 use serde::{Deserialize, Serialize};
 
-use crate::Mode;
 use crate::books::Entry;
+use crate::{Mode, Throttle};
 
 /// The version of the format that is written, and the newest that can be read.
 pub const FORMAT_VERSION: u32 = 1;
@@ -22,6 +22,7 @@ pub const FORMAT_VERSION: u32 = 1;
 pub struct Saved {
     pub(crate) mode: Mode,
     pub(crate) has_enforced: bool,
+    pub(crate) throttles: Vec<Throttle>,
     pub(crate) pods: BTreeMap<PodUid, Entry>,
 }
 
@@ -37,6 +38,11 @@ pub enum DecodeError {
 }
 
 impl Saved {
+    /// The throttles that the earlier run did not undo.
+    pub fn throttles(&self) -> &[Throttle] {
+        &self.throttles
+    }
+
     /// Reads what a [`Storage`](crate::Storage) was given.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let stored: StoredState = serde_json::from_slice(bytes).map_err(DecodeError::Malformed)?;
@@ -49,7 +55,14 @@ impl Saved {
             held |= &cpus;
         }
         let mode = if stored.enforcing { Mode::Enforce } else { Mode::Observe };
-        Ok(Self { mode, has_enforced: stored.has_enforced, pods })
+        let throttle =
+            |StoredThrottle { cgroup, former, imposed }| Throttle { cgroup, former, imposed, until: None };
+        Ok(Self {
+            mode,
+            has_enforced: stored.has_enforced,
+            throttles: stored.throttles.into_iter().map(throttle).collect(),
+            pods,
+        })
     }
 }
 
@@ -57,10 +70,15 @@ impl Saved {
 pub(crate) fn encode<'a>(
     mode: Mode,
     has_enforced: bool,
+    throttles: &[Throttle],
     pods: impl Iterator<Item = &'a str> + Clone,
 ) -> Vec<u8> {
-    let mut text =
-        format!(r#"{{"enforcing":{},"hasEnforced":{has_enforced},"pods":["#, mode == Mode::Enforce);
+    let stored = |Throttle { cgroup, former, imposed, .. }| StoredThrottle { cgroup, former, imposed };
+    let throttles = json(&throttles.iter().cloned().map(stored).collect::<Vec<_>>());
+    let mut text = format!(
+        r#"{{"enforcing":{},"hasEnforced":{has_enforced},"throttles":{throttles},"pods":["#,
+        mode == Mode::Enforce
+    );
     text.reserve(pods.clone().map(|pod| pod.len() + 2).sum::<usize>() + 3);
     for (index, pod) in pods.enumerate() {
         text.push_str(if index == 0 { "\n" } else { ",\n" });
@@ -70,7 +88,6 @@ pub(crate) fn encode<'a>(
     text.into_bytes()
 }
 
-#[expect(clippy::expect_used, reason = "serde_json fails only on map keys that are not strings or numbers")]
 pub(crate) fn encode_pod(uid: &PodUid, entry: &Entry) -> String {
     let pod = StoredPod {
         namespace: entry.name.namespace.clone(),
@@ -81,7 +98,12 @@ pub(crate) fn encode_pod(uid: &PodUid, entry: &Entry) -> String {
         is_static: entry.is_static,
         cgroup: entry.cgroup.clone(),
     };
-    serde_json::to_string(&pod).expect("a stored pod is plain data")
+    json(&pod)
+}
+
+#[expect(clippy::expect_used, reason = "serde_json fails only on map keys that are not strings or numbers")]
+fn json(stored: &impl Serialize) -> String {
+    serde_json::to_string(stored).expect("what is stored is plain data")
 }
 
 #[derive(Deserialize)]
@@ -89,7 +111,16 @@ pub(crate) fn encode_pod(uid: &PodUid, entry: &Entry) -> String {
 struct StoredState {
     enforcing: bool,
     has_enforced: bool,
+    #[serde(default)]
+    throttles: Vec<StoredThrottle>,
     pods: Vec<StoredPod>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredThrottle {
+    cgroup: CgroupPath,
+    former: Bandwidth,
+    imposed: Bandwidth,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -15,6 +15,7 @@ mod notice;
 mod placement;
 mod runtime;
 mod sweep;
+mod throttle;
 mod watch;
 
 pub use books::{SaveError, Storage};
@@ -25,3 +26,4 @@ pub use lifecycle::{Created, Denied, Facts, Update};
 pub use notice::Notice;
 pub use runtime::{Container, Listed, Sandbox};
 pub use sweep::Survey;
+pub use throttle::Throttle;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use berth_topology::{CpuSet, NodeSet};
+use serde::{Deserialize, Serialize};
 
-use crate::CgroupPath;
+use crate::{CgroupPath, MilliCpu};
 
 /// The wanted state of every cgroup that berth has a say in, parents before their children.
 pub type Goals = BTreeMap<CgroupPath, Goal>;
@@ -40,6 +41,26 @@ impl Goal {
         self.cpus = change.cpus.clone().or(self.cpus.take());
         self.mems = change.mems.clone().or(self.mems.take());
         self.no_quota |= change.no_quota;
+    }
+}
+
+/// A cgroup's CFS quota, in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bandwidth {
+    /// The CPU time that it may use in each period, if that is limited.
+    pub quota: Option<u64>,
+    /// The period.
+    pub period: u64,
+}
+
+impl Bandwidth {
+    /// The kernel accepts no smaller quota.
+    const MIN_QUOTA: u64 = 1000;
+
+    /// The same, but allowing no more than `cpu`.
+    pub fn limited_to(self, cpu: MilliCpu) -> Self {
+        let limit = (self.period.saturating_mul(cpu.0) / 1000).max(Self::MIN_QUOTA);
+        Self { quota: Some(self.quota.map_or(limit, |quota| quota.min(limit))), ..self }
     }
 }
 

@@ -40,14 +40,16 @@ pub struct Misalignment {
 }
 
 impl Misalignment {
-    /// Those of `devices` that `grant` is not known to be near.
+    /// Those of `devices` that `grant` is not known to be near, or all of them if part of it is near none.
     pub fn find(machine: &Machine, grant: &Grant, devices: &Devices) -> Vec<Self> {
+        let near_any: NodeSet = devices.values().flatten().map(|device| &device.nodes).collect();
         let places = [machine.nodes_of(&grant.cpus), grant.mems.clone()];
         let all = devices
             .iter()
             .flat_map(|(resource, devices)| devices.iter().map(move |device| (resource, device)));
         all.filter_map(|(resource, device)| {
-            let nodes = places.iter().find(|nodes| !nodes.is_empty() && !nodes.intersects(&device.nodes))?;
+            let is_apart = |nodes: &&NodeSet| !nodes.intersects(&device.nodes) || !nodes.is_subset(&near_any);
+            let nodes = places.iter().filter(|nodes| !nodes.is_empty()).find(is_apart)?;
             Some(Self { resource: resource.clone(), device: device.clone(), nodes: nodes.clone() })
         })
         .collect()
@@ -60,7 +62,8 @@ impl fmt::Display for Misalignment {
         if near.is_empty() {
             write!(f, "it is on NUMA nodes {nodes}, and the locality of {resource} {id} is unknown")
         } else {
-            write!(f, "it is on NUMA nodes {nodes}, away from {resource} {id} on {near}")
+            let partly = if nodes.intersects(near) { "partly " } else { "" };
+            write!(f, "it is on NUMA nodes {nodes}, {partly}away from {resource} {id} on {near}")
         }
     }
 }

@@ -87,7 +87,7 @@ impl Admission<'_> {
             }
             Problem::DevicesApart => (
                 locality("its devices can never align, and the kubelet does not pick them again"),
-                "delete the pod and create it anew".to_owned(),
+                "delete the pod and create it anew. If no devices would do, ask for what one node has, or set the policy to best-effort".to_owned(),
             ),
             Problem::PartOfCore => (
                 format!("requested {requested} cpus not multiple cpus per core = {core}"),

@@ -24,7 +24,7 @@ mod units;
 pub use admission::{FreeHugepages, Request};
 pub use allocator::Allocator;
 pub use audit::{Violation, audit};
-pub use cgroup::{Goal, Goals, Occupancy};
+pub use cgroup::{Bandwidth, Goal, Goals, Occupancy};
 pub use device::{Device, DeviceListing, Devices, Misalignment, PodDevices};
 pub use ledger::{Allocation, Charge, Grant, Ledger};
 pub use pod::{

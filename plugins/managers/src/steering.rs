@@ -1,6 +1,9 @@
 //! Advice on which devices a pod should get: together, and where its CPUs and memory will fit too.
 
+use std::collections::BTreeSet;
+
 use berth_topology::{Hints, NodeSet};
+use itertools::Itertools;
 
 use crate::admission::{Admission, Demand};
 use crate::cpu::Grain;
@@ -26,8 +29,8 @@ impl Allocator {
         let admission = Admission::new(self, ledger, &request, Grain::Threads);
         let mut steering = Steering { admission, chosen: held.clone(), free: free.clone() };
 
-        let (inits, lasting): (Vec<_>, Vec<_>) =
-            pod.containers.iter().partition(|container| container.role == Role::Init);
+        let is_init = |container: &&ContainerSpec| container.role == Role::Init;
+        let lasting: Vec<_> = pod.containers.iter().filter(|container| !is_init(container)).collect();
         if self.policy.scope == Scope::Pod {
             let nodes = steering.nodes(Subject::Pod, &steering.admission.pod_demand(), &lasting);
             lasting.iter().for_each(|container| steering.take(container, &nodes));
@@ -40,7 +43,12 @@ impl Allocator {
                 steering.admission.assume(container, &demand, nodes);
             }
         }
-        inits.into_iter().for_each(|init| steering.pass_back(init, &lasting));
+        for (position, init) in pod.containers.iter().enumerate().filter(|(_, container)| is_init(container))
+        {
+            let (earlier, later) = (&pod.containers[..position], &pod.containers[position + 1..]);
+            let idle: Vec<_> = later.iter().chain(earlier.iter().filter(is_init)).collect();
+            steering.share_with(init, &idle);
+        }
         steering.chosen
     }
 }
@@ -97,21 +105,22 @@ impl Steering<'_> {
             let near =
                 hints.and_then(|hints| hints.narrowest(&NodeSet::new())).unwrap_or_else(|| nodes.clone());
             let distance = |device: &Device| (!device.nodes.intersects(&near), device.nodes.is_empty());
-            let mut ranked: Vec<Device> = free.clone();
-            ranked.sort_by_key(distance);
-            ranked.truncate(more);
-            free.retain(|device| !ranked.contains(device));
-            own.extend(ranked);
+            let taken: Vec<Device> =
+                free.iter().sorted_by_key(|device| distance(device)).take(more).cloned().collect();
+            let ids: BTreeSet<_> = taken.iter().map(|device| &device.id).collect();
+            free.retain(|device| !ids.contains(&device.id));
+            own.extend(taken);
         }
     }
 
-    /// Gives an init container the devices of the `later` ones, in the order in which the kubelet will pass them on,
-    /// and any more that it needs from near those. These stay with the pod.
-    fn pass_back(&mut self, init: &ContainerSpec, later: &[&ContainerSpec]) {
+    /// Gives an init container devices from `idle`, the pod's containers that do not run beside it, and any more
+    /// that it needs from near those. These stay with the pod.
+    fn share_with(&mut self, init: &ContainerSpec, idle: &[&ContainerSpec]) {
         let mut nodes = NodeSet::new();
         for (resource, &count) in &init.devices {
-            let theirs = later.iter().filter_map(|container| self.chosen.get(&container.name)?.get(resource));
-            let theirs: Vec<Device> = theirs.flatten().take(count).cloned().collect();
+            let theirs = idle.iter().filter_map(|container| self.chosen.get(&container.name)?.get(resource));
+            let theirs: Vec<Device> =
+                theirs.flatten().unique_by(|device| &device.id).take(count).cloned().collect();
             theirs.iter().for_each(|device| nodes |= &device.nodes);
             let own = self.chosen.entry(init.name.clone()).or_default().entry(resource.clone()).or_default();
             if own.is_empty() {

@@ -1,7 +1,7 @@
 //! The dispatcher's part in devices: learning who holds which, advising the kubelet, and telling the pod-resources
 //! endpoint what berth has placed.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_device::{Placements, PodResources, Question};
 use berth_engine::{DeviceAsk, Inventory, Learnt, Mode};
@@ -52,7 +52,10 @@ impl Dispatcher {
 
     pub(super) async fn advise(&mut self, Inquiry { ask, inventory, reply }: Inquiry) {
         // The kubelet can hear of a pod before berth does.
-        self.await_watch(ADVICE_PATIENCE, |engine| !engine.expects(&ask, inventory.as_ref())).await;
+        self.await_watch(ADVICE_PATIENCE, |engine| {
+            engine.awaits_asker(&ask, inventory.as_ref(), Instant::now())
+        })
+        .await;
         let advice = self.engine.advise(&ask, inventory.as_ref());
         debug!("advising {advice:?} of {}", ask.resource);
         // The plugin may have stopped waiting, and answered by itself.
@@ -62,8 +65,7 @@ impl Dispatcher {
     pub(super) fn placements(&self) -> Option<Placements> {
         let allocator = self.engine.allocator();
         let pools = |node| allocator.allocatable(node).map(move |(kind, bytes)| Charge { node, kind, bytes });
-        let pods =
-            self.engine.allocations().into_iter().map(|(pod, allocation)| (pod.clone(), allocation.clone()));
+        let pods = self.engine.allocations().map(|(pod, allocation)| (pod.clone(), allocation.clone()));
         (self.engine.mode() == Mode::Enforce).then(|| Placements {
             cpus: allocator.allocatable_cpus(),
             memory: allocator.memory_nodes().iter().flat_map(pools).collect(),

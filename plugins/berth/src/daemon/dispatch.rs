@@ -13,6 +13,7 @@ use tokio::sync::mpsc::Receiver;
 use tokio::time::{MissedTickBehavior, interval, timeout_at};
 use tracing::{info, warn};
 
+use super::cpi::{Measuring, ThrottleAsk};
 use super::devices::Inquiry;
 use super::health::Health;
 use super::hugepages::Hugepages;
@@ -36,6 +37,7 @@ pub(super) struct Dispatcher {
     pub(super) hugepages: Hugepages,
     pub(super) kubelet: Kubelet,
     pub(super) pod_resources: PodResources,
+    pub(super) measuring: Measuring,
     pub(super) health: Health,
     pub(super) watch: Receiver<WatchEvent>,
 }
@@ -45,6 +47,7 @@ pub(super) struct Inboxes {
     pub(super) runtime: Receiver<Event>,
     pub(super) inquiries: Receiver<Inquiry>,
     pub(super) placements: Receiver<PlacementsAsk>,
+    pub(super) throttles: Receiver<ThrottleAsk>,
 }
 
 enum Input {
@@ -54,10 +57,12 @@ enum Input {
     Runtime(Box<Event>),
     Inquiry(Inquiry),
     Placements(PlacementsAsk),
+    Throttle(ThrottleAsk),
+    Publish,
 }
 
 impl Dispatcher {
-    pub(super) async fn run(mut self, mut inboxes: Inboxes) -> anyhow::Result<()> {
+    pub(super) async fn run(&mut self, mut inboxes: Inboxes) -> anyhow::Result<()> {
         self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
         // Only a change of mode is announced, and the mode that berth starts in is worth a line too.
         match (self.engine.mode(), self.kubelet.mode()) {
@@ -78,6 +83,8 @@ impl Dispatcher {
                 event = inboxes.runtime.recv() => Input::Runtime(Box::new(event.context("the NRI task has ended")?)),
                 Some(inquiry) = inboxes.inquiries.recv() => Input::Inquiry(inquiry),
                 Some(ask) = inboxes.placements.recv() => Input::Placements(ask),
+                Some(ask) = inboxes.throttles.recv() => Input::Throttle(ask),
+                () = self.measuring.is_due() => Input::Publish,
             };
             self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
             match input {
@@ -91,13 +98,17 @@ impl Dispatcher {
                 Input::Inquiry(inquiry) => self.advise(inquiry).await,
                 Input::Placements(ask) => drop(ask.send(self.placements())),
                 Input::Kubelet => self.follow_kubelet(),
+                Input::Throttle(ask) => self.throttle(ask),
+                Input::Publish => self.measuring.publish(&self.engine),
                 Input::Upkeep => {
+                    self.lift_throttles(Some(Instant::now()));
                     self.sweep();
                     self.catch_up(MAX_PATIENCE).await;
                     self.enforcer.recheck();
                 }
                 Input::Runtime(event) => {
                     self.on_runtime(*event).await;
+                    self.measuring.note_change();
                     // Let the reply go out before the work that it does not depend on.
                     tokio::task::yield_now().await;
                 }
@@ -106,6 +117,7 @@ impl Dispatcher {
     }
 
     fn on_watch(&mut self, event: WatchEvent) {
+        self.measuring.on_watch(&event);
         let now = Instant::now();
         match event {
             WatchEvent::ListAsked => self.engine.pod_list_asked(),
@@ -239,8 +251,9 @@ impl Dispatcher {
     }
 
     fn follow_kubelet(&mut self) {
-        if let Some(mode) = self.kubelet.mode() {
+        if let Some(mode) = self.kubelet.mode().filter(|&mode| mode != self.engine.mode()) {
             self.engine.set_mode(mode, Instant::now());
+            self.measuring.note_change();
         }
     }
 
@@ -276,6 +289,14 @@ impl Dispatcher {
         for notice in self.engine.take_notices() {
             if notice.is_warning() { warn!("{notice}") } else { info!("{notice}") }
         }
+    }
+}
+
+/// However the daemon's task ends, no throttle outlasts it.
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
+        self.lift_throttles(None);
     }
 }
 

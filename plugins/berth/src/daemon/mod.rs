@@ -1,5 +1,6 @@
 //! `berth run`: starts the edges and wires them to the engine.
 
+mod cpi;
 mod devices;
 mod dispatch;
 mod health;
@@ -14,15 +15,17 @@ use std::time::Instant;
 
 use anyhow::Context;
 use berth_cgroup::{Bus, Enforcer, Hierarchy};
-use berth_cluster::Access;
+use berth_cluster::{Access, Actor};
 use berth_device::{PodResources, Roots};
 use berth_engine::Engine;
 use berth_managers::TopologyPolicy;
 use berth_nri::Plugin;
+use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tracing::{Level, info, warn};
 
+use self::cpi::Measuring;
 use self::dispatch::{Dispatcher, Inboxes};
 use self::health::Health;
 use self::hugepages::Hugepages;
@@ -68,17 +71,17 @@ pub(crate) struct Args {
     /// Where the host's cgroup hierarchy is mounted
     #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
     cgroup_root: PathBuf,
-    /// Where to serve /healthz and /readyz
+    /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9847")]
     listen: SocketAddr,
     /// The least severe messages to log: error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    #[arg(long, value_name = "LEVEL", env = "BERTH_LOG_LEVEL", default_value = "info")]
     log_level: Level,
     #[command(flatten)]
     machine: MachineArgs,
 }
 
-/// Runs the daemon until it is told to stop. Stopping undoes nothing: containers stay where they are.
+/// Runs the daemon until it is told to stop. Stopping ends any throttle, and containers stay where they are.
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
         .with_max_level(args.log_level)
@@ -103,16 +106,27 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn serve(args: Args) -> anyhow::Result<()> {
-    let Settings { allocator, resources } = read_settings(&args)?;
-    let hugepages = if args.machine.is_live() { Hugepages::of(&allocator) } else { Hugepages::default() };
     let hierarchy = Hierarchy::open(&args.cgroup_root)?;
     let (storage, saved) = StateFile::open(&args.state_dir)?;
+    // First of all, so that not even bad settings make a throttle last.
+    for throttle in saved.throttles() {
+        cpi::undo_throttle(&hierarchy, throttle);
+    }
+
+    let Settings { allocator, resources, cpi } = read_settings(&args)?;
+    let hugepages = if args.machine.is_live() { Hugepages::of(&allocator) } else { Hugepages::default() };
+
     let enforcer = Enforcer::start(hierarchy.clone(), Bus::Socket(args.dbus_socket))?;
-    let health = Health::serve(args.listen).await?;
 
     let (watch_sender, watch) = mpsc::channel(64);
     let access = args.kubeconfig.map_or(Access::InCluster, Access::Kubeconfig);
+    let actor = Actor::new(args.node_name.clone(), access.clone());
     tokio::spawn(berth_cluster::watch_pods(args.node_name, access, watch_sender));
+
+    let mut registry = Registry::default();
+    let (measuring, throttles) =
+        Measuring::start(cpi, allocator.machine(), &hierarchy, actor, &mut registry)?;
+    let health = Health::serve(args.listen, registry).await?;
 
     let pod_resources = PodResources::new(args.kubelet_socket);
     let (placements_sender, placements) = mpsc::channel(16);
@@ -133,16 +147,25 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let plugin = Plugin { socket: args.nri_socket, name: "berth".into(), index: PLUGIN_INDEX };
     tokio::spawn(berth_nri::serve(plugin, runtime_sender));
 
-    let dispatcher =
-        Dispatcher { engine, hierarchy, enforcer, hugepages, kubelet, pod_resources, health, watch };
-    dispatcher.run(Inboxes { runtime, inquiries, placements }).await
+    let mut dispatcher = Dispatcher {
+        measuring,
+        engine,
+        hierarchy,
+        enforcer,
+        hugepages,
+        kubelet,
+        pod_resources,
+        health,
+        watch,
+    };
+    dispatcher.run(Inboxes { runtime, inquiries, placements, throttles }).await
 }
 
 fn read_settings(args: &Args) -> anyhow::Result<Settings> {
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
     let path = args.config.as_deref().or(default);
     let settings = settings::apply(path, args.machine.load()?)?;
-    let Settings { allocator, resources } = &settings;
+    let Settings { allocator, resources, .. } = &settings;
     info!(
         "berth {} with {}: CPUs {}, of which [{}] are reserved",
         env!("CARGO_PKG_VERSION"),

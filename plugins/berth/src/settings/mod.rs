@@ -1,5 +1,6 @@
 //! The settings file: berth's own kind, or a whole `KubeletConfiguration`. See `docs/settings.md`.
 
+mod cpi;
 mod cpu;
 mod devices;
 mod eviction;
@@ -19,6 +20,7 @@ use berth_managers::{Allocator, Policy};
 use berth_topology::{Bytes, Machine};
 use serde_json::Value;
 
+pub(crate) use self::cpi::Cpi;
 use self::cpu::CpuFields;
 use self::fields::{FieldError, Fields};
 use self::memory::MemoryFields;
@@ -42,15 +44,16 @@ pub(crate) struct Settings {
     pub(crate) allocator: Allocator,
     /// What berth's own device plugin serves.
     pub(crate) resources: Vec<Resource>,
+    pub(crate) cpi: Cpi,
 }
 
 /// Applies the settings in `path` to `machine`. No file is the same as an empty one.
 pub(crate) fn apply(path: Option<&Path>, machine: Machine) -> anyhow::Result<Settings> {
     let contents = path.map_or_else(|| Ok(Contents::default()), read);
-    let (policy, resources) = contents.with_context(|| format!("cannot use {}", origin(path)))?;
+    let (policy, resources, cpi) = contents.with_context(|| format!("cannot use {}", origin(path)))?;
     let allocator = Allocator::new(machine, &policy)
         .with_context(|| format!("cannot apply {} to this machine", origin(path)))?;
-    Ok(Settings { allocator, resources })
+    Ok(Settings { allocator, resources, cpi })
 }
 
 /// What messages call the settings that [`apply`] takes from `path`.
@@ -59,7 +62,7 @@ pub(crate) fn origin(path: Option<&Path>) -> String {
 }
 
 /// What a file says, whatever the machine.
-type Contents = (Policy, Vec<Resource>);
+type Contents = (Policy, Vec<Resource>, Cpi);
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
@@ -108,6 +111,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
     let memory = MemoryFields::take(&mut fields, kind)?;
     let TopologyFields { policy: topology, scope, prefer_closest } = TopologyFields::take(&mut fields)?;
     let resources = devices::take(&mut fields)?;
+    let cpi = cpi::take(&mut fields)?;
     // No option needs a gate here, but settings copied from a kubelet come with theirs.
     fields.ignore("featureGates");
     // A misspelt key is the likeliest cause of a bad combination, so it is reported first.
@@ -115,7 +119,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
         fields.refuse_unknown()?;
     }
     let (cpu, memory) = (cpu.policy(kind, &reserved)?, memory.policy(kind, &reserved)?);
-    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources))
+    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources, cpi))
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

@@ -136,7 +136,8 @@ async fn beside_a_static_kubelet_it_observes_and_afterwards_adopts_the_kubelets_
 #[tokio::test]
 async fn cpus_follow_the_device_that_the_kubelet_lists_even_for_a_container_that_was_missed() {
     let mut node = Node::new(Options::default());
-    fs::write(node.path("config.yaml"), "topologyManagerPolicy: single-numa-node").unwrap();
+    fs::write(node.path("config.yaml"), "{topologyManagerPolicy: single-numa-node, cpi: {counters: off}}")
+        .unwrap();
     for name in ["missed", "train"] {
         let devices = [("a.io/gpu".into(), vec![Device { id: name.into(), nodes: "1".parse().unwrap() }])];
         let pod = PodName { namespace: "default".into(), name: name.into() };
@@ -145,4 +146,22 @@ async fn cpus_follow_the_device_that_the_kubelet_lists_even_for_a_container_that
     node.run("missed", 2000).await.unwrap();
     assert_eq!(node.start_daemon().await[0].adjust, pinned("8-9"));
     assert_eq!(node.run("train", 2000).await.unwrap(), pinned("10-11"));
+}
+
+/// The fixture must never change: every later version has to open it.
+#[tokio::test]
+async fn a_state_file_of_format_1_opens_whole_and_its_throttle_is_undone() {
+    let fixture = include_str!("../data/state-v1.json");
+    let mut node = Node::new(Options::default());
+    for (file, contents) in [("state/state.json", fixture), ("cgroup/noisy/cpu.max", "10000 100000\n")] {
+        fs::create_dir(node.path(file).parent().unwrap()).unwrap();
+        fs::write(node.path(file), contents).unwrap();
+    }
+    node.start_daemon().await;
+    node.until(|node| !node.state().contains("/noisy")).await;
+    assert!(fs::read_to_string(node.path("cgroup/noisy/cpu.max")).unwrap().starts_with("max 100000"));
+
+    let pods =
+        |state: &str| serde_json::from_str::<serde_json::Value>(state).unwrap()["state"]["pods"].take();
+    assert_eq!(pods(&node.state()), pods(fixture));
 }

@@ -28,7 +28,7 @@ impl Node {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("cgroup")).unwrap();
         fs::write(dir.path().join("cgroup/cgroup.controllers"), "cpuset cpu memory\n").unwrap();
-        fs::write(dir.path().join("config.yaml"), "").unwrap();
+        fs::write(dir.path().join("config.yaml"), "cpi: {counters: off}").unwrap();
         let options = Options { request_timeout: LIMIT, ..options };
         Self {
             runtime: Runtime::listen(dir.path().join("nri.sock"), options).unwrap(),

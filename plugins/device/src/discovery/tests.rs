@@ -10,7 +10,7 @@ const A: &str = "0000:01:00.0";
 const B: &str = "0000:02:00.0";
 
 fn look(host: &Host, resources: &[Resource]) -> Survey {
-    survey(resources, &host.path("sys"), &host.path("dev"))
+    survey(resources, &host.path("sys"), &host.path("dev"), &Offered::new())
 }
 
 /// Each device as `NAME [NODES] FILES`.
@@ -132,5 +132,19 @@ fn a_missing_sysfs_is_reported_and_costs_only_the_pci_devices() {
     assert_eq!(survey.units.iter().map(Vec::len).collect_vec(), [0, 1]);
     assert!(
         survey.warnings.first().unwrap().starts_with("example.com/nvme: cannot list the PCI devices in ")
+    );
+}
+
+#[test]
+fn a_newcomer_never_displaces_the_device_that_it_shares_a_file_with() {
+    let host = Host::new();
+    host.device_file("nvme0", "null");
+    let resources = [files("*0")];
+    let before = look(&host, &resources).offered();
+    host.device_file("alias0", "null");
+    assert_eq!(look(&host, &resources).units[0][0].name, "alias0");
+    assert_eq!(
+        survey(&resources, &host.path("sys"), &host.path("dev"), &before).offered(),
+        [(0, "nvme0".into())].into()
     );
 }

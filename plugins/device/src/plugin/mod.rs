@@ -63,8 +63,13 @@ async fn serve(resources: Vec<Resource>, roots: Roots, questions: mpsc::Sender<Q
         return;
     }
     let stocks = resources.iter().map(|_| watch::Sender::default()).collect();
-    let mut keeper =
-        Keeper { resources: resources.into(), roots: roots.clone(), stocks, warned: BTreeSet::new() };
+    let mut keeper = Keeper {
+        resources: resources.into(),
+        roots: roots.clone(),
+        stocks,
+        warned: BTreeSet::new(),
+        offered: BTreeSet::new(),
+    };
     // An empty first list would fail the pods that the kubelet is admitting.
     keeper.refresh().await;
 
@@ -89,16 +94,19 @@ struct Keeper {
     roots: Roots,
     stocks: Vec<watch::Sender<Stock>>,
     warned: BTreeSet<String>,
+    offered: discovery::Offered,
 }
 
 impl Keeper {
     async fn refresh(&mut self) {
-        let (resources, roots) = (self.resources.clone(), self.roots.clone());
-        let survey =
-            tokio::task::spawn_blocking(move || discovery::survey(&resources, &roots.sysfs, &roots.dev));
+        let (resources, roots, before) = (self.resources.clone(), self.roots.clone(), self.offered.clone());
+        let survey = tokio::task::spawn_blocking(move || {
+            discovery::survey(&resources, &roots.sysfs, &roots.dev, &before)
+        });
         // This fails only while the runtime shuts down.
         let Ok(survey) = survey.await else { return };
         survey.warnings.difference(&self.warned).for_each(|warning| tracing::warn!("{warning}"));
+        self.offered = survey.offered();
         self.warned = survey.warnings;
         for ((resource, stock), units) in self.resources.iter().zip(&self.stocks).zip(survey.units) {
             stock.send_if_modified(|stock| stock.update(resource, units));

@@ -46,7 +46,8 @@ pub(super) async fn advise(
         );
         Vec::new()
     });
-    let chosen = chosen.iter().filter(|id| ranked.contains(id));
+    let on_offer: BTreeSet<&DeviceId> = ranked.iter().collect();
+    let chosen = chosen.iter().filter(|id| on_offer.contains(id));
     required
         .iter()
         .chain(chosen)

@@ -1,7 +1,7 @@
 //! berth's return to a node that went on without it.
 
-use berth_engine::{DecodeError, Saved};
-use berth_managers::{CpuPolicy, PodSpec, Reservation};
+use berth_engine::{DecodeError, Mode, Saved, Throttle};
+use berth_managers::{Bandwidth, CpuPolicy, MilliCpu, PodSpec, Reservation};
 
 use crate::node::{Node, burstable, machine, pod};
 
@@ -159,4 +159,26 @@ fn a_container_restarts_although_another_of_its_pod_does_not_fit() {
         node.start(&db, name).unwrap();
         assert_eq!(node.cpus(&db, name), cpus);
     }
+}
+
+#[test]
+fn a_throttle_is_allowed_only_once_stored_and_is_due_at_once_after_a_restart() {
+    let mut node = Node::new();
+    let former = Bandwidth { quota: None, period: 100_000 };
+    let imposed = former.limited_to(MilliCpu(100));
+    let throttle = Throttle { cgroup: "/pods/noisy".into(), former, imposed, until: Some(node.now) };
+    node.disk.full.set(true);
+    assert!(node.engine.begin_throttle(throttle.clone()).is_err());
+    assert_eq!(node.engine.throttles(), []);
+
+    node.disk.full.set(false);
+    node.engine.begin_throttle(throttle.clone()).unwrap();
+    node.engine.set_mode(Mode::Observe, node.now);
+    node.restart(None);
+    assert_eq!(node.engine.throttles(), [Throttle { until: None, ..throttle.clone() }]);
+    assert_eq!((imposed.quota, imposed.limited_to(MilliCpu(500))), (Some(10_000), imposed));
+
+    node.engine.end_throttle(&throttle.cgroup);
+    node.restart(None);
+    assert_eq!(node.engine.throttles(), []);
 }

@@ -122,7 +122,10 @@ fn a_pod_deleted_while_berth_was_away_leaves_the_state_once_the_list_has_come() 
     node.engine.pod_list_asked();
     node.engine.pods_listed([]);
     node.sweep();
-    assert_eq!(node.disk.state.take().unwrap(), b"{\"enforcing\":true,\"hasEnforced\":true,\"pods\":[\n]}");
+    assert_eq!(
+        node.disk.state.take().unwrap(),
+        b"{\"enforcing\":true,\"hasEnforced\":true,\"throttles\":[],\"pods\":[\n]}"
+    );
 }
 
 #[test]

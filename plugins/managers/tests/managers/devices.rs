@@ -177,3 +177,27 @@ fn advice_for_a_shared_pod_ignores_cpus_and_takes_unknown_devices_last() {
     );
     assert_eq!(chosen, held("gpu0a gpu0b"));
 }
+
+#[test]
+fn init_containers_share_devices_with_each_other_and_not_with_a_running_sidecar() {
+    let ask = |name, role, count| asking(name, role, 1, &[("nic", count)]);
+    let containers = [
+        ask("side", Role::Sidecar, 1),
+        ask("one", Role::Init, 2),
+        ask("two", Role::Init, 2),
+        ask("app", Role::App, 1),
+    ];
+    assert_eq!(
+        advice(&node(SingleNode), &containers, "nic0a nic0b nic0c"),
+        ["nic0a", "nic0b nic0c", "nic0b nic0c", "nic0b"]
+    );
+}
+
+#[test]
+fn cpus_that_spill_over_from_the_devices_node_are_reported() {
+    let mut node = Node::new(uniform(2, 1, 1, 4), &Policy { topology: BestEffort, ..Policy::default() });
+    node.cpus(6);
+    let pod = node.admit_with(&[app(4, 1)], &held("gpu0")).unwrap();
+    let found = Misalignment::find(node.allocator.machine(), &pod.grants[0], &devices("gpu0"));
+    assert_eq!(found[0].to_string(), "it is on NUMA nodes 0-1, partly away from gpu gpu0 on 0");
+}

@@ -43,7 +43,7 @@ pub(crate) struct Args {
 /// A refused pod is an answer, not a failure.
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let (machine, devices) = args.machine.load_with_devices()?;
-    let Settings { allocator, resources } = settings::apply(args.config.as_deref(), machine)?;
+    let Settings { allocator, resources, .. } = settings::apply(args.config.as_deref(), machine)?;
     let inventory = Inventory::new(&resources, &devices);
     let script = Script::new(&sources::objects(&args.manifests)?)?;
     script.notes().chain(inventory.notes(script.steps())).for_each(|note| super::note(&note));
