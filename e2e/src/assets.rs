@@ -39,6 +39,11 @@ pub(crate) fn grpcurl() -> Result<PathBuf> {
     Ok(script("fetch-grpcurl", &[&cache()?])?.join("grpcurl"))
 }
 
+/// A folder with the arm64 guest's kernel and initrd.
+pub(crate) fn arm64_guest() -> Result<PathBuf> {
+    script("build-arm64-guest", &[&cache()?])
+}
+
 /// A file of the repository, by its path from the root.
 pub(crate) fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)

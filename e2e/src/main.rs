@@ -1,5 +1,6 @@
 //! A real Kubernetes node in a guest, and the suites that run on it. See `docs/testing.md`.
 
+mod arm64;
 mod assets;
 mod berth;
 mod cluster;
@@ -17,7 +18,7 @@ mod workload;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 
 use crate::assets::Assets;
@@ -60,6 +61,17 @@ fn main() -> Result<ExitCode> {
 
     match action {
         Action::Test { suite, cases, reuse } => {
+            // One suite also has cases for a guest of their own, which come first and need no node.
+            let (own_guest, cases): (Vec<_>, Vec<_>) =
+                cases.into_iter().partition(|case| suite == arm64::SUITE && case.starts_with(arm64::PREFIX));
+            let mut arm64_passed = true;
+            if suite == arm64::SUITE && (cases.is_empty() || !own_guest.is_empty()) {
+                arm64_passed = arm64::run(&own_guest, &runs.join(arm64::PREFIX))?;
+            }
+            if cases.is_empty() && !own_guest.is_empty() {
+                return Ok(exit_code(arm64_passed));
+            }
+
             let suite = suites::find(&suite)?;
             let (cases, image, assets) = (suite.select(&cases)?, image()?, Assets::prepare()?);
             let folder = runs.join(suite.name);
@@ -70,7 +82,8 @@ fn main() -> Result<ExitCode> {
                 let cluster = Cluster::boot(&assets, &suite.hardware, &folder)?;
                 runner::run(cluster.node(), &image, &cases)?
             };
-            return Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+            ensure!(arm64_passed, "the suite failed in its arm64 cases, above");
+            return Ok(exit_code(passed));
         }
         Action::Up { suite } => {
             let suite = suites::find(&suite)?;
@@ -83,4 +96,8 @@ fn main() -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn exit_code(passed: bool) -> ExitCode {
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -35,8 +35,13 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// The counts as if the group had had the hardware all along, or `None` if it never did.
+    /// The counts as if the group had had the hardware all along, or `None` if it waited in vain.
     pub(super) fn scaled(self) -> Option<Self> {
+        // Both times are zero where the cgroup never ran. They can also be zero beside true counts, where it
+        // was already running at the opening and never left the CPU (seen on Linux 6.12).
+        if self.running >= self.enabled {
+            return Some(self);
+        }
         let scale = |count: u64| {
             let estimate = u128::from(count).checked_mul(self.enabled.as_nanos())?;
             u64::try_from(estimate.checked_div(self.running.as_nanos())?).ok()

@@ -76,7 +76,7 @@ enum Failure {
     Open { cpu: CpuId, cause: io::Error },
     #[error("cannot read the counters: {0}")]
     Read(io::Error),
-    #[error("a loop of {ITERATIONS} steps counted as {} cycles and {} instructions", .0.cycles, .0.instructions)]
+    #[error("a loop of {ITERATIONS} steps gave {0:?}")]
     Miscount(Reading),
 }
 

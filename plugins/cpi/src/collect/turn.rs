@@ -80,10 +80,6 @@ impl<G: Group> Turn<G> {
         let (mut enabled, mut running) = (0.0, 0.0);
         for (core_kind, group) in &mut self.groups {
             let reading = group.read().map_err(|error| Dropped::ReadFailed.caused_by(&error, cgroup))?;
-            // The container never ran on this CPU, which is a true zero.
-            if reading.enabled.is_zero() {
-                continue;
-            }
             let reading = reading.scaled().ok_or(Dropped::NotScheduled)?;
             by_kind
                 .entry(*core_kind)

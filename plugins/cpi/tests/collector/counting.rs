@@ -27,6 +27,14 @@ fn each_cpu_is_scaled_before_the_sum() {
 }
 
 #[test]
+fn counts_that_come_without_times_are_taken_as_they_are() {
+    let mut node = Node::new(1, 64);
+    node.kernel.borrow_mut().readings.insert(0, Ok(reading(600, 200, 0, 0)));
+
+    assert_eq!(one_turn(&mut node, |_| {}), [Counts { core_kind: 0, cycles: 600, instructions: 200 }]);
+}
+
+#[test]
 fn kinds_of_core_are_summed_apart() {
     let plain = machine(3);
     let cores =
