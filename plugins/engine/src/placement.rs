@@ -63,8 +63,10 @@ impl<S: Storage> Engine<S> {
             entry.allocation = match self.allocator.extend(self.ledger(), &request) {
                 // It is too late to refuse the pod, so a container is not held up by what another lacks.
                 Err(_) if is_under_way && containers.len() > 1 => {
-                    let own: Vec<ContainerSpec> =
-                        containers.iter().filter(|due| due.name == container.name).cloned().collect();
+                    let stays = |due: &&ContainerSpec| {
+                        due.name == container.name || request.kept.grant(&due.name).is_some()
+                    };
+                    let own: Vec<ContainerSpec> = containers.iter().filter(stays).cloned().collect();
                     entry.whole = false;
                     self.allocator.extend(self.ledger(), &Request { containers: &own, ..request })?
                 }

@@ -98,16 +98,19 @@ impl<'a> Admission<'a> {
 
     fn place_all(&mut self) -> Result<(), Failure<'a>> {
         let (allocator, request) = (self.allocator, self.request);
-        let is_due = |container: &&ContainerSpec| {
-            allocator.pins(container) && request.kept.grant(&container.name).is_none()
-        };
-        let mut affinity = None;
-        for (index, container) in request.containers.iter().filter(is_due).enumerate() {
+        // An init container passes what it holds only to those after it. Until its turn it counts as lasting.
+        request.containers.iter().for_each(|container| self.pod.set_role(&container.name, Role::Sidecar));
+        let (mut affinity, mut is_first) = (None, true);
+        for container in request.containers {
+            self.pod.set_role(&container.name, container.role);
+            if !allocator.pins(container) || request.kept.grant(&container.name).is_some() {
+                continue;
+            }
             let (subject, demand) = (Subject::Container(&container.name), self.demand(container));
             let failure = |problem| Failure { subject, demand: demand.clone(), problem };
             match allocator.policy.scope {
                 Scope::Container => affinity = self.align(subject, &demand).map_err(failure)?,
-                Scope::Pod if index == 0 => {
+                Scope::Pod if std::mem::take(&mut is_first) => {
                     let (subject, demand) = (Subject::Pod, self.pod_demand());
                     affinity = self.align(subject, &demand).map_err(|problem| Failure {
                         subject,

@@ -8,4 +8,5 @@ mod fallback;
 mod memory;
 mod node;
 mod restart;
+mod simulation;
 mod sweep;

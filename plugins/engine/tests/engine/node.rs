@@ -211,6 +211,10 @@ impl Node {
         self.reply();
     }
 
+    pub(crate) fn stop_unseen(&mut self, pod: &PodSpec, name: &str) {
+        self.containers.remove(&key(pod, name));
+    }
+
     /// Ends the pod's containers and removes its cgroup, without a word to the engine.
     pub(crate) fn vanish(&mut self, pod: &PodSpec) {
         self.containers.retain(|_, (sandbox, _)| sandbox.uid != pod.uid);

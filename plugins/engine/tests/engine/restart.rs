@@ -182,3 +182,13 @@ fn a_throttle_is_allowed_only_once_stored_and_is_due_at_once_after_a_restart() {
     node.restart(None);
     assert_eq!(node.engine.throttles(), []);
 }
+
+#[test]
+fn a_sidecar_that_is_placed_late_does_not_reuse_the_cpus_of_a_later_init_container() {
+    let mut node = Node::new();
+    let db = pod("db", &[("sidecar", 2000), ("init", 2000), ("app", 1000)]);
+    node.start_unseen(&db, "sidecar", None);
+    node.start_unseen(&db, "init", Some("1,5"));
+    node.restart(Some(&[&db]));
+    assert_eq!([node.cpus(&db, "sidecar"), node.cpus(&db, "init")], ["2,6", "1,5"]);
+}
