@@ -8,7 +8,7 @@ IMAGE ?= localhost/berth:$(VERSION)
 SUITE ?= cpu
 
 IMAGE_TAR := $(TARGET)/berth-image.tar
-HARNESS := $(TARGET)/debug/berth-e2e --image $(IMAGE_TAR) --runs $(TARGET)/e2e
+HARNESS := $(TARGET)/debug/examples/berth-e2e --image $(IMAGE_TAR) --runs $(TARGET)/e2e
 # Only one suite needs the foreign device plugin, and with it a gRPC stack.
 HARNESS_FEATURES := $(if $(filter devices,$(SUITE)),,--no-default-features)
 SHELL_SCRIPTS := .ci/run deploy/build-image $(wildcard scripts/* e2e/scripts/* e2e/workload/*)
@@ -51,7 +51,7 @@ e2e-node: harness ## Keep a node up for `make e2e REUSE=1` [SUITE=cpu]
 
 harness: build-packages
 	@scripts/install-packages $(GUEST_PACKAGES)
-	$(CARGO) build --locked --package berth-e2e $(HARNESS_FEATURES)
+	$(CARGO) build --locked --package berth-e2e --examples $(HARNESS_FEATURES)
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
