@@ -1,5 +1,5 @@
-# berth on every Linux node. The runtime must have NRI on, and the kubelet's CPU and memory
-# manager policies must be `none`; while they are not, berth only observes.
+# berth on every Linux node. The runtime must have NRI on, and the kubelet must have
+# `cpuManagerPolicy: none` and `memoryManagerPolicy: None`; until it does, berth only observes.
 #
 # Without settings berth runs the static policy with one reserved CPU. To give it some:
 #
@@ -156,7 +156,8 @@ spec:
           configMap:
             name: berth
             optional: true
-        # Who holds which CPUs. It must outlive this pod. berth's own pod-resources socket is here too.
+        # Who holds which CPUs and memory. It must outlive this pod. berth's own pod-resources socket
+        # is here too.
         - name: state
           hostPath:
             path: /var/lib/berth
@@ -187,7 +188,8 @@ spec:
           hostPath:
             path: /run/dbus
             type: Directory
-        # To read back what is in force, and to write it directly when systemd is late.
+        # To read back what is in force, and to write it directly when systemd is late. berth also
+        # measures containers here, and writes any throttle.
         - name: cgroup
           hostPath:
             path: /sys/fs/cgroup

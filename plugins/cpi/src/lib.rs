@@ -1,4 +1,7 @@
 //! Cycles per instruction for each container, and noisy-neighbour detection.
+//!
+//! A [`Collector`] measures containers and yields a [`Round`] at a time, a [`Detector`] turns rounds into
+//! [`Finding`]s, and a [`Responder`] decides what to do about each. The caller does it. See `docs/cpi.md`.
 
 mod collect;
 mod detect;
