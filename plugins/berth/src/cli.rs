@@ -14,7 +14,7 @@ Examples:
   berth run                       Place this node's containers, as the DaemonSet does
   berth help plan                 Show one command's options";
 
-/// Places containers on a Kubernetes node's CPUs and memory
+/// Places containers on a Kubernetes node's CPUs, memory and devices, and measures their CPI
 #[derive(Debug, Parser)]
 #[command(version, propagate_version = true, max_term_width = 100, after_help = EXAMPLES)]
 pub(crate) struct Cli {

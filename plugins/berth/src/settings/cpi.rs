@@ -37,7 +37,7 @@ impl Default for Cpi {
 
 pub(super) fn take(fields: &mut Fields) -> Result<Cpi, FieldError> {
     let (mut fields, default) = (fields.section("cpi")?, Cpi::default());
-    // YAML can read a bare `off` as false.
+    // Tools that follow YAML 1.1, such as Helm, rewrite a bare `off` as false.
     let counters = [
         ("hardware", Counters::Hardware),
         ("software", Counters::Software),

@@ -1,4 +1,4 @@
-//! Measures admission and prints the tables of `docs/performance.md`.
+//! Measures admission, and prints the first two tables of `docs/performance.md`.
 
 mod decision;
 mod durable;
