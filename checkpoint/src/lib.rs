@@ -29,6 +29,7 @@
 
 mod document;
 mod error;
+pub mod kubelet;
 mod store;
 
 pub use document::{Damage, MAX_FILE_BYTES};
