@@ -8,5 +8,4 @@ mod fallback;
 mod memory;
 mod node;
 mod restart;
-mod simulation;
 mod sweep;
