@@ -179,6 +179,15 @@ mod tests {
     }
 
     #[test]
+    fn an_update_is_answered_with_nris_field_numbers_and_only_the_values_set() {
+        let adjust = Adjustment { cpus: Some("3".into()), mems: None, cpu_quota: Some(-1) };
+        let unlimited = field(2, &[&[1 << 3], &[0xFF; 9], &[1]]);
+        let cpu = field(2, &[&unlimited, &text(6, "3")]);
+        let expected = field(1, &[&text(1, "c"), &field(2, &[&field(1, &[&cpu])]), &[3 << 3, 1]]);
+        assert_eq!(encode_updates(vec![Update { container_id: "c".into(), adjust }]), expected);
+    }
+
+    #[test]
     fn zero_means_not_set_and_the_last_hugepage_entry_wins() {
         let pages = |size, limit| field(3, &[&text(1, size), &[2 << 3, limit]]);
         let cpu = field(2, &[&wrapped(1, 0), &wrapped(2, 0), &wrapped(3, 0)]);

@@ -56,6 +56,13 @@ pub enum Event {
         /// Changes to others, or to this container, where they win over the kubelet's.
         reply: Reply<Vec<Update>>,
     },
+    /// An `Update` has taken effect. One that fails is followed by no event.
+    Updated {
+        /// Its pod.
+        pod: Pod,
+        /// The container after the change.
+        container: Container,
+    },
     /// A container has ended, or its creation failed.
     Stop {
         /// Its pod, which may be only an id.

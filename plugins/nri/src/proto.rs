@@ -12,7 +12,7 @@ pub(crate) const RUNTIME_SERVICE: &str = "nri.pkg.api.v1alpha1.Runtime";
 
 /// The events subscribed to, each with its own method. The mask must stay within 0x7FF, since a
 /// runtime drops a plugin that asks for an event it does not know.
-pub(crate) const EVENTS: [(Event, &str); 9] = [
+pub(crate) const EVENTS: [(Event, &str); 10] = [
     (Event::RunPodSandbox, "RunPodSandbox"),
     (Event::StopPodSandbox, "StopPodSandbox"),
     (Event::RemovePodSandbox, "RemovePodSandbox"),
@@ -20,6 +20,7 @@ pub(crate) const EVENTS: [(Event, &str); 9] = [
     (Event::StartContainer, "StartContainer"),
     (Event::PostStartContainer, "PostStartContainer"),
     (Event::UpdateContainer, "UpdateContainer"),
+    (Event::PostUpdateContainer, "PostUpdateContainer"),
     (Event::StopContainer, "StopContainer"),
     (Event::RemoveContainer, "RemoveContainer"),
 ];

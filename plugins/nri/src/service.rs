@@ -146,6 +146,7 @@ fn delivery(kind: proto::Event, request: proto::EventRequest, call: Call) -> Opt
             (Event::Stop { pod, container, reply: call.reply(encode_updates) }, None)
         }
         proto::Event::PostStartContainer => (Event::Started { pod, container }, Some(call)),
+        proto::Event::PostUpdateContainer => (Event::Updated { pod, container }, Some(call)),
         proto::Event::RemoveContainer => (Event::Remove { pod, container }, Some(call)),
         proto::Event::RunPodSandbox => (Event::PodStarted(pod), Some(call)),
         proto::Event::StopPodSandbox => (Event::PodStopped(pod), Some(call)),

@@ -197,7 +197,7 @@ impl Dispatcher {
                     self.sweep();
                 }
             }
-            Event::PodStarted(_) => {}
+            Event::PodStarted(_) | Event::Updated { .. } => {}
             Event::Disconnected => {
                 self.engine.disconnected();
                 self.health.set_synchronized(false);

@@ -116,18 +116,27 @@ impl Runtime {
         result.and(self.send(Event::PostStartContainer, self.about(id)?).await)
     }
 
-    /// Changes a container's resources as the kubelet would. The plugin's values win.
+    /// Changes a container's resources as the kubelet would, with Update and PostUpdate. The plugin's
+    /// values win.
     pub async fn update(&mut self, id: &str, requested: &Resources) -> Result<Vec<Update>, Error> {
-        let request = EventRequest { linux_resources: Some(requested.into()), ..self.about(id)? };
-        let result = self.send::<proto::UpdatesResponse>(Event::UpdateContainer, request).await;
-        let result = result.map(|response| updates(response.update));
-        match &result {
-            Ok(updates) => check_claims(updates)?,
-            Err(Error::Dropped(_)) => {}
-            Err(_) => return result,
+        let result = self.propose_update(id, requested).await;
+        if !matches!(result, Ok(_) | Err(Error::Dropped(_))) {
+            return result;
         }
         overlay(&mut self.stored(id)?.resources, requested.clone());
-        result.and_then(|updates| self.apply(&updates).map(|()| updates))
+        let updates = result?;
+        self.apply(&updates)?;
+        self.send::<()>(Event::PostUpdateContainer, self.about(id)?).await?;
+        Ok(updates)
+    }
+
+    /// Sends Update alone and applies nothing, as when a later plugin fails the change.
+    pub async fn propose_update(&mut self, id: &str, requested: &Resources) -> Result<Vec<Update>, Error> {
+        let request = EventRequest { linux_resources: Some(requested.into()), ..self.about(id)? };
+        let response: proto::UpdatesResponse = self.send(Event::UpdateContainer, request).await?;
+        let updates = updates(response.update);
+        check_claims(&updates)?;
+        Ok(updates)
     }
 
     /// Ends a container.

@@ -80,7 +80,7 @@ async fn a_refused_synchronize_is_tried_again_on_a_new_connection() {
 #[tokio::test]
 async fn a_failed_handshake_is_retried_and_yields_no_event() {
     for (options, index, reason) in
-        [(options(), 100, "index"), (Options { known_events: 0xF, ..options() }, 7, "0x6ef")]
+        [(options(), 100, "index"), (Options { known_events: 0xF, ..options() }, 7, "0x7ef")]
     {
         let mut node = Node::new(options, index).await;
         for _ in 0..2 {

@@ -51,6 +51,9 @@ async fn a_pods_life_arrives_in_order_in_both_forms() {
             next_event!(events, Event::Update { requested, reply, .. } if requested == resize => {
                 reply.send(vec![update("app", "2-3")]);
             });
+            next_event!(events, Event::Updated { pod, container } if ours(&pod, &container) => {
+                assert_eq!((container.resources.cpu_shares, &*container.resources.cpus), (Some(2048), "2-3"));
+            });
             next_event!(events, Event::Stop { reply, .. } => reply.send(vec![update("old", "0-3")]));
             next_event!(events, Event::Remove { pod, container } if ours(&pod, &container) => ());
             next_event!(events, Event::PodStopped(pod) if pod == web => ());
