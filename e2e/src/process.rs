@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -46,17 +47,30 @@ impl Run for Command {
 pub(crate) struct Service {
     name: &'static str,
     log: PathBuf,
+    command: Command,
     child: Child,
 }
 
 impl Service {
     /// Starts a [`tethered`] command in `folder`, logging to `NAME.log` there.
-    pub(crate) fn start(name: &'static str, folder: &Path, command: &mut Command) -> Result<Self> {
+    pub(crate) fn start(name: &'static str, folder: &Path, mut command: Command) -> Result<Self> {
         let log = folder.join(format!("{name}.log"));
         let file = File::create(&log).with_context(|| format!("cannot create {}", log.display()))?;
         command.current_dir(folder).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
         let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
-        Ok(Self { name, log, child })
+        Ok(Self { name, log, command, child })
+    }
+
+    pub(crate) fn kill(&mut self) {
+        // Either fails only if the child is already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// Starts a killed service, which carries on in the same log.
+    pub(crate) fn start_again(mut self) -> Result<Self> {
+        self.child = self.command.spawn().with_context(|| format!("cannot start {} again", self.name))?;
+        Ok(self)
     }
 
     pub(crate) fn ensure_running(&mut self) -> Result<()> {
@@ -69,9 +83,29 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        // Either fails only if the child is already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
+    }
+}
+
+/// Services that are kept together, and found by name.
+#[derive(Default)]
+pub(crate) struct Services(Mutex<Vec<Service>>);
+
+impl Services {
+    pub(crate) fn add(&self, service: Service) {
+        self.list().push(service);
+    }
+
+    pub(crate) fn take(&self, name: &str) -> Option<Service> {
+        self.list().extract_if(.., |service| service.name == name).next()
+    }
+
+    pub(crate) fn ensure_running(&self) -> Result<()> {
+        self.list().iter_mut().try_for_each(Service::ensure_running)
+    }
+
+    fn list(&self) -> MutexGuard<'_, Vec<Service>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

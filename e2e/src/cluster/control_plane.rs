@@ -12,6 +12,8 @@ use crate::assets::Assets;
 use crate::files;
 use crate::process::{Run, Service, tethered};
 
+pub(crate) const API_SERVER: &str = "kube-apiserver";
+
 /// The API server writes this self-signed certificate when it starts.
 const CERTIFICATE: &str = "apiserver.crt";
 
@@ -68,7 +70,7 @@ impl<'a> ControlPlane<'a> {
             "--service-account-key-file=service-accounts.key",
             "--service-account-signing-key-file=service-accounts.key",
         ];
-        Ok([self.start("etcd", &store)?, self.start("kube-apiserver", &api)?])
+        Ok([self.start("etcd", &store)?, self.start(API_SERVER, &api)?])
     }
 
     /// The API server must be up, since these need its certificate.
@@ -92,7 +94,9 @@ impl<'a> ControlPlane<'a> {
     }
 
     fn start(&self, program: &'static str, args: &[&str]) -> Result<Service> {
-        Service::start(program, self.folder, tethered(self.assets.program(program)).args(args))
+        let mut command = tethered(self.assets.program(program));
+        command.args(args);
+        Service::start(program, self.folder, command)
     }
 
     fn kubeconfig(&self, address: &str) -> String {

@@ -17,6 +17,9 @@ use crate::process::{Service, tethered};
 pub(super) const SERVICE_RANGE: &str = "10.0.2.128/28";
 pub(super) const API_ADDRESS: &str = "10.0.2.129:443";
 
+/// In the run's folder, for a reboot to start from.
+pub(crate) const KERNEL_ARGS_FILE: &str = "kernel-args";
+
 /// As in `guest/etc/systemd/network/uplink.network`.
 const ADDRESS: &str = "10.0.2.15";
 
@@ -129,6 +132,8 @@ pub(super) fn start(assets: &Assets, hardware: &Hardware, ports: Ports, folder: 
     );
     files::write(&folder.join("ssh_config"), ssh_config)?;
 
+    files::write(&folder.join(KERNEL_ARGS_FILE), hardware.kernel_args())?;
+
     // With a snapshot, writes go to a temporary file that has no name and ends with QEMU.
     let disk = assets.guest_file("disk.img");
     let drive = format!("file={},format=raw,if=none,id=disk,snapshot=on", disk.display());
@@ -146,7 +151,7 @@ pub(super) fn start(assets: &Assets, hardware: &Hardware, ports: Ports, folder: 
         .arg(assets.guest_file("vmlinuz"))
         .arg("-initrd")
         .arg(assets.guest_file("initrd.img"));
-    Service::start("qemu", folder, &mut qemu)
+    Service::start("qemu", folder, qemu)
 }
 
 /// A network that is closed but for SSH and the kubelet inwards, and the API server outwards.

@@ -15,18 +15,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use self::control_plane::ControlPlane;
-pub(crate) use self::control_plane::Kubeconfig;
-pub(crate) use self::guest::Hardware;
+pub(crate) use self::control_plane::{API_SERVER, Kubeconfig};
+pub(crate) use self::guest::{Hardware, KERNEL_ARGS_FILE};
 use crate::assets::Assets;
 use crate::files;
 use crate::node::Node;
-use crate::process::Service;
-use crate::wait::{self, Hopeless};
+use crate::wait;
 
 /// The running processes. Dropping this ends them all and leaves the logs.
 pub(crate) struct Cluster {
     node: Node,
-    services: Vec<Service>,
     _lock: File,
 }
 
@@ -45,21 +43,27 @@ impl Cluster {
     pub(crate) fn boot(assets: &Assets, hardware: &Hardware, folder: &Path) -> Result<Self> {
         let lock = claim(folder)?;
         let node = Node::new(assets, folder)?;
-        let folder = node.folder().to_owned();
-        let mut cluster = Self { node, services: Vec::new(), _lock: lock };
         let ports = Ports::free().context("cannot find free ports")?;
 
-        cluster.services.push(guest::start(assets, hardware, ports, &folder)?);
-        let control_plane = ControlPlane::prepare(assets, ports, &folder)?;
-        wait::step("starting the control plane", || cluster.start_control_plane(&control_plane))?;
-        wait::step(&format!("booting a guest with {hardware}"), || cluster.connect())?;
+        node.services.add(guest::start(assets, hardware, ports, node.folder())?);
+        let control_plane = ControlPlane::prepare(assets, ports, node.folder())?;
+        wait::step("starting the control plane", || {
+            control_plane.start_api()?.into_iter().for_each(|service| node.services.add(service));
+            node.await_api_server()?;
+            control_plane.start_controllers()?.into_iter().for_each(|service| node.services.add(service));
+            Ok(())
+        })?;
+        wait::step(&format!("booting a guest with {hardware}"), || {
+            node.until("the guest answers (see console.log)", || node.ssh("true").map(drop))?;
+            node.share_connection()
+        })?;
         wait::step("starting containerd and the kubelet", || {
-            cluster.node.import_image(&assets.guest_file("workload.tar"))?;
-            cluster.node.start_kubelet(&control_plane.guest_kubeconfig()?, ports.kubelet)?;
-            cluster.until("the node takes pods", Node::ensure_schedulable)
+            node.import_image(&assets.guest_file("workload.tar"))?;
+            node.start_kubelet(&control_plane.guest_kubeconfig()?, ports.kubelet)?;
+            node.until("the node takes pods", || node.ensure_schedulable())
         })
-        .inspect_err(|_| cluster.node.save_logs("boot"))?;
-        Ok(cluster)
+        .inspect_err(|_| node.save_logs("boot"))?;
+        Ok(Self { node, _lock: lock })
     }
 
     pub(crate) fn node(&self) -> &Node {
@@ -67,33 +71,12 @@ impl Cluster {
     }
 
     /// Keeps the cluster up for other runs and for people. Returns only if a part of it dies.
-    pub(crate) fn hold(mut self) -> Result<()> {
+    pub(crate) fn hold(self) -> Result<()> {
         println!("the node is up; Ctrl-C ends it\n{}", self.node.directions());
         loop {
-            self.services.iter_mut().try_for_each(Service::ensure_running)?;
+            self.node.services.ensure_running()?;
             sleep(Duration::from_secs(1));
         }
-    }
-
-    fn start_control_plane(&mut self, control_plane: &ControlPlane) -> Result<()> {
-        self.services.extend(control_plane.start_api()?);
-        self.until("the API server is ready", |node| node.kubectl(&["get", "--raw=/readyz"]).map(drop))?;
-        self.services.extend(control_plane.start_controllers()?);
-        Ok(())
-    }
-
-    fn connect(&mut self) -> Result<()> {
-        self.until("the guest answers (see console.log)", |node| node.ssh("true").map(drop))?;
-        self.services.push(self.node.share_connection()?);
-        Ok(())
-    }
-
-    /// Waits for the node, but not once a process that it needs has died.
-    fn until(&mut self, goal: &str, attempt: impl Fn(&Node) -> Result<()>) -> Result<()> {
-        wait::until(goal, || {
-            self.services.iter_mut().try_for_each(Service::ensure_running).context(Hopeless)?;
-            attempt(&self.node)
-        })
     }
 }
 

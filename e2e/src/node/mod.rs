@@ -2,6 +2,8 @@
 
 mod kubelet;
 mod logs;
+#[allow(dead_code, reason = "for the faults suite")]
+mod restart;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,27 +13,41 @@ use serde_json::Value;
 
 use crate::assets::Assets;
 use crate::files;
-use crate::process::{Run, Service, tethered};
+use crate::process::{Run, Service, Services, tethered};
+use crate::wait::{self, Hopeless};
 
 /// The node's name, which lets the API server find the kubelet's forwarded port.
 pub(crate) const NAME: &str = "localhost";
+
+const CONNECTION: &str = "ssh";
+const CONNECTION_SOCKET: &str = "ssh.sock";
 
 /// Everything needed to reach a node is in its run's folder, so another process can attach to it.
 pub(crate) struct Node {
     kubectl: PathBuf,
     folder: PathBuf,
+    /// The guest and the control plane, if this process started them.
+    pub(crate) services: Services,
+    /// Apart from those, since it ends when another process reboots the guest.
+    connection: Services,
 }
 
 impl Node {
     pub(crate) fn new(assets: &Assets, folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
-        Ok(Self { kubectl: assets.program("kubectl"), folder })
+        Ok(Self {
+            kubectl: assets.program("kubectl"),
+            folder,
+            services: Services::default(),
+            connection: Services::default(),
+        })
     }
 
     /// The node that another process booted in `folder`.
     pub(crate) fn attach(assets: &Assets, folder: &Path) -> Result<Self> {
         let node = Self::new(assets, folder)?;
         node.ensure_schedulable()?;
+        node.share_connection()?;
         Ok(node)
     }
 
@@ -62,37 +78,39 @@ impl Node {
 
     /// Runs a shell script as root in the guest.
     pub(crate) fn ssh(&self, script: &str) -> Result<String> {
-        self.ssh_command().arg(script).run()
+        self.ssh_command(&[script]).run()
     }
 
     /// Writes a file in the guest. It appears whole, since the kubelet watches some folders.
     pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
         let script = format!("cat >/var/tmp/upload && mv /var/tmp/upload {path}");
-        self.ssh_command().arg(script).run_with(content.as_ref())?;
+        self.ssh_command(&[&script]).run_with(content.as_ref())?;
         Ok(())
     }
 
     /// Adds to a file in the guest, which need not exist yet.
     pub(crate) fn append(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
-        self.ssh_command().arg(format!("cat >>{path}")).run_with(content.as_ref())?;
+        self.ssh_command(&[&format!("cat >>{path}")]).run_with(content.as_ref())?;
         Ok(())
     }
 
     /// Gives the runtime an image from a tar file on the host.
     pub(crate) fn import_image(&self, tar: &Path) -> Result<()> {
         let script = "systemctl start containerd && ctr --namespace k8s.io images import -";
-        self.ssh_command().arg(script).run_with(&files::read(tar)?)?;
+        self.ssh_command(&[script]).run_with(&files::read(tar)?)?;
         Ok(())
     }
 
     /// Opens a connection for later [`Self::ssh`] calls to share, which saves each a handshake.
-    pub(crate) fn share_connection(&self) -> Result<Service> {
-        Service::start("ssh", &self.folder, self.ssh_command().args(["-M", "-N"]))
+    pub(crate) fn share_connection(&self) -> Result<()> {
+        self.close_connection()?;
+        self.connection.add(Service::start(CONNECTION, &self.folder, self.ssh_command(&["-M", "-N"]))?);
+        self.until("the SSH connection is open", || self.ssh_command(&["-O", "check"]).run().map(drop))
     }
 
-    /// Makes a Unix socket of the guest appear as `name` in the run's folder, for the rest of the run.
+    /// Makes a Unix socket of the guest appear as `name` in the run's folder, until a reboot.
     pub(crate) fn forward_socket(&self, name: &str, in_guest: &str) -> Result<()> {
-        self.ssh_command().args(["-O", "forward", "-L", &format!("./{name}:{in_guest}")]).run()?;
+        self.ssh_command(&["-O", "forward", "-L", &format!("./{name}:{in_guest}")]).run()?;
         Ok(())
     }
 
@@ -105,6 +123,19 @@ impl Node {
         Ok(())
     }
 
+    /// Waits for the node, but not once a process that it needs has died.
+    pub(crate) fn until(&self, goal: &str, attempt: impl Fn() -> Result<()>) -> Result<()> {
+        wait::until(goal, || {
+            self.services.ensure_running().context(Hopeless)?;
+            attempt()
+        })
+    }
+
+    fn close_connection(&self) -> Result<()> {
+        drop(self.connection.take(CONNECTION));
+        files::remove(&self.folder.join(CONNECTION_SOCKET))
+    }
+
     fn kubectl_command(&self) -> Command {
         let mut command = tethered(&self.kubectl);
         command.env("KUBECONFIG", self.folder.join("kubeconfig"));
@@ -112,10 +143,13 @@ impl Node {
         command
     }
 
-    fn ssh_command(&self) -> Command {
+    fn ssh_command(&self, args: &[&str]) -> Command {
         let mut command = tethered("ssh");
         // A socket's path is limited to about 100 bytes, so it is given from inside the folder.
-        command.current_dir(&self.folder).args(["-F", "ssh_config", "-S", "ssh.sock", "node"]);
+        command
+            .current_dir(&self.folder)
+            .args(["-F", "ssh_config", "-S", CONNECTION_SOCKET, "node"])
+            .args(args);
         command
     }
 }
