@@ -127,7 +127,7 @@ impl<'a> Admission<'a> {
 
     /// The CPUs that the next container may be given.
     pub(crate) fn candidates(&self, reusable: &CpuSet) -> CpuSet {
-        self.allocator.cpu.usable(&self.allocator.cpu.free(&self.usage.cpus) | reusable, self.grain)
+        self.allocator.cpu.usable(self.allocator.cpu.free(&(&self.usage.cpus - reusable)), self.grain)
     }
 
     /// The pod's CPUs that count towards the subject's demand.
@@ -208,12 +208,17 @@ impl<'a> Admission<'a> {
                 return Err(Problem::TooFewCores { available });
             }
         }
-        let available = candidates.len();
         match cpu.take(machine, &candidates, count, near, self.grain) {
             Some(cpus) if cpu.empties_pool(&(&self.usage.cpus | &cpus)) => Err(Problem::LastCpu),
             Some(cpus) => Ok(cpus),
-            None if self.grain == Grain::Cores => Err(Problem::TooFewCores { available }),
-            None => Err(Problem::TooFewCpus { available }),
+            None => Err(self.too_few(candidates.len())),
+        }
+    }
+
+    pub(crate) fn too_few(&self, available: usize) -> Problem {
+        match self.grain {
+            Grain::Cores => Problem::TooFewCores { available },
+            Grain::Threads => Problem::TooFewCpus { available },
         }
     }
 

@@ -1,13 +1,16 @@
 //! A policy applied to one machine.
 
+mod adaptation;
+mod resize;
+
 use berth_topology::{CpuSet, Machine, Merger, NodeId, NodeSet, Ranking};
 
 use crate::admission::Admission;
 use crate::cpu::{CpuManager, Grain};
 use crate::memory::MemoryManager;
 use crate::{
-    Allocation, ContainerSpec, CpuPolicy, Figures, Goal, Grant, Ledger, MemoryKind, PodDevices, PodSpec,
-    Policy, PolicyError, Refusal, Request, Role, TopologyPolicy,
+    Allocation, ContainerSpec, CpuPolicy, Figures, Goal, Grant, Ledger, MemoryKind, MilliCpu, PodDevices,
+    PodSpec, Policy, PolicyError, Refusal, Request, Role, TopologyPolicy,
 };
 
 /// Decides what pods get, and changes nothing.
@@ -38,7 +41,7 @@ impl Allocator {
         &self.machine
     }
 
-    /// The policy that they are placed by.
+    /// The policy that they are placed by, as adapted to the machine.
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -53,7 +56,7 @@ impl Allocator {
         if self.policy.cpu == CpuPolicy::None { CpuSet::new() } else { self.cpu.free(&CpuSet::new()) }
     }
 
-    /// Where containers without exclusive CPUs run. It is never empty.
+    /// Where containers without exclusive CPUs run. It is never empty, and all online.
     pub fn shared_pool(&self, ledger: &Ledger) -> CpuSet {
         self.cpu.shared_pool(ledger.exclusive_cpus())
     }
@@ -84,18 +87,9 @@ impl Allocator {
 
     /// Whether a grant is as large as a container with these figures is due.
     pub fn has_size_of(&self, grant: &Grant, figures: &Figures) -> bool {
-        // CPUs that were granted under an earlier policy stay.
-        let cpus = if grant.cpus.is_empty() {
-            self.cpu.demand(figures.cpu)
-        } else {
-            figures.cpu.whole().map_or(0, usize::from)
-        };
-        // An init container's charges pass to the containers after it.
-        let memory = figures
-            .memory
-            .get(&MemoryKind::Ordinary)
-            .filter(|_| !grant.mems.is_empty() && grant.role != Role::Init);
-        grant.cpus.len() == cpus && memory.is_none_or(|&bytes| bytes == grant.bytes(MemoryKind::Ordinary))
+        let memory = figures.memory.get(&MemoryKind::Ordinary).filter(|_| grant.has_own_charges());
+        grant.cpus.len() == self.cpus_due(grant, figures.cpu)
+            && memory.is_none_or(|&bytes| bytes == grant.bytes(MemoryKind::Ordinary))
     }
 
     /// Places all of a new pod's containers beside their `devices`, or none.
@@ -129,7 +123,7 @@ impl Allocator {
     ) -> Option<Grant> {
         let (count, grain) = (self.cpu.demand(container.cpu), self.cpu.grain());
         let cpus = || {
-            let idle = self.cpu.usable(idle.clone(), grain);
+            let idle = self.cpu.usable(idle & &self.allocatable_cpus(), grain);
             let own = self.cpu.take(&self.machine, &idle, count.min(idle.len()), None, grain)?;
             let free = self.cpu.usable(self.cpu.free(ledger.exclusive_cpus()), grain);
             let more = self.cpu.take(
@@ -150,7 +144,7 @@ impl Allocator {
                 .grants
                 .last()
                 .map(|grant| grant.mems.clone())
-                .filter(|_| self.pins(container))
+                .filter(|mems| self.pins(container) && mems.is_subset(self.memory.nodes()))
                 .unwrap_or_default(),
             charges: Vec::new(),
         };
@@ -158,13 +152,14 @@ impl Allocator {
     }
 
     /// A grant for a container found running with `settings`, if those can be its own. They may be reserved,
-    /// overfull or badly aligned: running work stays where it is.
+    /// partly offline, overfull or badly aligned: running work stays where it is.
     pub fn adopt(&self, ledger: &Ledger, container: &ContainerSpec, settings: &Goal) -> Option<Grant> {
         let unheld = self.machine.cpus() - ledger.exclusive_cpus();
         let is_own = |cpus: &CpuSet| {
             container.cpu.whole().is_some_and(|count| count.get() == cpus.len())
-                && cpus.is_subset(&unheld)
-                && *cpus != unheld
+                && !cpus.intersects(ledger.exclusive_cpus())
+                && cpus.intersects(&unheld)
+                && !unheld.is_subset(cpus)
         };
         let cpus = settings.cpus.clone().filter(is_own).unwrap_or_default();
         let mems = settings.mems.as_ref().map(|mems| mems & self.memory.nodes()).unwrap_or_default();
@@ -173,5 +168,10 @@ impl Allocator {
         let grant = Grant { container: container.name.clone(), role: container.role, cpus, mems, charges };
         let lacks_cpus = grant.cpus.is_empty() && self.cpu.demand(container.cpu) > 0;
         Some(grant).filter(|grant| !grant.is_empty() && !lacks_cpus)
+    }
+
+    /// The number of CPUs that `grant` should have. One that has CPUs from an earlier policy stays exclusive.
+    fn cpus_due(&self, grant: &Grant, request: MilliCpu) -> usize {
+        if grant.cpus.is_empty() { self.cpu.demand(request) } else { request.whole().map_or(0, usize::from) }
     }
 }

@@ -32,6 +32,21 @@ pub enum Violation {
     Miscounted,
 }
 
+impl Violation {
+    /// The pod at fault, where it is one pod. Of two that hold the same CPU it is the second.
+    pub fn pod(&self) -> Option<&PodUid> {
+        match self {
+            Self::HeldTwice(_, _, pod)
+            | Self::Offline(_, pod)
+            | Self::Reserved(_, pod)
+            | Self::PartOfCore(_, pod)
+            | Self::NoMemory(_, pod)
+            | Self::StrayCharge(_, pod) => Some(pod),
+            Self::NoSharedPool | Self::Overcommitted(..) | Self::GroupsOverlap(..) | Self::Miscounted => None,
+        }
+    }
+}
+
 /// Lists what is wrong with `ledger` on `machine` under `policy`, which reserves the CPUs `reserved`.
 ///
 /// The allocator never causes a violation. A change of settings or hardware can, under a running container.

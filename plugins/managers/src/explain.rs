@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use crate::admission::{Admission, Demand};
 use crate::memory::Shortage;
-use crate::{Allocator, ContainerName, MemoryKind, Reason, Refusal, TopologyPolicy, device};
+use crate::{Allocator, ContainerName, CpuOption, MemoryKind, Reason, Refusal, TopologyPolicy, device};
 
 /// What did not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(crate) enum Subject<'a> {
     Container(&'a ContainerName),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) enum Problem {
     /// With the number of nodes that each resource needs on an idle machine, if it has a say.
     Unaligned {
@@ -37,6 +37,12 @@ pub(crate) enum Problem {
     },
     LastCpu,
     Memory(Shortage),
+    /// A running container could grow, but only further from these nodes than the topology policy allows.
+    CpusStay(NodeSet),
+    /// A running container's memory nodes have too little.
+    MemoryStays(NodeSet),
+    /// A running container could shrink only by giving back part of a core.
+    SplitsOwnCore,
 }
 
 /// Where an admission stopped.
@@ -54,9 +60,15 @@ impl Admission<'_> {
     pub(crate) fn refuse(&self, failure: &Failure<'_>, fits_alone: bool) -> Refusal {
         let Failure { subject, demand, problem } = failure;
         let reason = match problem {
-            Problem::Unaligned { .. } | Problem::DevicesApart => Reason::TopologyAffinity,
-            Problem::PartOfCore | Problem::TooFewCores { .. } => Reason::SmtAlignment,
-            Problem::TooFewCpus { .. } | Problem::LastCpu | Problem::Memory(_) => Reason::UnexpectedAdmission,
+            Problem::Unaligned { .. } | Problem::DevicesApart | Problem::CpusStay(_) => {
+                Reason::TopologyAffinity
+            }
+            Problem::PartOfCore | Problem::TooFewCores { .. } | Problem::SplitsOwnCore => {
+                Reason::SmtAlignment
+            }
+            Problem::TooFewCpus { .. } | Problem::LastCpu | Problem::Memory(_) | Problem::MemoryStays(_) => {
+                Reason::UnexpectedAdmission
+            }
         };
         let places = device::whereabouts(&self.devices(*subject));
         let near = if places.is_empty() { places } else { format!(" near {places}") };
@@ -109,10 +121,30 @@ impl Admission<'_> {
                 fewer(available),
             ),
             Problem::LastCpu => (
-                "under strict-cpu-reservation that would leave no CPU for shared containers".to_owned(),
+                if self.allocator.cpu.has(CpuOption::StrictReservation) {
+                    "under strict-cpu-reservation that would leave no CPU for shared containers".to_owned()
+                } else {
+                    "that would leave no CPU for shared containers".to_owned()
+                },
                 fewer(requested.saturating_sub(core)),
             ),
             Problem::Memory(shortage) => self.short_of_memory(&failure.demand, shortage),
+            Problem::CpusStay(ref nodes) if nodes.is_empty() => (
+                locality("the free CPUs are on too many NUMA nodes, or away from its devices"),
+                "ask for less, or set the policy to best-effort".to_owned(),
+            ),
+            Problem::CpusStay(ref nodes) => (
+                locality(&format!("it runs on NUMA nodes {nodes}, and too few CPUs are free within reach")),
+                "ask for less, create the pod anew, or set the policy to best-effort".to_owned(),
+            ),
+            Problem::MemoryStays(ref nodes) => (
+                format!("while it runs its memory stays on NUMA nodes {nodes}, where too little is free"),
+                "ask for less, or create the pod anew".to_owned(),
+            ),
+            Problem::SplitsOwnCore => (
+                format!("no whole cores of its own add up to {requested}"),
+                "ask for a number that they add up to, or create the pod anew".to_owned(),
+            ),
         }
     }
 

@@ -130,6 +130,11 @@ impl Grant {
             .fold(0, |sum, charge| sum.saturating_add(charge.bytes))
     }
 
+    /// Whether its charges are its container's memory. An init container's pass to the containers after it.
+    pub(crate) fn has_own_charges(&self) -> bool {
+        !self.mems.is_empty() && self.role != Role::Init
+    }
+
     /// Whether it places its container in any way.
     pub(crate) fn is_empty(&self) -> bool {
         self.cpus.is_empty() && self.mems.is_empty()

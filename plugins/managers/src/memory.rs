@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use berth_topology::{Hints, Machine, Need, NodeId, NodeSet, NumaNode, PerNode};
 
 use crate::ledger::Usage;
-use crate::{Allocation, Charge, MemoryKind, MemoryPolicy, PolicyError, Role};
+use crate::{Allocation, Charge, Grant, MemoryKind, MemoryPolicy, PolicyError, Role};
 
 /// Bytes by kind.
 pub(crate) type Amounts = BTreeMap<MemoryKind, u64>;
@@ -112,7 +112,8 @@ impl MemoryManager {
         Hints {
             open: &self.hinted - &groups.clone().collect(),
             required: NodeSet::new(),
-            fixed: groups.filter(has_room).cloned().collect(),
+            // A group that has lost a node serves nobody new.
+            fixed: groups.filter(|group| group.is_subset(&self.nodes)).filter(has_room).cloned().collect(),
             needs,
             width,
             sockets: None,
@@ -191,6 +192,39 @@ impl MemoryManager {
             );
         }
         charges
+    }
+
+    /// The charges of `grant`, which is part of `usage`, once it has `amounts`, if its nodes have room for that.
+    /// Kinds that are not named stay as they are.
+    pub(crate) fn recharge(&self, usage: &Usage, grant: &Grant, amounts: &Amounts) -> Option<Vec<Charge>> {
+        let mut charges = grant.charges.clone();
+        for (&kind, &amount) in amounts {
+            let more = amount.saturating_sub(grant.bytes(kind));
+            let free =
+                grant.mems.iter().map(|node| self.free(usage, node, kind)).fold(0, u64::saturating_add);
+            if self.pins() && more > free {
+                return None;
+            }
+            for added in self.charge(usage, &mut Allocation::default(), &grant.mems, &[(kind, more)].into()) {
+                match charges.iter_mut().find(|charge| (charge.node, charge.kind) == (added.node, kind)) {
+                    Some(charge) => charge.bytes += added.bytes,
+                    None => charges.push(added),
+                }
+            }
+            // What overfull nodes lack goes back first.
+            let mut surplus = grant.bytes(kind).saturating_sub(amount);
+            let excess = |node| usage.charged(node, kind).saturating_sub(self.allocatable(node, kind));
+            for only_excess in [true, false] {
+                for charge in charges.iter_mut().rev().filter(|charge| charge.kind == kind) {
+                    let limit = if only_excess { excess(charge.node) } else { u64::MAX };
+                    let bytes = surplus.min(charge.bytes).min(limit);
+                    charge.bytes -= bytes;
+                    surplus -= bytes;
+                }
+            }
+        }
+        charges.retain(|charge| charge.bytes > 0);
+        Some(charges)
     }
 
     /// Those of `nodes` that have memory for pods, or else the nearest that has.

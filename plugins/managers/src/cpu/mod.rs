@@ -3,6 +3,7 @@
 mod distributed;
 mod layout;
 mod packed;
+mod resize;
 mod uneven;
 
 use std::collections::BTreeSet;
@@ -11,6 +12,7 @@ use berth_topology::{CpuSet, Hints, Machine, Need, NodeSet, PerNode};
 
 use self::layout::Layout;
 use self::packed::Style;
+pub(crate) use self::resize::Home;
 use crate::{CpuOption, CpuPolicy, MilliCpu, Policy, PolicyError, Reservation, TopologyPolicy};
 
 /// The pairs of options that the kubelet refuses.
@@ -112,15 +114,25 @@ impl CpuManager {
 
     /// Whether holding `held` leaves shared containers nowhere to run.
     pub(crate) fn empties_pool(&self, held: &CpuSet) -> bool {
-        self.has(CpuOption::StrictReservation) && self.free(held).is_empty()
+        if self.has(CpuOption::StrictReservation) {
+            self.free(held).is_empty()
+        } else {
+            self.online.is_subset(held)
+        }
     }
 
     /// Where containers without exclusive CPUs run.
     pub(crate) fn shared_pool(&self, held: &CpuSet) -> CpuSet {
         let strict = self.has(CpuOption::StrictReservation).then(|| self.free(held));
         // Only changed settings or hardware can leave nothing, and an empty cpuset would mean "unchanged".
-        let mut pools = strict.into_iter().chain([&self.online - held]);
+        // Reserved CPUs then come before others that a container holds.
+        let mut pools = strict.into_iter().chain([&self.online - held, self.reserved.clone()]);
         pools.find(|pool| !pool.is_empty()).unwrap_or_else(|| self.online.clone())
+    }
+
+    /// The fewest nodes that have `count` CPUs on an idle machine.
+    pub(crate) fn width(&self, count: usize) -> usize {
+        Hints::fewest_nodes(&self.nodes, &[Need { amount: count as u64, supply: self.node_sizes.clone() }])
     }
 
     /// The node sets that have `count` of `candidates` and all of `reusable`.
@@ -133,7 +145,7 @@ impl CpuManager {
         grain: Grain,
     ) -> Hints {
         let amount = count as u64;
-        let width = Hints::fewest_nodes(&self.nodes, &[Need { amount, supply: self.node_sizes.clone() }]);
+        let width = self.width(count);
         let supply = PerNode::of(machine, |node| {
             let free = node.cpus.overlap(candidates);
             // Cores of unequal sizes can have enough threads and still not add up to the count.
@@ -163,19 +175,23 @@ impl CpuManager {
         grain: Grain,
     ) -> Option<CpuSet> {
         let Some(nodes) = nodes else { return self.pick(candidates, count, grain) };
-        let mut near: CpuSet =
-            nodes.iter().filter_map(|node| machine.node(node)).map(|node| &node.cpus).collect();
-        if self.has(CpuOption::AlignBySocket) {
-            near = machine
-                .sockets()
-                .iter()
-                .map(|socket| &socket.cpus)
-                .filter(|cpus| cpus.intersects(&near))
-                .collect();
-        }
-        let near = &near & candidates;
+        let near = &self.around(machine, nodes) & candidates;
         let first = self.pick(&near, count.min(near.len()), grain)?;
         Some(&self.pick(&(candidates - &first), count - first.len(), grain)? | &first)
+    }
+
+    /// The CPUs that count as aligned with `nodes`.
+    pub(crate) fn around(&self, machine: &Machine, nodes: &NodeSet) -> CpuSet {
+        let cpus = nodes.iter().filter_map(|node| machine.node(node)).map(|node| &node.cpus).collect();
+        if !self.has(CpuOption::AlignBySocket) {
+            return cpus;
+        }
+        machine
+            .sockets()
+            .iter()
+            .map(|socket| &socket.cpus)
+            .filter(|socket| socket.intersects(&cpus))
+            .collect()
     }
 
     fn pick(&self, candidates: &CpuSet, count: usize, grain: Grain) -> Option<CpuSet> {
