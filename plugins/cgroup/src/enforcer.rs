@@ -69,6 +69,11 @@ impl Enforcer {
         self.mailbox().post(|requests| requests.recheck = true);
     }
 
+    /// The cgroups that had met their goals, were found changed and were set right, since the last call.
+    pub fn take_repairs(&self) -> Vec<CgroupPath> {
+        self.mailbox().take_repairs().into_iter().collect()
+    }
+
     /// Waits until every cgroup that exists meets its goal. After `limit` the rest are written directly,
     /// which is given half a second more.
     pub async fn settle(&self, limit: Duration) -> Settled {

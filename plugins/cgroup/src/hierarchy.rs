@@ -1,30 +1,41 @@
 //! The files of a mounted cgroup v2 hierarchy.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use berth_managers::{Bandwidth, CgroupPath, Goal, Occupancy};
 use berth_topology::{CpuSet, Id, IdSet, NodeSet};
 
-use crate::names;
+use crate::files::{read, read_value, write};
 use crate::parts::Parts;
+use crate::{Version, names};
 
 /// A mounted cgroup hierarchy. It never creates or removes a cgroup.
 #[derive(Clone, Debug)]
 pub struct Hierarchy {
     root: Arc<Path>,
+    version: Version,
 }
 
 /// A failure to use the hierarchy's files.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message says what its variant and fields mean")]
 pub enum HierarchyError {
-    #[error("{} holds cgroup v1 hierarchies; berth needs a node that runs cgroup v2", root.display())]
-    Version1 { root: PathBuf },
-    #[error("{} is not a cgroup v2 hierarchy; mount the node's /sys/fs/cgroup there", root.display())]
+    #[error("{} holds no cgroup hierarchy; mount the node's /sys/fs/cgroup there", root.display())]
     NotMounted { root: PathBuf },
+    #[error(
+        "{} lacks {}; boot a kernel that has these controllers, without cgroup_disable= for them",
+        list.display(),
+        missing.join(", ")
+    )]
+    MissingControllers { list: PathBuf, missing: Vec<&'static str> },
+    #[error(
+        "cannot find {}; mount these cgroup v1 controllers on the node, and give berth the node's \
+         /sys/fs/cgroup with all mounts below it",
+        missing.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
+    )]
+    MissingPaths { missing: Vec<PathBuf> },
     #[error("the cpuset controller is not available in {}", root.display())]
     NoCpuset { root: PathBuf },
     #[error("{path} does not name a cgroup below the root")]
@@ -38,13 +49,14 @@ pub enum HierarchyError {
 }
 
 impl Hierarchy {
-    /// Opens the hierarchy that is mounted at `root`, which is known by its `cgroup.controllers` file.
+    /// Opens what is mounted at `root`, if it has every controller that berth needs.
     pub fn open(root: &Path) -> Result<Self, HierarchyError> {
-        match read(&root.join("cgroup.controllers"))? {
-            Some(_) => Ok(Self { root: root.into() }),
-            None if root.join("cpuset").is_dir() => Err(HierarchyError::Version1 { root: root.into() }),
-            None => Err(HierarchyError::NotMounted { root: root.into() }),
-        }
+        Ok(Self { root: root.into(), version: Version::detect(root)? })
+    }
+
+    /// Which kind of hierarchy it is.
+    pub fn version(&self) -> Version {
+        self.version
     }
 
     /// Where it is mounted.
@@ -86,7 +98,7 @@ impl Hierarchy {
     /// Writes a cgroup's CFS quota, without telling systemd.
     pub fn set_bandwidth(&self, cgroup: &CgroupPath, bandwidth: Bandwidth) -> Result<(), HierarchyError> {
         let quota = bandwidth.quota.map_or("max".into(), |quota| quota.to_string());
-        write(&self.directory(cgroup)?.join("cpu.max"), &format!("{quota} {}", bandwidth.period))
+        write(&self.directory(cgroup)?.join("cpu.max"), format!("{quota} {}", bandwidth.period))
     }
 
     /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
@@ -134,7 +146,7 @@ impl Hierarchy {
     /// Where the controller is not enabled, the nearest cgroup above that has it decides.
     fn effective<T: Id>(&self, directory: &Path, file: &str) -> Result<IdSet<T>, HierarchyError> {
         let mut levels = [directory].into_iter().chain(self.parents(directory));
-        let found = levels.find_map(|level| read_set(&level.join(file)).transpose());
+        let found = levels.find_map(|level| read_value(&level.join(file)).transpose());
         found.ok_or_else(|| HierarchyError::NoCpuset { root: self.root.to_path_buf() })?
     }
 
@@ -147,7 +159,7 @@ impl Hierarchy {
     ) -> Result<bool, HierarchyError> {
         let inherited = self.effective(self.parents(directory).next().unwrap_or(directory), file)?;
         let expected = wanted & &inherited;
-        let effective = read_set(&directory.join(file))?.unwrap_or(inherited);
+        let effective = read_value(&directory.join(file))?.unwrap_or(inherited);
         Ok(!expected.is_empty() && effective == expected)
     }
 
@@ -158,12 +170,12 @@ impl Hierarchy {
         wanted: &IdSet<T>,
     ) -> Result<(), HierarchyError> {
         let path = directory.join(file);
-        match read_set(&path)? {
+        match read_value::<IdSet<T>>(&path)? {
             Some(own) if own == *wanted => return Ok(()),
             Some(_) => {}
             None => self.enable_cpuset(directory)?,
         }
-        write(&path, &wanted.to_string())
+        write(&path, wanted)
     }
 
     /// A cgroup has cpuset files only once every cgroup above it hands the controller down.
@@ -176,31 +188,4 @@ impl Hierarchy {
         }
         Ok(())
     }
-}
-
-/// What the kernel answers when a cgroup is removed between the opening and the reading of its file.
-const ENODEV: i32 = 19;
-
-fn read(path: &Path) -> Result<Option<String>, HierarchyError> {
-    match fs::read_to_string(path) {
-        Ok(text) => Ok(Some(text)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(ENODEV) => {
-            Ok(None)
-        }
-        Err(source) => Err(HierarchyError::Read { path: path.into(), source }),
-    }
-}
-
-fn read_set<T: Id>(path: &Path) -> Result<Option<IdSet<T>>, HierarchyError> {
-    let parse = |text: String| text.parse().map_err(|_| HierarchyError::Parse { path: path.into(), text });
-    read(path)?.map(parse).transpose()
-}
-
-fn write(path: &Path, value: &str) -> Result<(), HierarchyError> {
-    let file = OpenOptions::new().write(true).truncate(true).open(path);
-    file.and_then(|mut file| file.write_all(value.as_bytes())).map_err(|source| HierarchyError::Write {
-        path: path.into(),
-        value: value.into(),
-        source,
-    })
 }

@@ -4,14 +4,17 @@
 //! at those paths, and an [`Enforcer`] changes them until they meet their goals.
 
 mod enforcer;
+mod files;
 mod hierarchy;
 mod names;
 mod parts;
 mod systemd;
 mod tracker;
+mod version;
 mod worker;
 
 pub use enforcer::{Enforcer, Settled, StartError, Unmet};
 pub use hierarchy::{Hierarchy, HierarchyError};
 pub use names::{PodCgroup, container_path};
 pub use systemd::Bus;
+pub use version::Version;

@@ -60,11 +60,12 @@ impl Tracker {
         }
     }
 
-    /// Takes every goal that is not confirmed as far as it can go now.
+    /// Takes every goal that is not confirmed as far as it can go now, and returns the repairs that ended.
     ///
     /// A cgroup is judged against its parent. So it waits while a cgroup above it is changing, and is read
     /// again afterwards: a parent that grows can uncover a child's narrow cpuset.
-    pub(crate) fn pass(&mut self, route: Route, now: Instant) {
+    pub(crate) fn pass(&mut self, route: Route, now: Instant) -> Vec<CgroupPath> {
+        let mut repairs = Vec::new();
         let (mut changing, mut changed) = (HashSet::new(), HashSet::new());
         for (path, entry) in &mut self.entries {
             if is_below(path, &changing) {
@@ -80,8 +81,12 @@ impl Tracker {
             } else if next != entry.stage {
                 changed.insert(path.as_str());
             }
+            if next == Stage::Confirmed && mem::take(&mut entry.drifted) {
+                repairs.push(path.clone());
+            }
             entry.stage = next;
         }
+        repairs
     }
 
     /// The next thing to tell systemd: a change that is waited for, else one that it missed.
@@ -167,6 +172,8 @@ struct Entry {
     owed: Parts,
     /// The unit's files were written directly, and no report has said so yet.
     bypassed: bool,
+    /// It had met its goal and was found changed, and has not been set right yet.
+    drifted: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -195,7 +202,13 @@ impl Stage {
 
 impl Entry {
     fn new() -> Self {
-        Self { goal: Goal::default(), stage: Stage::Unread, owed: Parts::NONE, bypassed: false }
+        Self {
+            goal: Goal::default(),
+            stage: Stage::Unread,
+            owed: Parts::NONE,
+            bypassed: false,
+            drifted: false,
+        }
     }
 
     fn advance(&mut self, hierarchy: &Hierarchy, path: &CgroupPath, route: Route, now: Instant) -> Stage {
@@ -208,7 +221,7 @@ impl Entry {
             Stage::Unmet(reason) if next != self.stage => {
                 warn!(cgroup = %path, reason, "cannot set a cgroup")
             }
-            Stage::Absent => self.owed = Parts::NONE,
+            Stage::Absent => (self.owed, self.drifted) = (Parts::NONE, false),
             _ => {}
         }
         next
@@ -224,6 +237,7 @@ impl Entry {
         let Some(gap) = hierarchy.gap(path, &self.goal)? else { return Ok(Stage::Absent) };
         if self.stage == Stage::Doubted && !gap.is_empty() {
             warn!(cgroup = %path, "something else changed a cgroup's {gap}; repairing it");
+            self.drifted = true;
         }
         let by_systemd = route == Route::Systemd && names::unit(path).is_some();
         Ok(match self.stage {

@@ -3,12 +3,13 @@
 //! At most one call to systemd is under way, so calls take effect in order. Passes go on beside it, so a
 //! call that hangs holds up nothing but later calls.
 
+use std::collections::BTreeSet;
 use std::future::pending;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use berth_managers::Goals;
+use berth_managers::{CgroupPath, Goals};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tracing::{info, warn};
 
@@ -50,6 +51,10 @@ impl Mailbox {
         inbox.requests.is_none() && !inbox.outstanding
     }
 
+    pub(crate) fn take_repairs(&self) -> BTreeSet<CgroupPath> {
+        mem::take(&mut self.lock().repairs)
+    }
+
     async fn filled(&self) {
         // A notice can outlive its request, and must not cause a pass of its own.
         while self.lock().requests.is_none() {
@@ -89,7 +94,8 @@ pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
         let now = Instant::now();
         let in_time = waiters.iter().all(|waiter: &Waiter| now < waiter.deadline);
         let answering = line.as_ref().is_some_and(|line| line.backoff.is_none());
-        tracker.pass(if in_time && answering { Route::Systemd } else { Route::Direct }, now);
+        let repairs = tracker.pass(if in_time && answering { Route::Systemd } else { Route::Direct }, now);
+        mailbox.lock().repairs.extend(repairs);
         let retry_at = line.as_mut().and_then(|line| line.call_next(&mut tracker, now));
 
         let report = (!waiters.is_empty() && !tracker.is_waiting()).then(|| tracker.report());
@@ -122,6 +128,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 struct Inbox {
     requests: Option<Requests>,
     outstanding: bool,
+    repairs: BTreeSet<CgroupPath>,
 }
 
 /// The way to the task that talks to systemd.

@@ -88,6 +88,7 @@ async fn drift_is_repaired_by_a_recheck_and_a_dropped_goal_is_left_alone() {
         enforcer.recheck();
         enforcer.settle(AMPLE).await;
         assert_eq!(files.read(POD, "cpuset.cpus"), after);
+        assert_eq!(enforcer.take_repairs(), Vec::from_iter((before != after).then(|| POD.into())));
     }
 }
 

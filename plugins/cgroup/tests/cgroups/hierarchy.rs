@@ -1,17 +1,32 @@
 use std::fs;
 
-use berth_cgroup::{Hierarchy, HierarchyError};
+use berth_cgroup::{Hierarchy, HierarchyError, Version};
 use berth_managers::Occupancy;
 use tempfile::TempDir;
 
 use crate::cgroupfs::Cgroupfs;
 
 #[test]
-fn only_a_v2_root_opens() {
+fn every_missing_v1_path_is_named() {
     let root = TempDir::new().unwrap();
     assert!(matches!(Hierarchy::open(root.path()), Err(HierarchyError::NotMounted { .. })));
+    fs::create_dir(root.path().join("memory")).unwrap();
     fs::create_dir(root.path().join("cpuset")).unwrap();
-    assert!(matches!(Hierarchy::open(root.path()), Err(HierarchyError::Version1 { .. })));
+    fs::write(root.path().join("cpuset/cpuset.cpus"), "0").unwrap();
+    let error = Hierarchy::open(root.path()).unwrap_err().to_string();
+    let error = error.replace(root.path().to_str().unwrap(), "");
+    let expected =
+        "cannot find /cpu/cpu.cfs_quota_us, /memory/memory.limit_in_bytes, /pids/cgroup.procs; mount";
+    assert!(error.starts_with(expected), "{error}");
+}
+
+#[test]
+fn every_missing_v2_controller_is_named() {
+    let files = Cgroupfs::new();
+    assert_eq!(files.open().version(), Version::V2);
+    files.write("", "cgroup.controllers", "cpuset io");
+    let error = Hierarchy::open(&files.path("")).unwrap_err().to_string();
+    assert!(error.contains("cgroup.controllers lacks cpu, memory; boot"), "{error}");
 }
 
 #[test]
