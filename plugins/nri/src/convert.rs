@@ -6,6 +6,8 @@ use prost::Message;
 
 use crate::{Adjustment, Container, ContainerState, Created, Pod, Resources, Update, proto};
 
+const KEPT_ANNOTATION: &str = "kubernetes.io/config.source";
+
 pub(crate) fn encode_created(Created { adjust, updates }: Created) -> Vec<u8> {
     let adjust = (adjust != Adjustment::default()).then(|| proto::ContainerAdjustment {
         linux: Some(proto::LinuxContainerAdjustment { resources: Some(adjust.into()) }),
@@ -23,8 +25,15 @@ pub(crate) fn encode_synchronized(updates: Vec<Update>) -> Vec<u8> {
     proto::SynchronizeResponse { update, more: false }.encode_to_vec()
 }
 
+impl proto::PodSandbox {
+    pub(crate) fn drop_other_annotations(&mut self) {
+        self.annotations.retain(|key, _| key == KEPT_ANNOTATION);
+    }
+}
+
 impl From<proto::PodSandbox> for Pod {
-    fn from(pod: proto::PodSandbox) -> Self {
+    fn from(mut pod: proto::PodSandbox) -> Self {
+        pod.drop_other_annotations();
         let linux = pod.linux.unwrap_or_default();
         Self {
             id: pod.id,
@@ -151,15 +160,17 @@ mod tests {
 
     #[test]
     fn a_pod_is_read_from_nris_field_numbers() {
-        let annotation = field(6, &[&text(1, "k"), &text(2, "v")]);
+        let annotations =
+            ["kubernetes.io/config.source", "other"].map(|key| field(6, &[&text(1, key), &text(2, "v")]));
         let linux = field(8, &[&field(2, &[&field(2, &[&wrapped(1, 2)])]), &text(3, "/p")]);
-        let bytes = [text(1, "p"), text(2, "web"), text(3, "u"), text(4, "ns"), annotation, linux].concat();
+        let bytes =
+            [text(1, "p"), text(2, "web"), text(3, "u"), text(4, "ns"), annotations.concat(), linux].concat();
         let expected = Pod {
             id: "p".into(),
             uid: "u".into(),
             namespace: "ns".into(),
             name: "web".into(),
-            annotations: [("k".into(), "v".into())].into(),
+            annotations: [("kubernetes.io/config.source".into(), "v".into())].into(),
             cgroup_parent: "/p".into(),
             resources: Resources { cpu_shares: Some(2), ..Resources::default() },
         };

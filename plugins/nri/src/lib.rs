@@ -35,6 +35,7 @@ mod reply;
 mod serve;
 mod service;
 mod session;
+mod snapshot;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod ttrpc;

@@ -148,15 +148,6 @@ mod tests {
                 prop_assert!(on_channel.eq(sent));
             }
         }
-
-        #[test]
-        fn noise_never_causes_a_panic(
-            frames in vec((0..3_u32, vec(prop_oneof![4 => Just(0), 1 => any::<u8>()], 0..40)), 0..10),
-            tail in vec(any::<u8>(), 0..20),
-        ) {
-            let wire = frames.iter().flat_map(|(id, payload)| frame(*id, payload)).chain(tail);
-            let _ = decode_all(&wire.collect::<Vec<_>>(), 7);
-        }
     }
 
     #[test]

@@ -11,14 +11,12 @@ use crate::convert::{encode_created, encode_synchronized, encode_updates};
 use crate::error::{Error, decode};
 use crate::proto::{self, EVENTS, PLUGIN_SERVICE};
 use crate::reply::{Answer, Call};
+use crate::snapshot::{Chunk, Snapshot};
 use crate::ttrpc::{Code, Request, failure};
 use crate::{Container, Event, Pod, RuntimeInfo};
 
 /// NRI's default, for runtimes that state no timeout.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// All chunks of one Synchronize together. A full node sends a few MiB.
-const MAX_SNAPSHOT_BYTES: usize = 256 << 20;
 
 /// An event on its way to the plugin.
 pub(crate) struct Delivery {
@@ -33,14 +31,6 @@ pub(crate) struct Service {
     runtime: RuntimeInfo,
     timeout: Duration,
     snapshot: Snapshot,
-}
-
-/// The chunks of a Synchronize that have arrived.
-#[derive(Default)]
-struct Snapshot {
-    pods: Vec<Pod>,
-    containers: Vec<Container>,
-    bytes: usize,
 }
 
 impl Service {
@@ -104,13 +94,7 @@ impl Service {
     }
 
     fn synchronize(&mut self, payload: Bytes, call: Call) -> Result<Option<Delivery>, Error> {
-        self.snapshot.charge(payload.len())?;
-        let chunk: proto::SynchronizeRequest = decode("Synchronize", payload)?;
-        // An empty item takes two bytes on the wire and hundreds in memory.
-        self.snapshot.charge(size_of_val(&chunk.pods[..]) + size_of_val(&chunk.containers[..]))?;
-        self.snapshot.pods.extend(chunk.pods.into_iter().map(Pod::from));
-        self.snapshot.containers.extend(chunk.containers.into_iter().map(Container::from));
-        if chunk.more {
+        if self.snapshot.add(payload)? == Chunk::More {
             call.finish(Ok(proto::SynchronizeResponse { update: Vec::new(), more: true }.encode_to_vec()));
             return Ok(None);
         }
@@ -118,13 +102,6 @@ impl Service {
         let reply = call.reply(encode_synchronized);
         let event = Event::Synchronize { runtime: self.runtime.clone(), pods, containers, reply };
         Ok(Some(Delivery { event, acknowledge: None }))
-    }
-}
-
-impl Snapshot {
-    fn charge(&mut self, bytes: usize) -> Result<(), Error> {
-        self.bytes += bytes;
-        Error::check_size("Synchronize", self.bytes, MAX_SNAPSHOT_BYTES)
     }
 }
 
@@ -187,16 +164,5 @@ mod tests {
         assert!((HOUR..=2 * HOUR).contains(&time_left(&mut service, 0)));
         assert!((HOUR..=2 * HOUR).contains(&time_left(&mut service, -1)));
         assert!(time_left(&mut service, i64::MAX) > 2 * HOUR);
-    }
-
-    #[test]
-    fn a_synchronize_that_never_ends_is_cut_off() {
-        let mut service = Service::new(mpsc::unbounded_channel().0);
-        // Field 15 is skipped, so the chunks cost the test no memory.
-        let mut payload = proto::SynchronizeRequest { more: true, ..Default::default() }.encode_to_vec();
-        prost::encoding::bytes::encode(15, &vec![0; 1 << 20], &mut payload);
-        let chunk = Request { payload: payload.into(), ..request("Synchronize", &()) };
-        let accepted = (0..1000).take_while(|&stream| service.handle(stream, chunk.clone()).is_ok()).count();
-        assert_eq!(accepted, 255);
     }
 }

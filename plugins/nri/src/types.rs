@@ -22,7 +22,8 @@ pub struct Pod {
     pub namespace: String,
     /// The Kubernetes name.
     pub name: String,
-    /// The annotations as of the sandbox's creation. The pod's author controls them.
+    /// Only `kubernetes.io/config.source`, which tells a static pod. The others are dropped, since
+    /// a pod's author could fill the plugin's memory with them.
     pub annotations: BTreeMap<String, String>,
     /// The pod's cgroup, as a path or a systemd slice name.
     pub cgroup_parent: String,
