@@ -7,6 +7,7 @@
 mod connection;
 mod convert;
 mod runtime;
+pub mod wire;
 
 use std::io;
 use std::time::Duration;
