@@ -6,21 +6,26 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::kind::Kind;
 use crate::process::Run;
 
 pub(crate) struct Assets {
+    pub(crate) kind: Kind,
     programs: PathBuf,
     guest: PathBuf,
 }
 
 impl Assets {
     /// Fetches and builds whatever the cache lacks.
-    pub(crate) fn prepare() -> Result<Self> {
+    pub(crate) fn prepare(kind: Kind) -> Result<Self> {
         ensure!(cfg!(target_arch = "x86_64"), "the test node needs an x86-64 host");
         let cache = cache()?;
         let programs = script("fetch-kubernetes", &[&cache])?;
-        let guest = script("build-guest", &[&cache, &programs.join("kubelet")])?;
-        Ok(Self { programs, guest })
+        let mut guest = script("build-guest", &[&cache, &programs.join("kubelet")])?;
+        if kind != Kind::Default {
+            guest = script("build-variant", &[&guest, kind.to_string().as_ref()])?;
+        }
+        Ok(Self { kind, programs, guest })
     }
 
     /// A Kubernetes program, or etcd.

@@ -3,9 +3,11 @@
 mod arm64;
 mod assets;
 mod berth;
+mod cgroups;
 mod cluster;
 mod demo;
 mod files;
+mod kind;
 mod node;
 mod pod;
 mod process;
@@ -23,6 +25,7 @@ use clap::{Parser, Subcommand};
 
 use crate::assets::Assets;
 use crate::cluster::{Cluster, Hardware};
+use crate::kind::Kind;
 use crate::node::Node;
 
 /// Runs berth on a real Kubernetes node in a QEMU guest.
@@ -34,6 +37,9 @@ struct Cli {
     /// Where each run gets a folder for its logs.
     #[arg(long, default_value = "target/e2e")]
     runs: PathBuf,
+    /// The kind of node.
+    #[arg(long, global = true, default_value_t = Kind::Default)]
+    node: Kind,
     #[command(subcommand)]
     action: Action,
 }
@@ -56,7 +62,7 @@ enum Action {
 }
 
 fn main() -> Result<ExitCode> {
-    let Cli { image, runs, action } = Cli::parse();
+    let Cli { image, runs, node: kind, action } = Cli::parse();
     let image = || image.canonicalize().with_context(|| format!("no {}; run `make image`", image.display()));
 
     match action {
@@ -73,10 +79,11 @@ fn main() -> Result<ExitCode> {
             }
 
             let suite = suites::find(&suite)?;
-            let (cases, image, assets) = (suite.select(&cases)?, image()?, Assets::prepare()?);
+            let (cases, image, assets) = (suite.select(&cases)?, image()?, Assets::prepare(kind)?);
             let folder = runs.join(suite.name);
             let passed = if reuse {
                 let node = Node::attach(&assets, &folder).context("start a node with `make e2e-node`")?;
+                node.verify_kind()?;
                 runner::run(&node, &image, &cases)?
             } else {
                 let cluster = Cluster::boot(&assets, &suite.hardware, &folder)?;
@@ -87,11 +94,11 @@ fn main() -> Result<ExitCode> {
         }
         Action::Up { suite } => {
             let suite = suites::find(&suite)?;
-            Cluster::boot(&Assets::prepare()?, &suite.hardware, &runs.join(suite.name))?.hold()?;
+            Cluster::boot(&Assets::prepare(kind)?, &suite.hardware, &runs.join(suite.name))?.hold()?;
         }
         Action::Demo => {
             let image = image()?;
-            let cluster = Cluster::boot(&Assets::prepare()?, &Hardware::TWO_SOCKETS, &runs.join("demo"))?;
+            let cluster = Cluster::boot(&Assets::prepare(kind)?, &Hardware::TWO_SOCKETS, &runs.join("demo"))?;
             demo::run(cluster.node(), &image).inspect_err(|_| cluster.node().save_logs("demo"))?;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use berth_topology::{CpuSet, NodeSet};
 
 /// One look at the node from inside a container.
@@ -11,19 +11,19 @@ pub(crate) struct Sight {
     pub(crate) cpus: CpuSet,
     /// Its `Mems_allowed_list`.
     pub(crate) mems: NodeSet,
-    /// By path below `kubepods.slice`.
+    /// By path within a hierarchy.
     cgroups: BTreeMap<String, Cgroup>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Cgroup {
-    /// `cpuset.cpus.effective`.
+    /// Its effective cpuset.
     pub(crate) cpus: Option<CpuSet>,
     pub(crate) quota: Option<Quota>,
     pub(crate) populated: bool,
 }
 
-/// The first word of `cpu.max`.
+/// A CFS quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Quota {
     Unlimited,
@@ -31,10 +31,11 @@ pub(crate) enum Quota {
 }
 
 impl Quota {
-    fn parse(cpu_max: &str) -> Option<Self> {
-        match cpu_max.split_once(' ')? {
-            ("max", _) => Some(Self::Unlimited),
-            (micros, _) => micros.parse().ok().map(Self::Micros),
+    /// Reads `cpu.max`, or v1's `cpu.cfs_quota_us`.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        match text.split_whitespace().next()? {
+            "max" | "-1" => Some(Self::Unlimited),
+            micros => micros.parse().ok().map(Self::Micros),
         }
     }
 }
@@ -57,14 +58,19 @@ impl Sight {
                 mems = Some(list.trim().parse().with_context(unknown)?);
                 continue;
             }
+            // On v1 the probe reaches the other hierarchies from the cpuset one.
+            let folder = folder.trim_start_matches("../cpu/").trim_start_matches("../pids/");
             let cgroup = cgroups.entry(folder.to_owned()).or_default();
             match file {
-                "cpuset.cpus.effective" => cgroup.cpus = Some(value.parse().with_context(unknown)?),
-                "cpu.max" => cgroup.quota = Some(Quota::parse(value).with_context(unknown)?),
-                _ => {
-                    ensure!(file == "cgroup.events", unknown());
-                    cgroup.populated = value == "populated 1";
+                "cpuset.cpus.effective" | "cpuset.effective_cpus" => {
+                    cgroup.cpus = Some(value.parse().with_context(unknown)?)
                 }
+                "cpu.max" | "cpu.cfs_quota_us" => {
+                    cgroup.quota = Some(Quota::parse(value).with_context(unknown)?)
+                }
+                "cgroup.events" => cgroup.populated = value == "populated 1",
+                "pids.current" => cgroup.populated = value != "0",
+                _ => bail!(unknown()),
             }
         }
         Ok(Self {
@@ -115,6 +121,28 @@ end
         assert!(container.populated);
         assert_eq!(sight.pod_of("abc123").unwrap().quota, Some(Quota::Micros(200_000)));
         assert!(sight.container("def456").is_none());
+    }
+
+    #[test]
+    fn joins_the_hierarchies_of_cgroup_v1() {
+        let output = "/proc/self/status:Cpus_allowed_list:\t2-3
+/proc/self/status:Mems_allowed_list:\t0-1
+../cpu/kubepods/pod1/cpu.cfs_quota_us:200000
+kubepods/pod1/abc123/cpuset.effective_cpus:2-3
+../cpu/kubepods/pod1/abc123/cpu.cfs_quota_us:-1
+../pids/kubepods/pod1/abc123/pids.current:1
+kubepods/pod1/def456/cpuset.effective_cpus:0-7
+../pids/kubepods/pod1/def456/pids.current:0
+end
+";
+        let sight = Sight::parse(output).unwrap();
+        let container = sight.container("abc123").unwrap();
+
+        assert_eq!(container.cpus.as_ref(), Some(&sight.cpus));
+        assert_eq!(container.quota, Some(Quota::Unlimited));
+        assert!(container.populated);
+        assert_eq!(sight.pod_of("abc123").unwrap().quota, Some(Quota::Micros(200_000)));
+        assert!(!sight.container("def456").unwrap().populated);
     }
 
     #[test]

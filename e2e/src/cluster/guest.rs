@@ -10,6 +10,7 @@ use berth_topology::{CpuId, CpuSet};
 use super::Ports;
 use crate::assets::Assets;
 use crate::files;
+use crate::kind::Kind;
 use crate::process::{Service, tethered};
 
 /// Service addresses lie inside QEMU's user network. The first is the API server's, and QEMU
@@ -67,10 +68,14 @@ impl Hardware {
         (socket * width..(socket + 1) * width).map(CpuId).collect()
     }
 
-    fn kernel_args(&self) -> String {
+    fn kernel_args(&self, kind: Kind) -> String {
         // The kernel deals the pages out evenly among the NUMA nodes.
         let hugepages = self.hugepages_per_socket * u32::from(self.sockets);
-        format!("{} default_hugepagesz=2M hugepages={hugepages}", KERNEL_ARGS.join(" "))
+        format!(
+            "{} default_hugepagesz=2M hugepages={hugepages} {}",
+            KERNEL_ARGS.join(" "),
+            kind.kernel_args()
+        )
     }
 
     fn qemu_args(&self) -> Vec<String> {
@@ -132,7 +137,8 @@ pub(super) fn start(assets: &Assets, hardware: &Hardware, ports: Ports, folder: 
     );
     files::write(&folder.join("ssh_config"), ssh_config)?;
 
-    files::write(&folder.join(KERNEL_ARGS_FILE), hardware.kernel_args())?;
+    let kernel_args = hardware.kernel_args(assets.kind);
+    files::write(&folder.join(KERNEL_ARGS_FILE), &kernel_args)?;
 
     // With a snapshot, writes go to a temporary file that has no name and ends with QEMU.
     let disk = assets.guest_file("disk.img");
@@ -146,7 +152,7 @@ pub(super) fn start(assets: &Assets, hardware: &Hardware, ports: Ports, folder: 
         .args(["-drive", &drive, "-nic", &network(ports)])
         // With no bus named, QEMU would put these behind one of the sockets' roots.
         .args(["-device", "virtio-rng-pci,bus=pcie.0", "-device", "virtio-blk-pci,bus=pcie.0,drive=disk"])
-        .args(["-append", &hardware.kernel_args()])
+        .args(["-append", &kernel_args])
         .arg("-kernel")
         .arg(assets.guest_file("vmlinuz"))
         .arg("-initrd")

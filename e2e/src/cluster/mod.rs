@@ -63,6 +63,7 @@ impl Cluster {
             node.until("the node takes pods", || node.ensure_schedulable())
         })
         .inspect_err(|_| node.save_logs("boot"))?;
+        node.verify_kind()?;
         Ok(Self { node, _lock: lock })
     }
 

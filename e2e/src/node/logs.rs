@@ -10,7 +10,8 @@ const FROM_THE_GUEST: [(&str, &str); 4] = [
     ("berth-state.txt", "find /var/lib/berth -type f -exec tail -v -n +1 {} +"),
     (
         "cgroups.txt",
-        "cd /sys/fs/cgroup && grep -rs . kubepods.slice --include={cpuset.{cpus,mems}{,.effective},cpu.max}",
+        "shopt -s nullglob; cd /sys/fs/cgroup && grep -rs . {,cpuset/,cpu/}kubepods* \
+         --include={cpuset.{cpus,mems}{,.effective},cpuset.effective_{cpus,mems},cpu.max,cpu.cfs_quota_us}",
     ),
     ("journal.log", "journalctl --no-pager --output=short-precise"),
 ];

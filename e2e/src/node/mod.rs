@@ -1,5 +1,6 @@
 //! A running node, as a case reaches it: through kubectl and through a root shell.
 
+mod identity;
 mod kubelet;
 mod logs;
 #[allow(dead_code, reason = "for the faults suite")]
@@ -12,7 +13,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::assets::Assets;
+use crate::cgroups::Cgroups;
 use crate::files;
+use crate::kind::Kind;
 use crate::process::{Run, Service, Services, tethered};
 use crate::wait::{self, Hopeless};
 
@@ -24,6 +27,7 @@ const CONNECTION_SOCKET: &str = "ssh.sock";
 
 /// Everything needed to reach a node is in its run's folder, so another process can attach to it.
 pub(crate) struct Node {
+    kind: Kind,
     kubectl: PathBuf,
     folder: PathBuf,
     /// The guest and the control plane, if this process started them.
@@ -36,6 +40,7 @@ impl Node {
     pub(crate) fn new(assets: &Assets, folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
         Ok(Self {
+            kind: assets.kind,
             kubectl: assets.program("kubectl"),
             folder,
             services: Services::default(),
@@ -53,6 +58,10 @@ impl Node {
 
     pub(crate) fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    pub(crate) fn cgroups(&self) -> Cgroups {
+        self.kind.cgroups()
     }
 
     /// The commands that let a person in.

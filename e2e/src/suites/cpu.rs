@@ -171,9 +171,9 @@ fn only_observes_beside_the_kubelets_static_policy(node: &Node) -> Result<()> {
 
     // berth would have chosen CPU 4, and taken it from the Burstable pods' parent.
     Workload::create(node, &Pod::guaranteed("kubelets", "1"))?.started("main")?.expect_cpus("1")?;
-    let pool =
-        node.ssh("cat /sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice/cpuset.cpus.effective")?;
-    ensure!(pool.trim_end() == ALL, "berth narrowed the Burstable slice to {pool}");
+    let (kubepods, file) = (node.cgroups().kubepods("cpuset"), node.cgroups().effective_cpus());
+    let pool = node.ssh(&format!("cat {kubepods}/*burstable*/{file}"))?;
+    ensure!(pool.trim_end() == ALL, "berth narrowed the Burstable tier to {pool}");
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{statuses, text};
 use crate::node::Node;
+use crate::sight::Quota;
 use crate::wait;
 
 /// A restart makes a new container, so a check that passes also shows that there was none.
@@ -46,9 +47,10 @@ impl<'a> Container<'a> {
 
     /// Where it may run now. Its cgroup and the affinity of its first process must agree.
     pub(crate) fn cpus(&self) -> Result<CpuSet> {
+        let file = self.node.cgroups().effective_cpus();
         let script =
-            "read pid <cgroup.procs && grep Cpus_allowed_list /proc/$pid/status && cat cpuset.cpus.effective";
-        let output = self.in_cgroup(script)?;
+            format!("read pid <cgroup.procs && grep Cpus_allowed_list /proc/$pid/status && cat {file}");
+        let output = self.in_cgroup(&script)?;
         let [_, allowed, effective] = output.split_whitespace().collect::<Vec<_>>()[..] else {
             bail!("cannot read the CPUs of {self} from {output:?}");
         };
@@ -68,16 +70,18 @@ impl<'a> Container<'a> {
     }
 
     pub(crate) fn expect_memory_on(&self, expected: &str) -> Result<()> {
-        let nodes: NodeSet = self.in_cgroup("cat cpuset.mems.effective")?.trim_end().parse()?;
+        let file = self.node.cgroups().effective_mems();
+        let nodes: NodeSet = self.in_cgroup(&format!("cat {file}"))?.trim_end().parse()?;
         ensure!(nodes == expected.parse()?, "{self} has its memory on nodes {nodes}, not {expected}");
         Ok(())
     }
 
     /// Neither it nor its pod has a CFS quota now.
     pub(crate) fn expect_no_quota(&self) -> Result<()> {
-        let limits = self.in_cgroup("grep . cpu.max ../cpu.max")?;
+        let file = self.node.cgroups().quota();
+        let limits = self.in_hierarchy("cpu", &format!("cat {file} ../{file}"))?;
         ensure!(
-            limits.lines().all(|line| line.contains(":max ")),
+            limits.lines().all(|line| Quota::parse(line) == Some(Quota::Unlimited)),
             "{self} or its pod has a quota:\n{limits}"
         );
         Ok(())
@@ -96,10 +100,14 @@ impl<'a> Container<'a> {
         })
     }
 
-    /// Runs a shell script as root in the guest, in the folder of its cgroup.
+    /// Runs a shell script as root in the guest, in the folder of its cgroup: on v1, the cpuset one.
     pub(crate) fn in_cgroup(&self, script: &str) -> Result<String> {
-        let (root, id) = ("/sys/fs/cgroup/kubepods.slice", &self.id);
-        let script = format!("shopt -s failglob globstar; cd {root}/**/*{id}.scope && {script}");
+        self.in_hierarchy("cpuset", script)
+    }
+
+    fn in_hierarchy(&self, controller: &str, script: &str) -> Result<String> {
+        let (root, id) = (self.node.cgroups().kubepods(controller), &self.id);
+        let script = format!("shopt -s failglob globstar; cd {root}/**/*{id}* && {script}");
         self.node.ssh(&script).with_context(|| format!("cannot reach into the cgroup of {self}"))
     }
 }

@@ -112,10 +112,9 @@ impl<'a> Workload<'a> {
         node.ssh(&format!("rm -f {STATIC_PODS}/*"))?;
         node.kubectl(&["delete", "jobs,replicasets,poddisruptionbudgets,pods", "--all", "--timeout=2m"])?;
         // A mirror pod goes at once, while its containers may still run.
+        let kubepods = node.cgroups().kubepods("cpuset");
         wait::until("no Guaranteed pod has a process", || {
-            node.ssh(
-                "! grep -s 'populated 1' /sys/fs/cgroup/kubepods.slice/kubepods-pod*/cgroup.events | grep .",
-            )
+            node.ssh(&format!("! grep -s . {kubepods}/*pod[0-9a-f]*/*/cgroup.procs | grep ."))
         })?;
         Ok(())
     }

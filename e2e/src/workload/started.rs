@@ -96,7 +96,7 @@ impl<'a> Started<'a> {
 }
 
 fn expect_quota(cgroup: Option<&Cgroup>, expected: Quota) -> Result<()> {
-    let quota = cgroup.and_then(|cgroup| cgroup.quota).context("the probe saw no cpu.max")?;
+    let quota = cgroup.and_then(|cgroup| cgroup.quota).context("the probe saw no quota file")?;
     ensure!(quota == expected, "the quota was {quota:?}, not {expected:?}");
     Ok(())
 }
