@@ -1,0 +1,60 @@
+//! The checksum, and the parts of the printout that it covers.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Damage;
+
+const FNV_OFFSET: u32 = 2_166_136_261;
+const FNV_PRIME: u32 = 16_777_619;
+
+/// The JSON of `state`, with `checksum` as its last field.
+pub(super) fn seal(state: &impl Serialize, checksum: u32) -> serde_json::Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Sealed<T> {
+        #[serde(flatten)]
+        state: T,
+        checksum: u32,
+    }
+    serde_json::to_vec(&Sealed { state, checksum })
+}
+
+/// A file's state and the checksum that it states.
+pub(super) fn unseal<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, u32), Damage> {
+    #[derive(Deserialize)]
+    struct Seal {
+        checksum: u32,
+    }
+    let malformed = |error: serde_json::Error| Damage::Malformed(error.to_string());
+    let Seal { checksum } = serde_json::from_slice(bytes).map_err(malformed)?;
+    Ok((serde_json::from_slice(bytes).map_err(malformed)?, checksum))
+}
+
+/// The first of `readings` that has the `stored` checksum. Layouts differ in fields that are left out when empty,
+/// so a file can be read in several ways, and only its checksum tells which was meant.
+pub(super) fn verify<T>(mut readings: Vec<T>, stored: u32, checksum: fn(&T) -> u32) -> Result<T, Damage> {
+    match readings.iter().position(|reading| checksum(reading) == stored) {
+        Some(index) => Ok(readings.swap_remove(index)),
+        None => Err(Damage::Checksum { stored, computed: readings.first().map_or(0, checksum) }),
+    }
+}
+
+/// 32-bit FNV-1a over the printout of a checkpoint with these fields. The `fnv` crate has only the 64-bit one.
+pub(super) fn of(type_name: &str, fields: &str) -> u32 {
+    let printout = format!("(*state.{type_name}){{{fields} Checksum:(checksum.Checksum)0}}");
+    printout.bytes().fold(FNV_OFFSET, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME))
+}
+
+pub(super) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" "))
+}
+
+pub(super) fn map<K: Display, V>(entries: &BTreeMap<K, V>, print: impl Fn(&V) -> String) -> String {
+    format!("map{}", list(entries.iter().map(|(key, value)| format!("{key}:{}", print(value)))))
+}
+
+pub(super) fn has_none<V>(entries: &Option<BTreeMap<String, V>>) -> bool {
+    entries.as_ref().is_none_or(BTreeMap::is_empty)
+}
