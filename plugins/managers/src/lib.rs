@@ -17,6 +17,7 @@ mod memory;
 mod pod;
 mod policy;
 mod quantity;
+mod readmission;
 mod refusal;
 mod steering;
 mod units;
@@ -35,5 +36,6 @@ pub use policy::{
     CpuOption, CpuPolicy, MemoryPolicy, Policy, PolicyError, Reservation, Scope, TopologyPolicy,
 };
 pub use quantity::{Quantity, QuantityError};
+pub use readmission::{Entry, Obstacle, Readmission, Resident};
 pub use refusal::{Reason, Refusal};
 pub use units::{MemoryKind, MilliCpu, UnknownMemoryKind};
