@@ -5,6 +5,8 @@ mod commands;
 mod daemon;
 mod draw;
 mod input;
+#[allow(dead_code)]
+mod migration;
 mod settings;
 
 use std::io::{self, Write};
