@@ -8,10 +8,17 @@ use std::time::Duration;
 use berth_managers::CgroupPath;
 use berth_topology::{CpuSet, Id, IdSet, NodeSet};
 
+/// Where the node's cgroups are mounted.
+#[derive(Clone)]
+pub(super) struct Mounts {
+    root: PathBuf,
+    /// Each controller has a hierarchy of its own.
+    is_v1: bool,
+}
+
 pub(super) struct Cgroup {
-    directory: PathBuf,
-    /// How far below the root it is.
-    depth: usize,
+    mounts: Mounts,
+    below_root: PathBuf,
 }
 
 /// Totals since the cgroup was made.
@@ -32,42 +39,79 @@ pub(super) struct Stall {
     pub(super) total: Duration,
 }
 
-impl Cgroup {
-    /// Returns `None` unless `path` leads below `root`.
-    pub(super) fn locate(root: &Path, path: &CgroupPath) -> Option<Self> {
-        let below = Path::new(path.as_str().trim_start_matches('/'));
-        let depth = below.components().count();
-        let descends = below.components().all(|part| matches!(part, Component::Normal(_)));
-        (descends && depth > 0).then(|| Self { directory: root.join(below), depth })
+impl Mounts {
+    pub(super) fn detect(root: &Path) -> Self {
+        Self { root: root.into(), is_v1: root.join("cpuset/cpuset.effective_cpus").exists() }
     }
 
-    pub(super) fn directory(&self) -> &Path {
-        &self.directory
+    /// Whether counters can be opened on a cgroup. A mount point alone does not prove it.
+    pub(super) fn has_perf_event(&self) -> bool {
+        !self.is_v1 || self.of("perf_event").join("cgroup.procs").exists()
+    }
+
+    /// The root of the hierarchy that has `controller`.
+    pub(super) fn of(&self, controller: &str) -> PathBuf {
+        if self.is_v1 { self.root.join(controller) } else { self.root.clone() }
+    }
+
+    /// Returns `None` unless `path` leads below the root.
+    pub(super) fn locate(&self, path: &CgroupPath) -> Option<Cgroup> {
+        let below = Path::new(path.as_str().trim_start_matches('/'));
+        let descends = below.components().all(|part| matches!(part, Component::Normal(_)));
+        (descends && below.file_name().is_some())
+            .then(|| Cgroup { mounts: self.clone(), below_root: below.into() })
+    }
+}
+
+impl Cgroup {
+    /// The directory on which counters are opened.
+    pub(super) fn directory(&self) -> PathBuf {
+        self.under("perf_event")
     }
 
     pub(super) fn usage(&self) -> Option<Usage> {
-        let stat = fs::read_to_string(self.directory.join("cpu.stat")).ok()?;
+        let stat = self.read("cpu", "cpu.stat").unwrap_or_default();
         let field = |name| after(&stat, name)?.parse().ok();
-        Some(Usage {
-            cpu: Duration::from_micros(field("usage_usec")?),
-            throttled: field("throttled_usec").map(Duration::from_micros),
-            throttled_periods: field("nr_throttled"),
-            stalls: ["cpu", "memory", "io"].into_iter().flat_map(|resource| self.stalls(resource)).collect(),
+        let throttled_periods = field("nr_throttled");
+        Some(if self.mounts.is_v1 {
+            Usage {
+                cpu: Duration::from_nanos(self.read("cpuacct", "cpuacct.usage")?.trim().parse().ok()?),
+                throttled: field("throttled_time").map(Duration::from_nanos),
+                throttled_periods,
+                stalls: Vec::new(),
+            }
+        } else {
+            Usage {
+                cpu: Duration::from_micros(field("usage_usec")?),
+                throttled: field("throttled_usec").map(Duration::from_micros),
+                throttled_periods,
+                stalls: ["cpu", "memory", "io"]
+                    .into_iter()
+                    .flat_map(|resource| self.stalls(resource))
+                    .collect(),
+            }
         })
     }
 
     /// The online CPUs that its tasks may use, or `None` if it is gone.
     pub(super) fn cpus(&self) -> Option<CpuSet> {
-        self.effective("cpuset.cpus.effective")
+        self.effective(if self.mounts.is_v1 { "cpuset.effective_cpus" } else { "cpuset.cpus.effective" })
     }
 
     pub(super) fn mems(&self) -> Option<NodeSet> {
-        self.effective("cpuset.mems.effective")
+        self.effective(if self.mounts.is_v1 { "cpuset.effective_mems" } else { "cpuset.mems.effective" })
+    }
+
+    fn under(&self, controller: &str) -> PathBuf {
+        self.mounts.of(controller).join(&self.below_root)
+    }
+
+    fn read(&self, controller: &str, file: &str) -> Option<String> {
+        fs::read_to_string(self.under(controller).join(file)).ok()
     }
 
     fn stalls(&self, resource: &'static str) -> impl Iterator<Item = Stall> {
-        let text =
-            fs::read_to_string(self.directory.join(format!("{resource}.pressure"))).unwrap_or_default();
+        let text = self.read(resource, &format!("{resource}.pressure")).unwrap_or_default();
         ["some", "full"].into_iter().filter_map(move |kind| {
             let total = after(&text, kind)?.split(' ').find_map(|field| field.strip_prefix("total="))?;
             Some(Stall { resource, kind, total: Duration::from_micros(total.parse().ok()?) })
@@ -76,13 +120,14 @@ impl Cgroup {
 
     /// Where the cpuset controller is not enabled, the nearest cgroup above that has it decides.
     fn effective<T: Id>(&self, file: &str) -> Option<IdSet<T>> {
-        let mut up_to_root = self.directory.ancestors().take(self.depth + 1);
+        let own = self.under("cpuset");
+        let mut up_to_root = own.ancestors().take(self.below_root.components().count() + 1);
         let nearest = up_to_root.find_map(|directory| match fs::read_to_string(directory.join(file)) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             outcome => Some(outcome),
         });
         // A removed cgroup lacks the file too, and inherits nothing.
-        nearest?.ok()?.trim().parse().ok().filter(|_| self.directory.is_dir())
+        nearest?.ok()?.trim().parse().ok().filter(|_| own.is_dir())
     }
 }
 

@@ -28,7 +28,7 @@ use crate::{Round, Target};
 /// What to measure, and how often.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    /// Where the node's cgroup v2 hierarchy is mounted.
+    /// Where the node's `/sys/fs/cgroup` is mounted, of either version.
     pub cgroup_root: PathBuf,
     /// How long a container's counters stay open. More than zero, and no more than `interval`.
     pub window: Duration,

@@ -9,7 +9,7 @@ use berth_topology::Machine;
 use tracing::{debug, warn};
 
 use super::backend::DESCRIPTORS_PER_GROUP;
-use super::cgroup::Cgroup;
+use super::cgroup::Mounts;
 use super::container::Container;
 use super::metrics::Snapshot;
 use super::rota::Rota;
@@ -26,6 +26,7 @@ const REFRESH: Duration = Duration::from_secs(3);
 /// An interval starts with as many windows as fit in it, back to back. Times count from the sampler's making.
 pub struct Sampler<B: Backend> {
     config: Config,
+    mounts: Mounts,
     backend: B,
     status: Status,
     kinds: CoreKinds,
@@ -61,7 +62,7 @@ impl<B: Backend> Sampler<B> {
                 known.target = target;
                 self.containers.insert(id, known);
             } else if !self.containers.contains_key(&id)
-                && let Some(cgroup) = Cgroup::locate(&self.config.cgroup_root, &target.cgroup)
+                && let Some(cgroup) = self.mounts.locate(&target.cgroup)
             {
                 self.rota.join(id.clone());
                 self.containers.insert(id, Container::new(target, cgroup, now));
@@ -107,6 +108,7 @@ impl<B: Backend> Sampler<B> {
     ) -> Self {
         Self {
             unspent: config.interval,
+            mounts: Mounts::detect(&config.cgroup_root),
             config,
             backend,
             status,

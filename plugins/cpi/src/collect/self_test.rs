@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use tracing::{info, warn};
 
 use super::backend::DESCRIPTORS_PER_GROUP;
+use super::cgroup::Mounts;
 use super::{Backend, Config, Counters, Group, Reading};
 
 /// Whether there is CPI, and if not, why.
@@ -68,6 +69,8 @@ const ITERATIONS: u64 = 2_000_000;
 enum Failure {
     #[error("a budget of {0} descriptors is too small for one CPU")]
     Budget(usize),
+    #[error("the perf_event controller of cgroup v1 is not mounted at {}", .0.display())]
+    NoController(PathBuf),
     #[error("cannot open {}: {cause}", root.display())]
     Root { root: PathBuf, cause: io::Error },
     #[error("cannot run a thread on one CPU: {0}")]
@@ -84,6 +87,7 @@ impl Failure {
     fn reason(&self) -> &'static str {
         match self {
             Self::Budget(_) => "no_descriptors",
+            Self::NoController(_) => "no_perf_cgroup",
             Self::Open { cause, .. } => match cause.raw_os_error().map(Errno::from_raw) {
                 Some(Errno::EACCES | Errno::EPERM) => "no_permission",
                 Some(Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP | Errno::ENOSYS) => "no_pmu",
@@ -100,10 +104,14 @@ fn attempt(config: &Config, backend: &mut (impl Backend + Send)) -> Result<(), F
     if config.budget < DESCRIPTORS_PER_GROUP {
         return Err(Failure::Budget(config.budget));
     }
+    let mounts = Mounts::detect(&config.cgroup_root);
+    let root = mounts.of("perf_event");
+    if !mounts.has_perf_event() {
+        return Err(Failure::NoController(root));
+    }
     // The kernel remembers an affinity across changes of cpuset, so the pinned thread is a throwaway.
     let reading = thread::scope(|scope| {
-        let counting =
-            thread::Builder::new().spawn_scoped(scope, || count_loop(&config.cgroup_root, backend));
+        let counting = thread::Builder::new().spawn_scoped(scope, || count_loop(&root, backend));
         counting.map_err(Failure::Pin)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
 
@@ -137,6 +145,7 @@ fn stay_on_this_cpu() -> io::Result<CpuId> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::time::Duration;
 
     use super::*;
@@ -174,6 +183,23 @@ mod tests {
             let (window, interval) = Default::default();
             let config = Config { cgroup_root: root.path().into(), window, interval, budget, counters };
             assert_eq!(run(&config, &mut Canned(answer)).reason(), reason);
+        }
+    }
+
+    #[test]
+    fn cgroup_v1_needs_its_perf_event_hierarchy() {
+        let root = tempfile::tempdir().unwrap();
+        let (window, interval) = Default::default();
+        let counters = Counters::Hardware;
+        let config = Config { cgroup_root: root.path().into(), window, interval, budget: 2, counters };
+        for directory in ["cpuset", "perf_event"] {
+            fs::create_dir(root.path().join(directory)).unwrap();
+        }
+        for (file, reason) in
+            [("cpuset/cpuset.effective_cpus", "no_perf_cgroup"), ("perf_event/cgroup.procs", "ok")]
+        {
+            fs::write(root.path().join(file), "").unwrap();
+            assert_eq!(run(&config, &mut Canned(Ok(3 * ITERATIONS))).reason(), reason);
         }
     }
 }

@@ -48,6 +48,18 @@ impl Node {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("cpuset.cpus.effective"), format!("{}\n", machine.cpus())).unwrap();
         fs::write(root.path().join("cpuset.mems.effective"), "0\n").unwrap();
+        Self::at(root, machine, budget, counters)
+    }
+
+    /// A node on cgroup v1, with no cgroups yet.
+    pub(crate) fn v1(cpus: u16) -> Self {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("cpuset")).unwrap();
+        fs::write(root.path().join("cpuset/cpuset.effective_cpus"), format!("0-{}\n", cpus - 1)).unwrap();
+        Self::at(root, &machine(cpus), 64, Counters::Hardware)
+    }
+
+    fn at(root: TempDir, machine: &Machine, budget: usize, counters: Counters) -> Self {
         let (window, interval) = (Duration::from_secs(10), Duration::from_secs(60));
         let config = Config { cgroup_root: root.path().into(), window, interval, budget, counters };
         let (kernel, metrics) = (Rc::default(), Metrics::default());
@@ -57,20 +69,12 @@ impl Node {
 
     /// Makes a container's cgroup, which inherits every CPU.
     pub(crate) fn create(&self, name: &str) -> Target {
-        fs::create_dir(self.cgroup(name)).unwrap();
         self.write(name, "cpu.stat", "usage_usec 0");
-        Target {
-            id: name.into(),
-            name: name.into(),
-            pod: PodName { namespace: "shop".into(), name: "web".into() },
-            uid: "uid".into(),
-            cgroup: format!("/{name}").as_str().into(),
-            qos: Qos::Burstable,
-            traits: None,
-        }
+        target(name)
     }
 
     pub(crate) fn write(&self, name: &str, file: &str, text: &str) {
+        fs::create_dir_all(self.cgroup(name)).unwrap();
         fs::write(self.cgroup(name).join(file), format!("{text}\n")).unwrap();
     }
 
@@ -108,6 +112,18 @@ impl Node {
 
     fn cgroup(&self, name: &str) -> PathBuf {
         self.config.cgroup_root.join(name)
+    }
+}
+
+pub(crate) fn target(name: &str) -> Target {
+    Target {
+        id: name.into(),
+        name: name.into(),
+        pod: PodName { namespace: "shop".into(), name: "web".into() },
+        uid: "uid".into(),
+        cgroup: format!("/{name}").as_str().into(),
+        qos: Qos::Burstable,
+        traits: None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use berth_cpi::Target;
 
-use crate::node::Node;
+use crate::node::{Node, target};
 
 const USAGE: &str = "berth_container_cpu_usage_seconds_total";
 
@@ -25,6 +25,23 @@ fn a_new_container_has_a_series_for_each_figure_that_its_cgroup_offers() {
             r#"pressure_stalled_seconds_total{..,resource="io",kind="full"} 0.5"#,
         ]
     );
+}
+
+#[test]
+fn on_cgroup_v1_each_figure_comes_from_its_own_hierarchy_and_there_is_no_pressure() {
+    let mut node = Node::v1(4);
+    node.write("cpuacct/app", "cpuacct.usage", "1500000000");
+    node.write("cpu/app", "cpu.stat", "nr_periods 9\nnr_throttled 7\nthrottled_time 250000000");
+    node.write("cpuset/app", "cpuset.effective_cpus", "2-3");
+    node.write("cpuset/app", "cpuset.effective_mems", "0");
+    node.write("perf_event/app", "cgroup.procs", "");
+    node.set_targets(&[target("app")]);
+
+    assert_eq!(node.run(60)[0].samples[0].counts[0].cpi(), 2.0);
+    assert_eq!(node.kernel.borrow().opened_on[..2], [2, 3]);
+    assert_eq!(node.values(USAGE), [1.5]);
+    assert_eq!(node.values("berth_container_cpu_throttled_"), [0.25, 7.0]);
+    assert_eq!(node.values("berth_container_pressure_"), [0.0; 0]);
 }
 
 #[test]
