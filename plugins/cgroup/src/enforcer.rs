@@ -15,6 +15,9 @@ use crate::{Bus, Hierarchy};
 /// Only real changes are written, parents first, through systemd where a cgroup is one of its units. Where
 /// systemd fails or is too slow, the files are written directly and systemd is told once it answers again.
 /// A cgroup that does not exist is skipped, and looked for again on the next pass.
+///
+/// On v1 all that is below a tier and has no goal takes the tier's CPUs. On v2 a goal of every online CPU
+/// for a tier or a pod lifts its fence, so that CPUs that come online later are not shut out.
 #[derive(Clone)]
 pub struct Enforcer {
     owner: Arc<Owner>,

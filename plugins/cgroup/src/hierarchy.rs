@@ -1,14 +1,14 @@
-//! The files of a mounted cgroup v2 hierarchy.
+//! The files of the mounted cgroups, and where each version keeps them.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use berth_managers::{Bandwidth, CgroupPath, Goal, Occupancy};
-use berth_topology::{CpuSet, Id, IdSet, NodeSet};
+use berth_managers::{CgroupPath, Occupancy};
+use berth_topology::{CpuSet, IdSet, NodeSet};
 
-use crate::files::{read, read_value, write};
-use crate::parts::Parts;
+use crate::cpuset::{Resource, v2};
+use crate::files::{read_value, read_with};
 use crate::{Version, names};
 
 /// A mounted cgroup hierarchy. It never creates or removes a cgroup.
@@ -16,6 +16,7 @@ use crate::{Version, names};
 pub struct Hierarchy {
     root: Arc<Path>,
     version: Version,
+    possible_cpus: CpuSet,
 }
 
 /// A failure to use the hierarchy's files.
@@ -36,10 +37,12 @@ pub enum HierarchyError {
         missing.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
     )]
     MissingPaths { missing: Vec<PathBuf> },
-    #[error("the cpuset controller is not available in {}", root.display())]
-    NoCpuset { root: PathBuf },
+    #[error("the cpuset controller is not available in {}", path.display())]
+    NoCpuset { path: PathBuf },
     #[error("{path} does not name a cgroup below the root")]
     Outside { path: CgroupPath },
+    #[error("the cgroups above {} have none of {wanted}", path.display())]
+    OutOfReach { path: PathBuf, wanted: String },
     #[error("cannot read {}", path.display())]
     Read { path: PathBuf, source: io::Error },
     #[error("cannot understand {text:?} in {}", path.display())]
@@ -51,7 +54,16 @@ pub enum HierarchyError {
 impl Hierarchy {
     /// Opens what is mounted at `root`, if it has every controller that berth needs.
     pub fn open(root: &Path) -> Result<Self, HierarchyError> {
-        Ok(Self { root: root.into(), version: Version::detect(root)? })
+        let version = Version::detect(root)?;
+        let missing =
+            || HierarchyError::Read { path: POSSIBLE_CPUS.into(), source: io::ErrorKind::NotFound.into() };
+        let possible_cpus = read_value(Path::new(POSSIBLE_CPUS))?.ok_or_else(missing)?;
+        Ok(Self { root: root.into(), version, possible_cpus })
+    }
+
+    /// The same, for a machine that can have other CPUs than the one that this runs on.
+    pub fn with_possible_cpus(self, possible_cpus: CpuSet) -> Self {
+        Self { possible_cpus, ..self }
     }
 
     /// Which kind of hierarchy it is.
@@ -66,126 +78,58 @@ impl Hierarchy {
 
     /// Whether anything runs in a cgroup or below it.
     pub fn occupancy(&self, cgroup: &CgroupPath) -> Result<Occupancy, HierarchyError> {
-        let path = self.directory(cgroup)?.join("cgroup.events");
-        let Some(text) = read(&path)? else { return Ok(Occupancy::Gone) };
-        match text.lines().find_map(|line| line.strip_prefix("populated ")) {
-            Some("0") => Ok(Occupancy::Empty),
-            Some("1") => Ok(Occupancy::Populated),
-            _ => Err(HierarchyError::Parse { path, text }),
-        }
+        let directory = self.directory("pids", cgroup)?;
+        let count: Option<u64> = match self.version {
+            // The lists of tasks leave out those of other PID namespaces. This counts all, at any depth.
+            Version::V1 => read_value(&directory.join("pids.current"))?,
+            Version::V2 => read_with(&directory.join("cgroup.events"), |text| {
+                text.lines().find_map(|line| line.strip_prefix("populated "))?.parse().ok()
+            })?,
+        };
+        Ok(match count {
+            None => Occupancy::Gone,
+            Some(0) => Occupancy::Empty,
+            Some(_) => Occupancy::Populated,
+        })
     }
 
     /// Where a cgroup's tasks may run, and where their memory may be.
     pub fn cpuset(&self, cgroup: &CgroupPath) -> Result<(CpuSet, NodeSet), HierarchyError> {
-        let directory = self.directory(cgroup)?;
-        Ok((
-            self.effective(&directory, "cpuset.cpus.effective")?,
-            self.effective(&directory, "cpuset.mems.effective")?,
-        ))
+        let directory = self.directory("cpuset", cgroup)?;
+        Ok((self.effective(&directory)?, self.effective(&directory)?))
     }
 
-    /// A cgroup's CFS quota, or `None` if it is gone or lacks the controller.
-    pub fn bandwidth(&self, cgroup: &CgroupPath) -> Result<Option<Bandwidth>, HierarchyError> {
-        let path = self.directory(cgroup)?.join("cpu.max");
-        let Some(text) = read(&path)? else { return Ok(None) };
-        let bandwidth = text.trim().split_once(' ').and_then(|(quota, period)| {
-            let quota = if quota == "max" { None } else { Some(quota.parse().ok()?) };
-            Some(Bandwidth { quota, period: period.parse().ok()? })
-        });
-        bandwidth.map(Some).ok_or(HierarchyError::Parse { path, text })
+    pub(crate) fn online_cpus(&self) -> Result<CpuSet, HierarchyError> {
+        self.effective(&self.mount("cpuset"))
     }
 
-    /// Writes a cgroup's CFS quota, without telling systemd.
-    pub fn set_bandwidth(&self, cgroup: &CgroupPath, bandwidth: Bandwidth) -> Result<(), HierarchyError> {
-        let quota = bandwidth.quota.map_or("max".into(), |quota| quota.to_string());
-        write(&self.directory(cgroup)?.join("cpu.max"), format!("{quota} {}", bandwidth.period))
+    pub(crate) fn possible_cpus(&self) -> &CpuSet {
+        &self.possible_cpus
     }
 
-    /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
-    pub(crate) fn gap(&self, cgroup: &CgroupPath, goal: &Goal) -> Result<Option<Parts>, HierarchyError> {
-        let directory = self.directory(cgroup)?;
-        let exists = directory.try_exists();
-        if !exists.map_err(|source| HierarchyError::Read { path: directory.clone(), source })? {
-            return Ok(None);
+    /// The root of the hierarchy that has `controller`.
+    pub(crate) fn mount(&self, controller: &str) -> PathBuf {
+        match self.version {
+            Version::V1 => self.root.join(controller),
+            Version::V2 => self.root.to_path_buf(),
         }
-        let mut gap = Parts::NONE;
-        if let Some(cpus) = &goal.cpus {
-            gap |= Parts::CPUS.when(!self.confines(&directory, "cpuset.cpus.effective", cpus)?);
-        }
-        if let Some(mems) = &goal.mems {
-            gap |= Parts::MEMS.when(!self.confines(&directory, "cpuset.mems.effective", mems)?);
-        }
-        if goal.no_quota {
-            // Without the cpu controller there is no file, and no quota.
-            let limit = read(&directory.join("cpu.max"))?;
-            gap |= Parts::QUOTA.when(limit.is_some_and(|limit| !limit.starts_with("max")));
-        }
-        Ok(Some(gap))
     }
 
-    /// Writes what `change` states to the cgroup's own files. One part's failure does not stop the others.
-    pub(crate) fn apply(&self, cgroup: &CgroupPath, change: &Goal) -> Result<(), HierarchyError> {
-        let directory = self.directory(cgroup)?;
-        let cpus = change.cpus.as_ref().map(|cpus| self.set_cpuset(&directory, "cpuset.cpus", cpus));
-        let mems = change.mems.as_ref().map(|mems| self.set_cpuset(&directory, "cpuset.mems", mems));
-        let quota = change.no_quota.then(|| write(&directory.join("cpu.max"), "max"));
-        [cpus, mems, quota].into_iter().flatten().collect()
-    }
-
-    fn directory(&self, cgroup: &CgroupPath) -> Result<PathBuf, HierarchyError> {
+    /// Where a cgroup has the files of `controller`.
+    pub(crate) fn directory(&self, controller: &str, cgroup: &CgroupPath) -> Result<PathBuf, HierarchyError> {
         let names = names::components(cgroup.as_str());
         let names = names.ok_or_else(|| HierarchyError::Outside { path: cgroup.clone() })?;
-        Ok(self.root.join(names.join("/")))
+        Ok(self.mount(controller).join(names.join("/")))
     }
 
-    /// The directories above a cgroup, from its parent to the root.
-    fn parents<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a Path> {
-        directory.ancestors().skip(1).take_while(|parent| parent.starts_with(&self.root))
-    }
-
-    /// Where the controller is not enabled, the nearest cgroup above that has it decides.
-    fn effective<T: Id>(&self, directory: &Path, file: &str) -> Result<IdSet<T>, HierarchyError> {
-        let mut levels = [directory].into_iter().chain(self.parents(directory));
-        let found = levels.find_map(|level| read_value(&level.join(file)).transpose());
-        found.ok_or_else(|| HierarchyError::NoCpuset { root: self.root.to_path_buf() })?
-    }
-
-    /// Whether the cgroup's tasks get exactly as much of `wanted` as its parent has to give.
-    fn confines<T: Id + Eq>(
-        &self,
-        directory: &Path,
-        file: &str,
-        wanted: &IdSet<T>,
-    ) -> Result<bool, HierarchyError> {
-        let inherited = self.effective(self.parents(directory).next().unwrap_or(directory), file)?;
-        let expected = wanted & &inherited;
-        let effective = read_value(&directory.join(file))?.unwrap_or(inherited);
-        Ok(!expected.is_empty() && effective == expected)
-    }
-
-    fn set_cpuset<T: Id + Eq>(
-        &self,
-        directory: &Path,
-        file: &str,
-        wanted: &IdSet<T>,
-    ) -> Result<(), HierarchyError> {
-        let path = directory.join(file);
-        match read_value::<IdSet<T>>(&path)? {
-            Some(own) if own == *wanted => return Ok(()),
-            Some(_) => {}
-            None => self.enable_cpuset(directory)?,
+    fn effective<T: Resource>(&self, directory: &Path) -> Result<IdSet<T>, HierarchyError> {
+        match self.version {
+            Version::V1 => read_value(&directory.join(T::V1_EFFECTIVE))?
+                .ok_or_else(|| HierarchyError::NoCpuset { path: directory.into() }),
+            Version::V2 => v2::Cpuset { root: &self.root, directory }.effective(),
         }
-        write(&path, wanted)
-    }
-
-    /// A cgroup has cpuset files only once every cgroup above it hands the controller down.
-    fn enable_cpuset(&self, directory: &Path) -> Result<(), HierarchyError> {
-        for parent in self.parents(directory).collect::<Vec<_>>().into_iter().rev() {
-            let path = parent.join("cgroup.subtree_control");
-            if !read(&path)?.unwrap_or_default().split_whitespace().any(|name| name == "cpuset") {
-                write(&path, "+cpuset")?;
-            }
-        }
-        Ok(())
     }
 }
+
+/// Every CPU that is online or could ever come online.
+const POSSIBLE_CPUS: &str = "/sys/devices/system/cpu/possible";

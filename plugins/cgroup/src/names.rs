@@ -55,6 +55,17 @@ pub(crate) fn unit(path: &CgroupPath) -> Option<&str> {
     (in_slices && (last.ends_with(".slice") || last.ends_with(".scope"))).then_some(last)
 }
 
+/// Whether this is the parent of all Burstable or of all BestEffort pods.
+pub(crate) fn is_tier(path: &str) -> bool {
+    Driver::split(path)
+        .is_some_and(|(_, names)| matches!(names[..], [.., "kubepods", BURSTABLE | BEST_EFFORT]))
+}
+
+/// The cgroups above one, nearest first.
+pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    path.rmatch_indices('/').map(|(end, _)| &path[..end])
+}
+
 /// The directory names in a path, unless one of them could lead out of the root.
 pub(crate) fn components(path: &str) -> Option<Vec<&str>> {
     let names: Vec<_> = path.strip_prefix('/').unwrap_or(path).split('/').collect();

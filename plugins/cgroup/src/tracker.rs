@@ -6,15 +6,20 @@ use std::time::{Duration, Instant};
 use std::{iter, mem};
 
 use berth_managers::{CgroupPath, Goal, Goals};
-use tracing::{debug, warn};
+use berth_topology::CpuSet;
+use tracing::debug;
 
+use crate::cgroup::Cgroup;
+use crate::entry::{Entry, Stage};
 use crate::parts::Parts;
 use crate::systemd::Answer;
-use crate::{Hierarchy, HierarchyError, Settled, Unmet, names};
+use crate::{Hierarchy, PodCgroup, Settled, Unmet, Version, names};
 
 /// The goals and their progress. It uses the hierarchy's files itself, and leaves calls and time to its owner.
 pub(crate) struct Tracker {
     hierarchy: Hierarchy,
+    /// As they were submitted.
+    goals: Goals,
     entries: BTreeMap<CgroupPath, Entry>,
 }
 
@@ -31,30 +36,51 @@ pub(crate) enum Route {
 pub(crate) struct Call {
     path: CgroupPath,
     pub(crate) unit: String,
-    pub(crate) change: Goal,
+    change: Goal,
+    /// The same, in the form that systemd gets.
+    pub(crate) properties: Goal,
 }
 
 impl Tracker {
     pub(crate) fn new(hierarchy: Hierarchy) -> Self {
-        Self { hierarchy, entries: BTreeMap::new() }
+        Self { hierarchy, goals: Goals::new(), entries: BTreeMap::new() }
     }
 
     /// Takes new goals, keeping the progress of those that did not change.
     pub(crate) fn replace(&mut self, goals: Goals) {
-        let mut old = mem::take(&mut self.entries);
-        for (path, goal) in goals {
-            let mut entry = old.remove(&path).unwrap_or_else(Entry::new);
+        let old = mem::replace(&mut self.goals, goals);
+        for dropped in old.keys().filter(|path| !self.goals.contains_key(path)) {
+            self.entries.remove(dropped);
+            // On v1 it may now have to follow a cgroup above it.
+            for above in names::ancestors(dropped.as_str()) {
+                if self.hierarchy.version() == Version::V1
+                    && let Some(entry) = self.entries.get_mut(&above.into())
+                {
+                    entry.stage = Stage::Unread;
+                }
+            }
+        }
+        self.aim();
+    }
+
+    /// Gives each entry its goal, whose meaning on v2 depends on the CPUs that are online.
+    fn aim(&mut self) {
+        // If they cannot be read the goals hold as stated, and it is the cgroups that report the error.
+        let online = self.hierarchy.online_cpus().ok().filter(|_| self.hierarchy.version() == Version::V2);
+        for (path, goal) in &self.goals {
+            let goal = unfenced(path, goal, online.as_ref());
+            let entry = self.entries.entry(path.clone()).or_insert_with(Entry::new);
             if entry.goal != goal {
                 entry.owed = entry.owed & Parts::stated_in(&goal);
                 entry.goal = goal;
                 entry.stage = Stage::Unread;
             }
-            self.entries.insert(path, entry);
         }
     }
 
     /// Makes the next pass read the cgroups that met their goals.
     pub(crate) fn doubt_all(&mut self) {
+        self.aim();
         for entry in self.entries.values_mut().filter(|entry| entry.stage == Stage::Confirmed) {
             entry.stage = Stage::Doubted;
         }
@@ -75,7 +101,8 @@ impl Tracker {
             if entry.stage == Stage::Confirmed && is_below(path, &changed) {
                 entry.stage = Stage::Unread;
             }
-            let next = entry.advance(&self.hierarchy, path, route, now);
+            let cgroup = Cgroup { hierarchy: &self.hierarchy, path, goals: &self.goals };
+            let next = entry.advance(&cgroup, route, now);
             if next.is_waiting() {
                 changing.insert(path.as_str());
             } else if next != entry.stage {
@@ -98,7 +125,10 @@ impl Tracker {
         });
         let (path, gap, entry) = due.min_by_key(|(_, gap, _)| gap.is_empty())?;
         entry.owed |= gap;
-        Some(Call { path: path.clone(), unit: names::unit(path)?.into(), change: entry.owed.of(&entry.goal) })
+        let change = entry.owed.of(&entry.goal);
+        let cgroup = Cgroup { hierarchy: &self.hierarchy, path, goals: &self.goals };
+        let properties = cgroup.for_systemd(change.clone());
+        Some(Call { path: path.clone(), unit: names::unit(path)?.into(), change, properties })
     }
 
     /// Notes the end of a call. One without an answer stays owed.
@@ -165,114 +195,14 @@ pub(crate) fn describe(error: &dyn Error) -> String {
 /// How long a change that systemd accepted may take to show.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-struct Entry {
-    goal: Goal,
-    stage: Stage,
-    /// The parts for which systemd may hold another value than the goal's, whatever the files say.
-    owed: Parts,
-    /// The unit's files were written directly, and no report has said so yet.
-    bypassed: bool,
-    /// It had met its goal and was found changed, and has not been set right yet.
-    drifted: bool,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-enum Stage {
-    /// Not read since its goal, or a cgroup above it, changed.
-    Unread,
-    /// It met its goal, and is due to be checked for drift.
-    Doubted,
-    /// These parts wait for a call to systemd, or for its answer.
-    Queued(Parts),
-    /// systemd has answered, and has until then to write the files.
-    Told { until: Instant },
-    /// It read back as wanted.
-    Confirmed,
-    /// There is no such cgroup.
-    Absent,
-    /// Even a direct write did not help. Each pass tries again, but nobody waits for it.
-    Unmet(String),
-}
-
-impl Stage {
-    fn is_waiting(&self) -> bool {
-        matches!(self, Self::Unread | Self::Doubted | Self::Queued(_) | Self::Told { .. })
-    }
-}
-
-impl Entry {
-    fn new() -> Self {
-        Self {
-            goal: Goal::default(),
-            stage: Stage::Unread,
-            owed: Parts::NONE,
-            bypassed: false,
-            drifted: false,
-        }
-    }
-
-    fn advance(&mut self, hierarchy: &Hierarchy, path: &CgroupPath, route: Route, now: Instant) -> Stage {
-        if matches!((&self.stage, route), (Stage::Confirmed, _) | (Stage::Queued(_), Route::Systemd)) {
-            return self.stage.clone();
-        }
-        let next = self.read_and_act(hierarchy, path, route, now);
-        let next = next.unwrap_or_else(|error| Stage::Unmet(describe(&error)));
-        match &next {
-            Stage::Unmet(reason) if next != self.stage => {
-                warn!(cgroup = %path, reason, "cannot set a cgroup")
-            }
-            Stage::Absent => (self.owed, self.drifted) = (Parts::NONE, false),
-            _ => {}
-        }
-        next
-    }
-
-    fn read_and_act(
-        &mut self,
-        hierarchy: &Hierarchy,
-        path: &CgroupPath,
-        route: Route,
-        now: Instant,
-    ) -> Result<Stage, HierarchyError> {
-        let Some(gap) = hierarchy.gap(path, &self.goal)? else { return Ok(Stage::Absent) };
-        if self.stage == Stage::Doubted && !gap.is_empty() {
-            warn!(cgroup = %path, "something else changed a cgroup's {gap}; repairing it");
-            self.drifted = true;
-        }
-        let by_systemd = route == Route::Systemd && names::unit(path).is_some();
-        Ok(match self.stage {
-            // A good reading proves little while an older call may still land on top of it.
-            Stage::Unread if by_systemd && !self.owed.is_empty() => Stage::Queued(gap | self.owed),
-            _ if gap.is_empty() => Stage::Confirmed,
-            Stage::Unread | Stage::Doubted | Stage::Absent if by_systemd => Stage::Queued(gap),
-            Stage::Told { until } if by_systemd && now < until => Stage::Told { until },
-            _ => self.write_directly(hierarchy, path, gap)?,
-        })
-    }
-
-    fn write_directly(
-        &mut self,
-        hierarchy: &Hierarchy,
-        path: &CgroupPath,
-        gap: Parts,
-    ) -> Result<Stage, HierarchyError> {
-        let written = hierarchy.apply(path, &gap.of(&self.goal));
-        // A write also fails when the cgroup has just been removed, which is no error.
-        let Some(left) = hierarchy.gap(path, &self.goal)? else { return Ok(Stage::Absent) };
-        let failed_again = matches!(self.stage, Stage::Unmet(_)) && left == gap;
-        if names::unit(path).is_some() && !failed_again {
-            self.owed |= gap;
-            self.bypassed |= written.is_ok() || left != gap;
-        }
-        if left.is_empty() {
-            return Ok(Stage::Confirmed);
-        }
-        written?;
-        Ok(Stage::Unmet(format!("its {left} did not read back as written")))
-    }
+/// The goal itself, or one of no fence where a tier or pod is to have all `online` CPUs.
+fn unfenced(path: &CgroupPath, goal: &Goal, online: Option<&CpuSet>) -> Goal {
+    let has_all = goal.cpus.as_ref().zip(online).is_some_and(|(cpus, online)| online.is_subset(cpus));
+    // A container's cpuset is also stored by the runtime, which would only write it again.
+    let lifts = has_all && (names::is_tier(path.as_str()) || PodCgroup::parse(path.as_str()).is_some());
+    if lifts { Goal { cpus: Some(CpuSet::new()), ..goal.clone() } } else { goal.clone() }
 }
 
 fn is_below(path: &CgroupPath, parents: &HashSet<&str>) -> bool {
-    let path = path.as_str();
-    !parents.is_empty() && path.rmatch_indices('/').any(|(end, _)| parents.contains(&path[..end]))
+    !parents.is_empty() && names::ancestors(path.as_str()).any(|parent| parents.contains(parent))
 }

@@ -152,7 +152,7 @@ impl Line {
         let (answered, answers) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             while let Some(call) = asked.recv().await {
-                let answer = systemd.set(&call.unit, &call.change).await;
+                let answer = systemd.set(&call.unit, &call.properties).await;
                 if answered.send((call, answer)).is_err() {
                     break;
                 }

@@ -17,8 +17,32 @@ impl Cgroupfs {
         fake
     }
 
+    /// The hierarchies of cgroup v1, with the cpu controller behind a link as systemd mounts it.
+    pub(crate) fn v1() -> Self {
+        let fake = Self(TempDir::new().unwrap());
+        fs::create_dir(fake.path("cpu,cpuacct")).unwrap();
+        symlink("cpu,cpuacct", fake.path("cpu")).unwrap();
+        fake.write("memory", "memory.limit_in_bytes", "9223372036854771712");
+        fake.write("pids", "cgroup.procs", "");
+        fake.write("unified", "cgroup.controllers", "");
+        fake.add_v1("", "0-7");
+        fake
+    }
+
+    /// Makes a v1 cgroup with a quota.
+    pub(crate) fn add_v1(&self, cgroup: &str, cpus: &str) {
+        self.write(&format!("cpu{cgroup}"), "cpu.cfs_quota_us", "200000");
+        self.write(&format!("cpu{cgroup}"), "cpu.cfs_period_us", "100000");
+        let cpuset = format!("cpuset{cgroup}");
+        for (kind, set) in [("cpus", cpus), ("mems", "0-1")] {
+            let own = format!("cpuset.{kind}");
+            self.write(&cpuset, &own, set);
+            symlink(own, self.path(&cpuset).join(format!("cpuset.effective_{kind}"))).unwrap();
+        }
+    }
+
     pub(crate) fn open(&self) -> Hierarchy {
-        Hierarchy::open(self.0.path()).unwrap()
+        Hierarchy::open(self.0.path()).unwrap().with_possible_cpus("0-15".parse().unwrap())
     }
 
     /// Makes a cgroup with a quota, whose effective sets are whatever was last written to its own.

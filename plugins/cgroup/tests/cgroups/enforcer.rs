@@ -11,7 +11,7 @@ use crate::systemd::FakeSystemd;
 
 const POD: &str = "/pod.slice";
 const APP: &str = "/pod.slice/app.scope";
-const AMPLE: Duration = Duration::from_secs(60);
+pub(crate) const AMPLE: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn one_call_sets_all_that_differs_and_is_read_back() {
@@ -206,7 +206,7 @@ fn node_without_systemd() -> (Cgroupfs, Enforcer) {
     (files, enforcer)
 }
 
-fn cpus<const N: usize>(goals: [(&str, &str); N]) -> Goals {
+pub(crate) fn cpus<const N: usize>(goals: [(&str, &str); N]) -> Goals {
     goals.map(|(cgroup, cpus)| (cgroup.into(), Goal { cpus: cpus.parse().ok(), ..Goal::default() })).into()
 }
 

@@ -43,6 +43,19 @@ fn occupancy_is_what_the_kernel_reports() {
 }
 
 #[test]
+fn on_v1_occupancy_counts_the_tasks_that_berth_cannot_list() {
+    let files = Cgroupfs::v1();
+    assert_eq!(files.open().version(), Version::V1);
+    let occupancy = || files.open().occupancy(&"/pod".into()).unwrap();
+    assert_eq!(occupancy(), Occupancy::Gone);
+    files.write("pids/pod", "cgroup.procs", "");
+    files.write("pids/pod", "pids.current", "3");
+    assert_eq!(occupancy(), Occupancy::Populated);
+    files.write("pids/pod", "pids.current", "0");
+    assert_eq!(occupancy(), Occupancy::Empty);
+}
+
+#[test]
 fn a_path_that_leaves_the_root_is_refused() {
     let files = Cgroupfs::new();
     assert!(matches!(files.open().occupancy(&"/a/../..".into()), Err(HierarchyError::Outside { .. })));

@@ -3,5 +3,8 @@
 
 mod cgroupfs;
 mod enforcer;
+mod fences;
 mod hierarchy;
+mod limits;
 mod systemd;
+mod v1;

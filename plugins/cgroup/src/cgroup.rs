@@ -1,0 +1,124 @@
+//! One cgroup and its goal: what is missing, and how to write that on each version.
+
+use std::path::Path;
+
+use berth_managers::{CgroupPath, Goal, Goals, Occupancy};
+use berth_topology::{CpuId, CpuSet, IdSet, NodeSet};
+use tracing::warn;
+
+use crate::cpuset::{Resource, v1, v2};
+use crate::files::{read_value, unless_gone};
+use crate::parts::Parts;
+use crate::{Hierarchy, HierarchyError, Version, names};
+
+/// A cgroup, which need not exist. In the goals given to it, an empty set of CPUs asks for no fence at all.
+pub(crate) struct Cgroup<'a> {
+    pub(crate) hierarchy: &'a Hierarchy,
+    pub(crate) path: &'a CgroupPath,
+    /// The goals of all cgroups, since on v1 a change reaches above and below.
+    pub(crate) goals: &'a Goals,
+}
+
+impl Hierarchy {
+    /// Sets a cgroup's CPUs and memory nodes, without telling systemd. On v1 the cgroups above and below it
+    /// change as far as they must to stay nested.
+    pub fn set_cpuset(&self, cgroup: &CgroupPath, cpus: CpuSet, mems: NodeSet) -> Result<(), HierarchyError> {
+        let change = Goal { mems: Some(mems), ..Goal::on(cpus) };
+        Cgroup { hierarchy: self, path: cgroup, goals: &Goals::new() }.apply(&change)
+    }
+}
+
+impl Cgroup<'_> {
+    /// The parts that systemd would put back if it were not told. It leaves v1 cpusets alone.
+    pub(crate) fn unit_parts(&self) -> Parts {
+        let cpuset = (Parts::CPUS | Parts::MEMS).when(self.hierarchy.version() == Version::V2);
+        (cpuset | Parts::QUOTA).when(names::unit(self.path).is_some())
+    }
+
+    /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
+    pub(crate) fn gap(&self, goal: &Goal) -> Result<Option<Parts>, HierarchyError> {
+        let directory = self.hierarchy.directory("cpuset", self.path)?;
+        if unless_gone(&directory, directory.metadata())?.is_none() {
+            return Ok(None);
+        }
+        let mut gap = Parts::QUOTA.when(goal.no_quota && self.hierarchy.has_quota(self.path)?);
+        if let Some(cpus) = &goal.cpus {
+            gap |= Parts::CPUS.when(if self.lifts_fence(cpus) {
+                self.v2(&directory).is_fenced(self.hierarchy.possible_cpus())?
+            } else {
+                !self.holds(&directory, cpus)?
+            });
+        }
+        if let Some(mems) = &goal.mems {
+            gap |= Parts::MEMS.when(!self.holds(&directory, mems)?);
+        }
+        Ok(Some(gap))
+    }
+
+    /// Writes what `change` states to the files. One part's failure does not stop the others.
+    pub(crate) fn apply(&self, change: &Goal) -> Result<(), HierarchyError> {
+        let directory = self.hierarchy.directory("cpuset", self.path)?;
+        let cpus = change.cpus.as_ref().map(|cpus| self.set_cpus(&directory, cpus));
+        let mems = change.mems.as_ref().map(|mems| self.set(&directory, mems));
+        let quota = change.no_quota.then(|| self.hierarchy.lift_quota(self.path));
+        [cpus, mems, quota].into_iter().flatten().collect()
+    }
+
+    /// `change` as systemd can carry it out: it cannot empty the cpuset of a cgroup with tasks.
+    pub(crate) fn for_systemd(&self, mut change: Goal) -> Goal {
+        if change.cpus.as_ref().is_some_and(|cpus| self.lifts_fence(cpus)) && self.is_populated() {
+            change.cpus = Some(self.hierarchy.possible_cpus().clone());
+        }
+        change
+    }
+
+    fn set_cpus(&self, directory: &Path, cpus: &CpuSet) -> Result<(), HierarchyError> {
+        if self.lifts_fence(cpus) {
+            return self.v2(directory).lift_fence(self.hierarchy.possible_cpus());
+        }
+        let was_emptied = self.hierarchy.version() == Version::V1
+            && read_value::<CpuSet>(&directory.join(CpuId::OWN))?.is_some_and(|own| own.is_empty());
+        self.set(directory, cpus)?;
+        // Moving tasks back takes their ids, which berth's PID namespace hides.
+        if was_emptied && self.is_populated() {
+            warn!(
+                cgroup = %self.path,
+                "all of a cgroup's CPUs went offline, so cgroup v1 has moved its tasks to the cgroup above; \
+                 restart the container to confine it again"
+            );
+        }
+        Ok(())
+    }
+
+    fn holds<T: Resource>(&self, directory: &Path, wanted: &IdSet<T>) -> Result<bool, HierarchyError> {
+        match self.hierarchy.version() {
+            Version::V1 => self.v1(&self.hierarchy.mount("cpuset"), directory).holds(wanted),
+            Version::V2 => self.v2(directory).holds(wanted),
+        }
+    }
+
+    fn set<T: Resource>(&self, directory: &Path, wanted: &IdSet<T>) -> Result<(), HierarchyError> {
+        match self.hierarchy.version() {
+            Version::V1 => self.v1(&self.hierarchy.mount("cpuset"), directory).set(wanted),
+            Version::V2 => self.v2(directory).set(wanted),
+        }
+    }
+
+    fn lifts_fence(&self, cpus: &CpuSet) -> bool {
+        self.hierarchy.version() == Version::V2 && cpus.is_empty()
+    }
+
+    fn is_populated(&self) -> bool {
+        matches!(self.hierarchy.occupancy(self.path), Ok(Occupancy::Populated))
+    }
+
+    fn v1<'a>(&'a self, root: &'a Path, directory: &'a Path) -> v1::Cpuset<'a> {
+        let path = self.path.as_str();
+        let leads = names::is_tier(path) || names::ancestors(path).any(names::is_tier);
+        v1::Cpuset { root, directory, goals: self.goals, leads }
+    }
+
+    fn v2<'a>(&'a self, directory: &'a Path) -> v2::Cpuset<'a> {
+        v2::Cpuset { root: self.hierarchy.root(), directory }
+    }
+}

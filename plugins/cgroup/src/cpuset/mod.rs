@@ -1,0 +1,39 @@
+//! The cpuset controller, whose rules differ between the versions.
+
+mod nesting;
+pub(crate) mod v1;
+pub(crate) mod v2;
+
+use berth_managers::Goal;
+use berth_topology::{CpuId, Id, IdSet, NodeId};
+
+/// One of the two things of which a cpuset holds a set.
+pub(crate) trait Resource: Id + Eq {
+    /// The file with the cgroup's own set.
+    const OWN: &str;
+    /// The files with the set that its tasks get.
+    const V1_EFFECTIVE: &str;
+    const V2_EFFECTIVE: &str;
+
+    fn stated_in(goal: &Goal) -> Option<&IdSet<Self>>;
+}
+
+impl Resource for CpuId {
+    const OWN: &str = "cpuset.cpus";
+    const V1_EFFECTIVE: &str = "cpuset.effective_cpus";
+    const V2_EFFECTIVE: &str = "cpuset.cpus.effective";
+
+    fn stated_in(goal: &Goal) -> Option<&IdSet<Self>> {
+        goal.cpus.as_ref()
+    }
+}
+
+impl Resource for NodeId {
+    const OWN: &str = "cpuset.mems";
+    const V1_EFFECTIVE: &str = "cpuset.effective_mems";
+    const V2_EFFECTIVE: &str = "cpuset.mems.effective";
+
+    fn stated_in(goal: &Goal) -> Option<&IdSet<Self>> {
+        goal.mems.as_ref()
+    }
+}

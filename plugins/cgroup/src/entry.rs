@@ -1,0 +1,111 @@
+//! One cgroup's way to its goal.
+
+use std::time::Instant;
+
+use berth_managers::Goal;
+use tracing::warn;
+
+use crate::HierarchyError;
+use crate::cgroup::Cgroup;
+use crate::parts::Parts;
+use crate::tracker::{Route, describe};
+
+pub(crate) struct Entry {
+    pub(crate) goal: Goal,
+    pub(crate) stage: Stage,
+    /// The parts for which systemd may hold another value than the goal's, whatever the files say.
+    pub(crate) owed: Parts,
+    /// The unit's files were written directly, and no report has said so yet.
+    pub(crate) bypassed: bool,
+    /// It had met its goal and was found changed, and has not been set right yet.
+    pub(crate) drifted: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Not read since its goal, or a cgroup above it, changed.
+    Unread,
+    /// It met its goal, and is due to be checked for drift.
+    Doubted,
+    /// These parts wait for a call to systemd, or for its answer.
+    Queued(Parts),
+    /// systemd has answered, and has until then to write the files.
+    Told { until: Instant },
+    /// It read back as wanted.
+    Confirmed,
+    /// There is no such cgroup.
+    Absent,
+    /// Even a direct write did not help. Each pass tries again, but nobody waits for it.
+    Unmet(String),
+}
+
+impl Stage {
+    pub(crate) fn is_waiting(&self) -> bool {
+        matches!(self, Self::Unread | Self::Doubted | Self::Queued(_) | Self::Told { .. })
+    }
+}
+
+impl Entry {
+    pub(crate) fn new() -> Self {
+        Self {
+            goal: Goal::default(),
+            stage: Stage::Unread,
+            owed: Parts::NONE,
+            bypassed: false,
+            drifted: false,
+        }
+    }
+
+    pub(crate) fn advance(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Stage {
+        if matches!((&self.stage, route), (Stage::Confirmed, _) | (Stage::Queued(_), Route::Systemd)) {
+            return self.stage.clone();
+        }
+        let next = self.read_and_act(cgroup, route, now);
+        let next = next.unwrap_or_else(|error| Stage::Unmet(describe(&error)));
+        match &next {
+            Stage::Unmet(reason) if next != self.stage => {
+                warn!(cgroup = %cgroup.path, reason, "cannot set a cgroup")
+            }
+            Stage::Absent => (self.owed, self.drifted) = (Parts::NONE, false),
+            _ => {}
+        }
+        next
+    }
+
+    fn read_and_act(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Result<Stage, HierarchyError> {
+        let Some(gap) = cgroup.gap(&self.goal)? else { return Ok(Stage::Absent) };
+        if self.stage == Stage::Doubted && !gap.is_empty() {
+            warn!(cgroup = %cgroup.path, "something else changed a cgroup's {gap}; repairing it");
+            self.drifted = true;
+        }
+        let for_systemd = (gap & cgroup.unit_parts()).when(route == Route::Systemd);
+        let by_systemd = !for_systemd.is_empty();
+        Ok(match self.stage {
+            // A good reading proves little while an older call may still land on top of it.
+            Stage::Unread if route == Route::Systemd && !self.owed.is_empty() => {
+                Stage::Queued(for_systemd | self.owed)
+            }
+            _ if gap.is_empty() => Stage::Confirmed,
+            Stage::Unread | Stage::Doubted | Stage::Absent if by_systemd => Stage::Queued(for_systemd),
+            Stage::Told { until } if by_systemd && now < until => Stage::Told { until },
+            _ => self.write_directly(cgroup, gap)?,
+        })
+    }
+
+    fn write_directly(&mut self, cgroup: &Cgroup, gap: Parts) -> Result<Stage, HierarchyError> {
+        let written = cgroup.apply(&gap.of(&self.goal));
+        // A write also fails when the cgroup has just been removed, which is no error.
+        let Some(left) = cgroup.gap(&self.goal)? else { return Ok(Stage::Absent) };
+        let failed_again = matches!(self.stage, Stage::Unmet(_)) && left == gap;
+        let untold = gap & cgroup.unit_parts();
+        if !untold.is_empty() && !failed_again {
+            self.owed |= untold;
+            self.bypassed |= written.is_ok() || !(untold - left).is_empty();
+        }
+        if left.is_empty() {
+            return Ok(Stage::Confirmed);
+        }
+        written?;
+        Ok(Stage::Unmet(format!("its {left} did not read back as written")))
+    }
+}

@@ -1,0 +1,90 @@
+//! The enforcer on cgroup v1. The order of its writes is tested beside the code that plans it.
+
+use berth_cgroup::{Bus, Enforcer, Settled};
+use berth_managers::{Goal, Goals};
+
+use crate::cgroupfs::Cgroupfs;
+use crate::enforcer::{AMPLE, cpus};
+use crate::systemd::FakeSystemd;
+
+const TIER: &str = "/kubepods/burstable";
+const SHARED: &str = "/kubepods/burstable/poda/app";
+const POD: &str = "/kubepods/podb";
+const PINNED: &str = "/kubepods/podb/app";
+const PAUSE: &str = "/kubepods/podb/pause";
+
+#[tokio::test]
+async fn all_below_a_tier_follows_it_unless_it_has_a_goal() {
+    let (files, enforcer) = node("0-7");
+    for (goals, expected) in [
+        (cpus([(TIER, "0-1")]), "0-1"),
+        (cpus([(TIER, "4-7")]), "4-7"),
+        (cpus([(TIER, "2-7"), (SHARED, "0-3")]), "2-3"),
+        (cpus([(TIER, "1-7"), (SHARED, "0-3")]), "1-3"),
+        (cpus([(TIER, "1-7")]), "1-7"),
+    ] {
+        meet(&enforcer, goals).await;
+        assert_eq!(own(&files, SHARED), expected);
+    }
+    assert_eq!(enforcer.take_repairs(), []);
+}
+
+#[tokio::test]
+async fn a_cpu_that_returns_reaches_the_goals_that_name_it_and_no_others() {
+    let (files, enforcer) = node("0-6");
+    meet(&enforcer, cpus([(TIER, "0-5"), (POD, "0-7"), (PINNED, "6-7")])).await;
+    let found = ["/kubepods", SHARED, POD, PINNED, PAUSE].map(|cgroup| own(&files, cgroup));
+    assert_eq!(found, ["0-7", "0-5", "0-7", "6-7", "0-6"]);
+}
+
+#[tokio::test]
+async fn drift_is_repaired_in_followers_too_and_without_systemd() {
+    let (files, enforcer) = node("0-7");
+    let pinned = Goal { cpus: "6-7".parse().ok(), mems: "1".parse().ok(), no_quota: true };
+    let mut goals = cpus([(TIER, "0-5"), (POD, "0-7")]);
+    goals.insert(PINNED.into(), pinned);
+    meet(&enforcer, goals).await;
+    assert_eq!(files.read(&format!("cpu{PINNED}"), "cpu.cfs_quota_us"), "-1");
+    assert_eq!(files.read(&format!("cpuset{PINNED}"), "cpuset.mems"), "1");
+
+    for cgroup in [SHARED, PINNED] {
+        files.write(&format!("cpuset{cgroup}"), "cpuset.cpus", "1");
+    }
+    enforcer.recheck();
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+    assert_eq!([SHARED, PINNED].map(|cgroup| own(&files, cgroup)), ["0-5", "6-7"]);
+    assert_eq!(enforcer.take_repairs(), [TIER.into(), PINNED.into()]);
+}
+
+#[tokio::test]
+async fn systemd_is_told_of_the_quota_and_not_of_the_cpuset() {
+    let (files, mut systemd, pod) = (Cgroupfs::v1(), FakeSystemd::new(), "/pod.slice");
+    files.add_v1(pod, "0-3");
+    let enforcer = Enforcer::start(files.open(), systemd.bus()).unwrap();
+    enforcer.submit([(pod.into(), Goal { no_quota: true, ..Goal::on("0-7".parse().unwrap()) })].into());
+    let call = systemd.next_call().await;
+    assert_eq!(Vec::from_iter(call.properties.iter().map(|(name, _)| name)), ["CPUQuotaPerSecUSec"]);
+    files.write("cpu/pod.slice", "cpu.cfs_quota_us", "-1");
+    call.accept().await;
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+    assert_eq!(own(&files, pod), "0-7");
+}
+
+/// A node under the cgroupfs driver and with no bus, whose pods have these of its eight CPUs.
+fn node(cpus: &str) -> (Cgroupfs, Enforcer) {
+    let files = Cgroupfs::v1();
+    for cgroup in ["/kubepods", TIER, "/kubepods/burstable/poda", SHARED, POD, PINNED, PAUSE] {
+        files.add_v1(cgroup, cpus);
+    }
+    let enforcer = Enforcer::start(files.open(), Bus::Socket(files.path("no-bus"))).unwrap();
+    (files, enforcer)
+}
+
+async fn meet(enforcer: &Enforcer, goals: Goals) {
+    enforcer.submit(goals);
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+}
+
+fn own(files: &Cgroupfs, cgroup: &str) -> String {
+    files.read(&format!("cpuset{cgroup}"), "cpuset.cpus")
+}
