@@ -29,9 +29,11 @@
 
 mod document;
 mod error;
+mod folder;
 pub mod kubelet;
 mod store;
 
 pub use document::{Damage, MAX_FILE_BYTES};
 pub use error::Error;
+pub use folder::{Folder, LockedFolder};
 pub use store::{Loaded, Store};

@@ -1,12 +1,10 @@
-//! The folder: its lock, the atomic replace, and the files kept aside.
+//! The atomic replace, and the files kept aside.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::document::{self, HEAD_BYTES};
-use crate::{Damage, Error, MAX_FILE_BYTES};
+use crate::{Damage, Error, Folder, LockedFolder, MAX_FILE_BYTES};
 
 const STATE: &str = "state.json";
 const DRAFT: &str = "state.json.new";
@@ -15,11 +13,9 @@ const DAMAGED: [&str; 3] = ["state.json.damaged", "state.json.damaged.1", "state
 
 /// Sole use of a folder's `state.json`, until dropped.
 #[derive(Debug)]
-pub struct Store {
-    dir: PathBuf,
+pub struct Store<F = LockedFolder> {
+    folder: F,
     path: PathBuf,
-    /// The open folder, which also carries the lock: there is no lock file to delete by mistake.
-    folder: File,
     /// Whether the file is known not to belong to a later release.
     replaceable: bool,
 }
@@ -48,17 +44,16 @@ pub enum Loaded {
 impl Store {
     /// Locks `dir`, first creating it with mode 0700 if it is missing.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
-        let dir = dir.as_ref().to_owned();
-        create_folder(&dir).map_err(Error::io("create the folder", &dir))?;
-        let folder = File::open(&dir).map_err(Error::io("open the folder", &dir))?;
-        match folder.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(Error::Locked { dir }),
-            Err(TryLockError::Error(error)) => return Err(Error::io("lock", &dir)(error)),
-        }
+        LockedFolder::open(dir.as_ref()).map(Self::new)
+    }
+}
+
+impl<F: Folder> Store<F> {
+    /// A store in a folder that nothing else writes to.
+    pub fn new(folder: F) -> Self {
         // A crash during a save leaves a draft. If it stays, the next save writes over it.
-        let _ = fs::remove_file(dir.join(DRAFT));
-        Ok(Self { path: dir.join(STATE), dir, folder, replaceable: false })
+        let _ = folder.remove(DRAFT);
+        Self { path: folder.path().join(STATE), folder, replaceable: false }
     }
 
     /// The state file, whether or not it exists.
@@ -66,7 +61,7 @@ impl Store {
         &self.path
     }
 
-    /// Reads and checks the file, and sets it aside if it is damaged.
+    /// Reads and checks the file, and sets it aside if it is damaged. What is found survives a power cut.
     ///
     /// A file that cannot be read, or states a version above `newest_known_version`, is an
     /// error and stays where it is.
@@ -75,7 +70,11 @@ impl Store {
             Contents::Missing => return Ok(Loaded::Missing),
             Contents::Oversized { size, .. } => Damage::TooLarge(size),
             Contents::Whole(bytes) => match document::decode(&bytes) {
-                Ok((version, state)) => return Ok(Loaded::Found { version, state: state.to_vec() }),
+                Ok((version, state)) => {
+                    // Its writer may have died just before this step, and the caller is about to rely on it.
+                    self.sync_folder()?;
+                    return Ok(Loaded::Found { version, state: state.to_vec() });
+                }
                 Err(damage) => damage,
             },
         };
@@ -89,14 +88,14 @@ impl Store {
             return Err(Error::NotLoaded { path: self.path.clone() });
         }
         // With nothing to keep, the older files must not be pushed out.
-        fs::symlink_metadata(&self.path).map_err(Error::io("set aside", &self.path))?;
-        let [newest, middle, oldest] = DAMAGED.map(|name| self.dir.join(name));
-        for (from, to) in [(&middle, &oldest), (&newest, &middle)] {
-            if_present(fs::rename(from, to)).map_err(Error::io("rename", from))?;
+        self.folder.size(STATE).map_err(self.failed("set aside", STATE))?;
+        let [newest, middle, oldest] = DAMAGED;
+        for (from, to) in [(middle, oldest), (newest, middle)] {
+            if_present(self.folder.rename(from, to)).map_err(self.failed("rename", from))?;
         }
-        fs::rename(&self.path, &newest).map_err(Error::io("set aside", &self.path))?;
+        self.folder.rename(STATE, newest).map_err(self.failed("set aside", STATE))?;
         self.sync_folder()?;
-        Ok(newest)
+        Ok(self.folder.path().join(newest))
     }
 
     /// Replaces the file with `state`, which must be JSON text and is not parsed here.
@@ -112,18 +111,18 @@ impl Store {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::TooLarge { path: self.path.clone(), size: bytes.len() });
         }
-        let draft = self.dir.join(DRAFT);
-        write_synced(&draft, &bytes)
-            .map_err(Error::io("write", &draft))
-            .and_then(|()| fs::rename(&draft, &self.path).map_err(Error::io("replace", &self.path)))
-            .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        let written = self.folder.write(DRAFT, &bytes).and_then(|file| self.folder.sync_file(file));
+        written
+            .map_err(self.failed("write", DRAFT))
+            .and_then(|()| self.folder.rename(DRAFT, STATE).map_err(self.failed("replace", STATE)))
+            .inspect_err(|_| drop(self.folder.remove(DRAFT)))?;
         self.sync_folder()
     }
 
     /// Reads the file and settles whether it may be replaced.
     fn inspect(&mut self, known: u32) -> Result<Contents, Error> {
         self.replaceable = false;
-        let contents = Contents::read(&self.path).map_err(Error::io("read", &self.path))?;
+        let contents = Contents::read(&self.folder).map_err(self.failed("read", STATE))?;
         if let Contents::Whole(bytes) | Contents::Oversized { head: bytes, .. } = &contents
             && let Some(found) = document::stated_version(bytes)
             && found > u64::from(known)
@@ -135,7 +134,11 @@ impl Store {
     }
 
     fn sync_folder(&self) -> Result<(), Error> {
-        self.folder.sync_all().map_err(Error::io("sync the folder", &self.dir))
+        self.folder.sync().map_err(Error::io("sync the folder", self.folder.path()))
+    }
+
+    fn failed(&self, step: &'static str, name: &str) -> impl FnOnce(io::Error) -> Error {
+        move |source| Error::Io { step, path: self.folder.path().join(name), source }
     }
 }
 
@@ -150,31 +153,15 @@ enum Contents {
 }
 
 impl Contents {
-    fn read(path: &Path) -> io::Result<Self> {
-        let Some(file) = if_present(File::open(path))? else { return Ok(Self::Missing) };
-        let size = file.metadata()?.len();
-        let mut bytes = Vec::new();
-        if size > MAX_FILE_BYTES {
-            file.take(HEAD_BYTES).read_to_end(&mut bytes)?;
-            return Ok(Self::Oversized { size, head: bytes });
-        }
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        Ok(Self::Whole(bytes))
+    fn read(folder: &impl Folder) -> io::Result<Self> {
+        Ok(match if_present(folder.size(STATE))? {
+            None => Self::Missing,
+            Some(size) if size > MAX_FILE_BYTES => {
+                Self::Oversized { size, head: folder.read(STATE, HEAD_BYTES)? }
+            }
+            Some(_) => Self::Whole(folder.read(STATE, MAX_FILE_BYTES)?),
+        })
     }
-}
-
-/// Syncs the parent of each folder it makes, or a crash could lose the folder with the file in it.
-fn create_folder(dir: &Path) -> io::Result<()> {
-    let dir = std::path::absolute(dir)?;
-    let missing = dir.ancestors().take_while(|folder| !folder.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-    dir.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
-}
-
-fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    file.write_all(bytes)?;
-    file.sync_all()
 }
 
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
