@@ -6,6 +6,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 
 IMAGE ?= localhost/berth:$(VERSION)
 SUITE ?= cpu
+# Node.js tools put a NODE in the environment, so only the command line counts.
+NODE_OPTION := $(if $(filter command line,$(origin NODE)),$(if $(NODE),--node $(NODE)))
 
 IMAGE_TAR := $(TARGET)/berth-image.tar
 HARNESS := $(TARGET)/debug/examples/berth-e2e --image $(IMAGE_TAR) --runs $(TARGET)/e2e
@@ -17,7 +19,7 @@ BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
 GUEST_PACKAGES := busybox-static ca-certificates curl debian-archive-keyring e2fsprogs mmdebstrap mount \
 	openssh-client openssl qemu-system-x86
 
-.PHONY: help test lint bench image demo e2e e2e-node harness build-packages
+.PHONY: help test soak fuzz lint bench image demo e2e e2e-node harness build-packages
 # apt allows one installer at a time, and a guest wants the machine to itself.
 .NOTPARALLEL:
 
@@ -26,6 +28,13 @@ help: ## List the targets
 
 test: build-packages ## Run the unit, property and socket-level tests; needs no guest
 	$(CARGO) test --locked --workspace
+
+soak: build-packages ## Simulate a faulty node [STEPS=10000000], or replay one run [SEED=number]
+	SOAK_STEPS=$(or $(STEPS),10000000) $(if $(SEED),SOAK_SEED=$(SEED)) \
+		$(CARGO) test --locked --release --package berth-engine --test simulation -- --nocapture promises_hold
+
+fuzz: build-packages ## Fuzz the parsers [SECONDS=60]
+	scripts/fuzz $(or $(SECONDS),60)
 
 lint: build-packages ## Run rustfmt, clippy and shellcheck
 	@scripts/install-packages shellcheck
@@ -40,14 +49,14 @@ image: build-packages ## Build the container image as a tar file [IMAGE=name:tag
 	$(CARGO) build --locked --release --package berth
 	deploy/build-image $(TARGET)/release/berth $(IMAGE) $(IMAGE_TAR)
 
-demo: image harness ## Boot a node, install berth, and show which pod gets which CPUs
-	$(HARNESS) demo
+demo: image harness ## Boot a node, install berth, and show which pod gets which CPUs [NODE=cgroup-v1|cgroupfs|containerd-2]
+	$(HARNESS) demo $(NODE_OPTION)
 
-e2e: image harness ## Run a suite on a real node [SUITE=cpu] [CASE=name] [REUSE=1]
-	$(HARNESS) test $(SUITE) $(CASE) $(if $(REUSE),--reuse)
+e2e: image harness ## Run a suite on a real node [SUITE=cpu] [CASE=name] [REUSE=1] [NODE=cgroup-v1|cgroupfs|containerd-2]
+	$(HARNESS) test $(SUITE) $(CASE) $(NODE_OPTION) $(if $(REUSE),--reuse)
 
-e2e-node: harness ## Keep a node up for `make e2e REUSE=1` [SUITE=cpu]
-	$(HARNESS) up $(SUITE)
+e2e-node: harness ## Keep a node up for `make e2e REUSE=1` [SUITE=cpu] [NODE=cgroup-v1|cgroupfs|containerd-2]
+	$(HARNESS) up $(SUITE) $(NODE_OPTION)
 
 harness: build-packages
 	@scripts/install-packages $(GUEST_PACKAGES)
