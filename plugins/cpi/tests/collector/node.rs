@@ -51,15 +51,7 @@ impl Node {
         Self::at(root, machine, budget, counters)
     }
 
-    /// A node on cgroup v1, with no cgroups yet.
-    pub(crate) fn v1(cpus: u16) -> Self {
-        let root = tempfile::tempdir().unwrap();
-        fs::create_dir(root.path().join("cpuset")).unwrap();
-        fs::write(root.path().join("cpuset/cpuset.effective_cpus"), format!("0-{}\n", cpus - 1)).unwrap();
-        Self::at(root, &machine(cpus), 64, Counters::Hardware)
-    }
-
-    fn at(root: TempDir, machine: &Machine, budget: usize, counters: Counters) -> Self {
+    pub(crate) fn at(root: TempDir, machine: &Machine, budget: usize, counters: Counters) -> Self {
         let (window, interval) = (Duration::from_secs(10), Duration::from_secs(60));
         let config = Config { cgroup_root: root.path().into(), window, interval, budget, counters };
         let (kernel, metrics) = (Rc::default(), Metrics::default());

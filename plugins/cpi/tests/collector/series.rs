@@ -1,8 +1,10 @@
 //! What is read from cgroup files, and how it is labelled.
 
-use berth_cpi::Target;
+use std::fs;
 
-use crate::node::{Node, target};
+use berth_cpi::{Counters, Target};
+
+use crate::node::{Node, machine, target};
 
 const USAGE: &str = "berth_container_cpu_usage_seconds_total";
 
@@ -29,7 +31,10 @@ fn a_new_container_has_a_series_for_each_figure_that_its_cgroup_offers() {
 
 #[test]
 fn on_cgroup_v1_each_figure_comes_from_its_own_hierarchy_and_there_is_no_pressure() {
-    let mut node = Node::v1(4);
+    let root = tempfile::tempdir().unwrap();
+    fs::create_dir(root.path().join("cpuset")).unwrap();
+    fs::write(root.path().join("cpuset/cpuset.effective_cpus"), "0-3\n").unwrap();
+    let mut node = Node::at(root, &machine(4), 64, Counters::Hardware);
     node.write("cpuacct/app", "cpuacct.usage", "1500000000");
     node.write("cpu/app", "cpu.stat", "nr_periods 9\nnr_throttled 7\nthrottled_time 250000000");
     node.write("cpuset/app", "cpuset.effective_cpus", "2-3");
