@@ -48,6 +48,9 @@ impl CpuManager {
             let siblings = free & &self.layout.cores.iter().filter(|core| core.intersects(own)).collect();
             cpus |= &self.pick(&siblings, siblings.len().min(count - own.len()), Grain::Threads)?;
         }
+        if self.has(CpuOption::DistributeAcrossNodes) && machine.nodes_of(own).len() > 1 {
+            self.level(machine, &mut cpus, count, free);
+        }
         let (free, more) = (self.usable(free - &cpus, self.grain()), count - cpus.len());
         let caches = machine.caches().iter().map(|cache| &cache.cpus).filter(|cpus| cpus.intersects(own));
         let nodes: CpuSet =
@@ -58,7 +61,8 @@ impl CpuManager {
         Some(&cpus | &self.fill(areas, more, self.grain())?)
     }
 
-    /// The `count` of `own` that are most worth keeping. It fails only rather than split a sound grant's core.
+    /// The `count` of `own` that are most worth keeping. Offline CPUs go first, and then reserved ones. Under
+    /// full-pcpus-only it fails if `own` is whole cores and no choice of them adds up.
     pub(crate) fn shrink(
         &self,
         machine: &Machine,
@@ -66,18 +70,30 @@ impl CpuManager {
         count: usize,
         home: &Home,
     ) -> Option<CpuSet> {
-        let (online, sound) = (own & &self.online, own & &self.free(&CpuSet::new()));
-        if count > sound.len() {
-            let (reserved, offline) = (&online - &sound, own - &online);
-            return Some(sound.iter().chain(reserved.iter()).chain(offline.iter()).take(count).collect());
+        let online = own & &self.online;
+        if count >= online.len() {
+            return Some(online.iter().chain((own - &online).iter()).take(count).collect());
         }
         let keep = |grain| {
-            let usable = self.usable(sound.clone(), grain);
-            let nodes = home.nearest(machine, &usable, count);
-            self.fill(nodes.iter().map(|node| &node.cpus & &usable), count, grain)
+            let best = self.usable(&online - &self.reserved, grain);
+            let nodes = home.nearest(machine, &best, count).into_iter().map(|node| &node.cpus & &best);
+            let kept = self.fill(nodes.chain([self.usable(online.clone(), grain)]), count, grain)?;
+            let is_spread = self.has(CpuOption::DistributeAcrossNodes);
+            let same_nodes = &best & &self.around(machine, &machine.nodes_of(&kept));
+            is_spread.then(|| self.pick(&same_nodes, count, grain)).flatten().or(Some(kept))
         };
-        let is_broken = sound != *own || !self.is_whole_cores(own);
-        keep(self.grain()).or_else(|| is_broken.then(|| keep(Grain::Threads))?)
+        keep(self.grain()).or_else(|| (!self.is_whole_cores(&online)).then(|| keep(Grain::Threads))?)
+    }
+
+    /// Adds to `cpus` from `free` until each of their nodes has an even share of `count`, as far as it can.
+    fn level(&self, machine: &Machine, cpus: &mut CpuSet, count: usize, free: &CpuSet) {
+        let nodes = machine.nodes_of(cpus);
+        for node in nodes.iter().filter_map(|node| machine.node(node)) {
+            let share = count / nodes.len() / self.granule * self.granule;
+            let free = self.usable(&(free & &node.cpus) - cpus, self.grain());
+            let more = share.saturating_sub(node.cpus.overlap(cpus)).min(count - cpus.len()).min(free.len());
+            *cpus |= &self.pick(&free, more, self.grain()).unwrap_or_default();
+        }
     }
 
     /// Takes `count` CPUs from as few of the first `areas` as will do, using up the earlier ones if it can.
@@ -96,6 +112,6 @@ impl CpuManager {
                 return Some(cpus);
             }
         }
-        (count == 0).then(CpuSet::new)
+        None
     }
 }

@@ -2,9 +2,11 @@
 
 #![cfg(test)]
 
+mod changes;
 mod cpu;
 mod devices;
 mod memory;
 mod node;
 mod promises;
 mod refusals;
+mod resize;

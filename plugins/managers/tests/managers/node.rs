@@ -2,7 +2,7 @@
 
 use berth_managers::{
     Allocation, Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu,
-    PodDevices, PodName, PodSpec, Policy, Qos, Refusal, Reservation, Role, TopologyPolicy, audit,
+    PodDevices, PodName, PodSpec, Policy, Qos, Refusal, Reservation, Role, TopologyPolicy, Violation, audit,
 };
 use berth_topology::{Core, CpuSet, Machine, NodeId, NumaNode, Parts, Shape, Socket};
 
@@ -12,11 +12,14 @@ pub(crate) struct Node {
     pub(crate) allocator: Allocator,
     pub(crate) ledger: Ledger,
     pods: usize,
+    /// What the last change of machine or settings broke.
+    excused: Vec<Violation>,
 }
 
 impl Node {
     pub(crate) fn new(machine: Machine, policy: &Policy) -> Self {
-        Self { allocator: Allocator::new(machine, policy).unwrap(), ledger: Ledger::default(), pods: 0 }
+        let allocator = Allocator::new(machine, policy).unwrap();
+        Self { allocator, ledger: Ledger::default(), pods: 0, excused: Vec::new() }
     }
 
     /// Admits a pod, whose UID is its number from 0, and checks the promises.
@@ -38,12 +41,40 @@ impl Node {
         Ok(allocation)
     }
 
+    /// Resizes a container of the pod with this number, and checks that no further promise is broken.
+    pub(crate) fn resize(&mut self, pod: usize, container: &ContainerSpec) -> Result<Allocation, Refusal> {
+        let uid = pod.to_string().as_str().into();
+        let allocation = self.allocator.resize(&self.ledger, &uid, container, None)?;
+        self.ledger.insert(uid, allocation.clone());
+        self.check();
+        Ok(allocation)
+    }
+
+    /// Changes the machine or the settings under the pods, and returns how the settings were bent.
+    pub(crate) fn change(&mut self, machine: Machine, policy: &Policy) -> Vec<String> {
+        let notes;
+        (self.allocator, notes) = Allocator::adapted(machine, policy).unwrap();
+        self.excused = self.violations();
+        notes
+    }
+
     pub(crate) fn check(&self) {
+        let is_excused = |found: &Violation| {
+            self.excused.iter().any(|old| match (old, found) {
+                (Violation::Overcommitted(a, b, most), Violation::Overcommitted(node, kind, bytes)) => {
+                    (a, b) == (node, kind) && bytes <= most
+                }
+                _ => old == found,
+            })
+        };
+        let mut violations = self.violations();
+        violations.retain(|found| !is_excused(found));
+        assert_eq!(violations, []);
+    }
+
+    pub(crate) fn violations(&self) -> Vec<Violation> {
         let allocator = &self.allocator;
-        assert_eq!(
-            audit(allocator.machine(), allocator.policy(), allocator.reserved_cpus(), &self.ledger),
-            []
-        );
+        audit(allocator.machine(), allocator.policy(), allocator.reserved_cpus(), &self.ledger)
     }
 
     /// The CPUs of a one-container pod, or the reason for refusing it.

@@ -15,7 +15,7 @@ use crate::node::{GIB, Node};
 const PAGES: MemoryKind = MemoryKind::Hugepages(GIB);
 
 /// Up to 12 nodes with sparse ids, some without CPUs or memory or of a GPU, and cores of up to 8 threads with gaps.
-fn machine() -> impl Strategy<Value = Machine> {
+pub(crate) fn machine() -> impl Strategy<Value = Machine> {
     let threads =
         prop_oneof![Just(vec![1u16]), Just(vec![2]), Just(vec![8]), Just(vec![1, 2]), Just(vec![3, 4])];
     let node =
@@ -52,7 +52,7 @@ fn machine() -> impl Strategy<Value = Machine> {
     )
 }
 
-fn policy() -> impl Strategy<Value = Policy> {
+pub(crate) fn policy() -> impl Strategy<Value = Policy> {
     let options = btree_set(select(&CpuOption::ALL[..]), 0..3);
     (1..4usize, options, select(&TopologyPolicy::ALL[..]), any::<[bool; 3]>()).prop_map(
         |(reserved, options, topology, [memory, pod, prefer_closest])| Policy {
@@ -65,7 +65,7 @@ fn policy() -> impl Strategy<Value = Policy> {
     )
 }
 
-fn pod() -> impl Strategy<Value = Vec<ContainerSpec>> {
+pub(crate) fn pod() -> impl Strategy<Value = Vec<ContainerSpec>> {
     let milli = prop_oneof![1 => Just(500), 6 => (1..5u64).prop_map(|cpus| cpus * 1000), 2 => (1..4u64).prop_map(|cpus| cpus * 8000)];
     let role = select(&[Role::Init, Role::Sidecar, Role::App][..]);
     let container =
@@ -87,7 +87,7 @@ fn pod() -> impl Strategy<Value = Vec<ContainerSpec>> {
     })
 }
 
-fn has(policy: &Policy, option: CpuOption) -> bool {
+pub(crate) fn has(policy: &Policy, option: CpuOption) -> bool {
     matches!(&policy.cpu, CpuPolicy::Static { options, .. } if options.contains(&option))
 }
 
