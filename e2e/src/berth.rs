@@ -21,7 +21,8 @@ pub(crate) struct Berth<'a>(pub(crate) &'a Node);
 impl<'a> Berth<'a> {
     /// Imports the image, and removes the daemon and the state of any earlier installation.
     pub(crate) fn load(self, image: &Path) -> Result<()> {
-        self.stop()?;
+        self.kubectl(&["delete", "daemonsets", "--all"])?;
+        self.await_gone()?;
         self.0.ssh("rm -rf /var/lib/berth")?;
         self.0.import_image(image)
     }
@@ -43,6 +44,18 @@ impl<'a> Berth<'a> {
     /// Restarts the daemon on these fields. It keeps its pod, which saves a sandbox and a network.
     pub(crate) fn reconfigure(self, fields: &[&str]) -> Result<()> {
         let old = self.container()?;
+        self.offer(fields)?;
+        old.signal("TERM")?;
+        self.await_successor(&old)
+    }
+
+    /// Changes the settings of the running daemon, and waits until it has taken them up.
+    pub(crate) fn reconfigure_live(self, fields: &[&str]) -> Result<()> {
+        self.logs_after("applied new settings", || self.offer(fields)).map(drop)
+    }
+
+    /// Puts these fields in the running daemon's settings file.
+    pub(crate) fn offer(self, fields: &[&str]) -> Result<()> {
         self.configure(fields)?;
         let wanted = settings_file(fields).unwrap_or_default();
         wait::until("berth's pod has the new settings", || {
@@ -53,26 +66,47 @@ impl<'a> Berth<'a> {
             let mounted = self.0.ssh(&format!("! test -e {file} || cat {file}"))?;
             ensure!(mounted == wanted, "it still has {mounted:?}");
             Ok(())
-        })?;
-        old.signal("TERM")?;
-        self.await_successor(&old)
+        })
     }
 
     /// Applies the manifest and waits until the daemon is ready.
     pub(crate) fn start(self) -> Result<()> {
-        let manifest = assets::source("deploy/berth.yaml");
-        self.0.kubectl(&["apply", &format!("--filename={}", manifest.display())])?;
+        self.0.kubectl(&["apply", &manifest_argument()])?;
         self.container().map(drop)
     }
 
-    /// Deletes the DaemonSet and waits until its pod is gone. The state file stays.
+    /// Takes the daemon off the node until the next [`Self::start`]. Its DaemonSet stays, so this
+    /// is no uninstall, and the shared pool stays too.
     pub(crate) fn stop(self) -> Result<()> {
-        self.kubectl(&["delete", "daemonsets,pods", "--all", "--timeout=2m"])?;
-        // The controller may have replaced the pod before it saw its DaemonSet go.
-        wait::until("berth is gone", || {
-            ensure!(self.pod()?.is_null(), "its pod is still there");
-            Ok(())
-        })
+        let nowhere = json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/os": "none"}}}}});
+        for daemon_set in self.kubectl(&["get", "daemonsets", "--output=name"])?.lines() {
+            self.kubectl(&["patch", daemon_set, "--patch", &nowhere.to_string()])?;
+        }
+        self.await_gone()
+    }
+
+    /// Deletes all that the manifest lists, as an operator would.
+    pub(crate) fn uninstall(self) -> Result<()> {
+        self.0.kubectl(&["delete", &manifest_argument(), "--ignore-not-found", "--timeout=2m"]).map(drop)
+    }
+
+    /// Rolls the DaemonSet out to the same image under another name.
+    pub(crate) fn upgrade(self) -> Result<()> {
+        let (old, pod) = (self.container()?, self.pod()?);
+        let image = pod["spec"]["containers"][0]["image"].as_str().context("berth has no pod")?;
+        self.0.ssh(&format!("ctr --namespace k8s.io images tag --force {image} {image}-next"))?;
+        self.kubectl(&["set", "image", "daemonset/berth", &format!("berth={image}-next")])?;
+        self.kubectl(&["rollout", "status", "daemonset/berth", "--timeout=2m"])?;
+        self.await_successor(&old)
+    }
+
+    /// Runs `work` while the daemon is frozen. The kubelet kills one that stays so for a minute.
+    pub(crate) fn frozen<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let daemon = self.container()?;
+        daemon.signal("STOP")?;
+        let outcome = work();
+        let thawed = daemon.signal("CONT");
+        outcome.and_then(|value| thawed.map(|()| value))
     }
 
     /// Freezes the daemon, runs `sabotage`, kills it, and waits until its replacement is ready.
@@ -111,6 +145,26 @@ impl<'a> Berth<'a> {
         self.kubectl(&["logs", "daemonset/berth"])
     }
 
+    /// Runs `cause`, and returns the line with `phrase` that the daemon then adds to its log.
+    pub(crate) fn logs_after(self, phrase: &str, cause: impl FnOnce() -> Result<()>) -> Result<String> {
+        let earlier = wait::until("berth's log can be read", || self.log())?.matches(phrase).count();
+        cause()?;
+        wait::until(&format!("berth logs {phrase:?}"), || {
+            let log = self.log()?;
+            let line = log.lines().filter(|line| line.contains(phrase)).nth(earlier);
+            line.map(str::to_owned)
+                .with_context(|| format!("its last line is {:?}", log.lines().last().unwrap_or_default()))
+        })
+    }
+
+    /// The value of a series that has no labels.
+    pub(crate) fn metric(self, name: &str) -> Result<f64> {
+        let metrics = self.metrics()?;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        let value = value.with_context(|| format!("berth does not export {name}"))?;
+        value.parse().with_context(|| format!("{name} is {value:?}"))
+    }
+
     /// The text of one scrape. Only the guest can reach the pod's address.
     pub(crate) fn metrics(self) -> Result<String> {
         let pod = self.pod()?;
@@ -123,13 +177,29 @@ impl<'a> Berth<'a> {
         self.kubectl(&[&["exec", "daemonset/berth", "--", "berth"], args].concat())
     }
 
-    fn await_successor(self, old: &Container) -> Result<()> {
+    /// The same through the runtime, which works while the kubelet is stopped.
+    pub(crate) fn exec_without_kubelet(self, command: &str) -> Result<String> {
+        let pod = self.pod()?;
+        let id = pod["status"]["containerStatuses"][0]["containerID"].as_str();
+        let (_, id) = id.and_then(|id| id.split_once("://")).context("berth has no container")?;
+        self.0.ssh(&format!("ctr --namespace k8s.io tasks exec --exec-id e2e-$$ {id} berth {command}"))
+    }
+
+    /// Waits until another container than `old` is the daemon, and is ready.
+    pub(crate) fn await_successor(self, old: &Container) -> Result<()> {
         wait::until("the kubelet has replaced berth", || {
             let pod = self.prod_kubelet()?;
             ensure!(!old.is(&pod["status"]["containerStatuses"][0]), "the old one is still listed");
             Ok(())
         })?;
         self.container().map(drop)
+    }
+
+    fn await_gone(self) -> Result<()> {
+        wait::until("berth is gone", || {
+            ensure!(self.pod()?.is_null(), "its pod is still there");
+            Ok(())
+        })
     }
 
     /// Returns the pod, after changing an annotation. That makes the kubelet refresh its volumes and
@@ -149,6 +219,10 @@ impl<'a> Berth<'a> {
     fn kubectl(self, args: &[&str]) -> Result<String> {
         self.0.kubectl(&[&["--namespace", NAMESPACE], args].concat())
     }
+}
+
+fn manifest_argument() -> String {
+    format!("--filename={}", assets::source("deploy/berth.yaml").display())
 }
 
 fn settings_file(fields: &[&str]) -> Option<String> {

@@ -15,6 +15,8 @@ pub(crate) struct Pod {
     name: &'static str,
     annotations: BTreeMap<&'static str, &'static str>,
     grace_seconds: u32,
+    /// The CPU and memory limits of the pod as a whole.
+    overall: Option<(&'static str, &'static str)>,
     containers: Vec<Container>,
     // The rest applies to each container alike.
     cpu_request: Option<&'static str>,
@@ -46,6 +48,7 @@ impl Pod {
             annotations: BTreeMap::new(),
             // With 0 the API server would forget a deleted pod before its containers had stopped.
             grace_seconds: 1,
+            overall: None,
             containers,
             cpu_request: None,
             memory: None,
@@ -99,6 +102,11 @@ impl Pod {
     /// Each container asks for this many 2 MiB pages, and takes them from the kernel after its probe.
     pub(crate) fn hugepages_each(self, pages: u32) -> Self {
         Self { hugepages: Some(pages), ..self }
+    }
+
+    /// Sets pod-level resources, with requests equal to the limits.
+    pub(crate) fn overall(self, cpu: &'static str, memory: &'static str) -> Self {
+        Self { overall: Some((cpu, memory)), ..self }
     }
 
     /// Sets an environment variable.
@@ -168,7 +176,7 @@ impl Pod {
         if self.has_devices() {
             volumes.push(json!({"name": "dev", "hostPath": {"path": "/dev"}}));
         }
-        json!({
+        let mut spec = json!({
             "initContainers": init_containers,
             "containers": containers,
             "volumes": volumes,
@@ -178,7 +186,12 @@ impl Pod {
             "hostNetwork": true,
             "dnsPolicy": "Default",
             "automountServiceAccountToken": false,
-        })
+        });
+        if let Some((cpu, memory)) = self.overall {
+            let amounts = json!({"cpu": cpu, "memory": memory});
+            spec["resources"] = json!({"requests": amounts, "limits": amounts});
+        }
+        spec
     }
 
     fn container_spec(&self, container: &Container, stays: bool) -> Value {

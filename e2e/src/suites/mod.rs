@@ -3,6 +3,8 @@
 mod cpi;
 mod cpu;
 mod devices;
+mod faults;
+mod migration;
 mod topology;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use crate::cluster::Hardware;
 use crate::node::Node;
 
-const SUITES: &[Suite] = &[cpu::SUITE, topology::SUITE, devices::SUITE, cpi::SUITE];
+const SUITES: &[Suite] =
+    &[cpu::SUITE, topology::SUITE, devices::SUITE, cpi::SUITE, faults::SUITE, migration::SUITE];
 
 pub(crate) struct Suite {
     pub(crate) name: &'static str,

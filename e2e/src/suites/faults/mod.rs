@@ -1,0 +1,80 @@
+//! What goes wrong on a node, while pinned pods run on it.
+//!
+//! Every case begins with the [`residents`] in their places, and ends by checking that they have not
+//! moved and that no CPU is owned twice or leaked. A case that fails still undoes what it did to the guest.
+
+pub(super) mod census;
+mod changes;
+mod daemon;
+mod machine;
+mod residents;
+mod resize;
+mod restarts;
+mod storage;
+pub(super) mod vigil;
+
+use anyhow::{Result, ensure};
+
+use super::{Settings, Suite, case};
+use crate::cluster::Hardware;
+use crate::node::Node;
+use crate::pod::Pod;
+use crate::wait;
+use crate::workload::Workload;
+
+pub(super) const SUITE: Suite = Suite {
+    name: "faults",
+    hardware: Hardware::TWO_SOCKETS,
+    cases: &[
+        case!(PLAIN, machine::systemd_reload_undoes_nothing),
+        case!(PLAIN, machine::cpusets_changed_by_hand_are_repaired),
+        case!(PLAIN, storage::truncated_state_is_kept_aside_and_rebuilt),
+        case!(PLAIN, storage::garbled_state_is_kept_aside_and_rebuilt),
+        case!(PLAIN, storage::missing_state_is_rebuilt),
+        case!(PLAIN, storage::full_disk_holds_up_only_exclusive_pods),
+        case!(PLAIN, daemon::kill_during_a_burst_leaves_every_pod_placed),
+        case!(PLAIN, daemon::container_missed_while_frozen_is_placed_and_counted),
+        case!(PLAIN, daemon::rolling_upgrade_never_lifts_the_pool),
+        case!(PLAIN, changes::good_settings_apply_at_once_and_move_nothing),
+        case!(PLAIN, changes::bad_settings_leave_the_last_good_ones),
+        case!(PLAIN, resize::growing_and_shrinking_keep_the_container_and_its_cpus),
+        case!(PLAIN, resize::growth_that_does_not_fit_stays_in_progress),
+        case!(PLAIN, resize::pod_level_resources_are_admitted_and_not_pinned),
+        case!(PLAIN, machine::offline_cpu_returns_to_its_owner),
+        case!(PLAIN, restarts::force_deleted_pod_keeps_its_cpus_while_it_runs),
+        case!(PLAIN, restarts::kubelet_restart_moves_nothing),
+        case!(PLAIN, restarts::containerd_restart_moves_nothing),
+        case!(PLAIN, restarts::static_pod_is_pinned_while_the_api_server_is_down),
+        case!(PLAIN, restarts::reboot_gives_every_pod_its_cpus_again),
+    ],
+};
+
+const ALL: &str = "0-7";
+const RESERVE_CPU_0: &str = "reservedSystemCPUs: '0'";
+const PLAIN: Settings = Settings { berth: &[RESERVE_CPU_0], kubelet: "", idle_pool: ALL };
+
+/// Starts a pod of two CPUs, which must have these from its first command.
+fn expect_newcomer_on(node: &Node, cpus: &str) -> Result<()> {
+    Workload::create(node, &Pod::guaranteed("newcomer", "2"))?.started("main")?.pinned_to(cpus).map(drop)
+}
+
+/// Runs `cause`, and waits for a new warning with this reason on the object of this kind and name.
+fn warns_after(
+    node: &Node,
+    reason: &str,
+    (kind, name): (&str, &str),
+    cause: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let selector = format!("--field-selector=reason={reason}");
+    node.kubectl(&["delete", "events", &selector])?;
+    cause()?;
+    wait::until(&format!("{kind} {name} has a warning {reason}"), || {
+        let events = &node.get(&["events", &selector])?["items"];
+        let is_found = events.as_array().into_iter().flatten().any(|event| {
+            let object = &event["involvedObject"];
+            event["type"] == "Warning" && object["kind"] == kind && object["name"] == name
+        });
+        ensure!(is_found, "the events with that reason are {events}");
+        Ok(())
+    })
+}
