@@ -3,7 +3,6 @@
 mod identity;
 mod kubelet;
 mod logs;
-#[allow(dead_code, reason = "for the faults suite")]
 mod restart;
 
 use std::path::{Path, PathBuf};
