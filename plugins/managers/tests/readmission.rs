@@ -145,6 +145,14 @@ fn an_init_container_goes_to_another_node_only_in_container_scope() {
 }
 
 #[test]
+fn a_smaller_init_container_follows_a_larger_one_to_another_node() {
+    let node = Node::new(SingleNode, Scope::Container, &[])
+        .run(&[&[(Init, 2, 1), (Init, 4, 1), (App, 1, 1)], &[(App, 4, 1)]]);
+    assert!(node.cpus("0", "0").is_subset(&node.cpus("0", "1")));
+    assert_eq!((node.obstacles(), node.plan().pool.len()), (vec![], 7));
+}
+
+#[test]
 fn full_pcpus_only_wants_free_cpus_that_a_waiting_pod_may_take_first() {
     let mut node = Node::new(BestEffort, Scope::Container, &[CpuOption::FullCores]).run(&[&[(App, 6, 1)]]);
     assert_eq!(node.obstacles(), []);

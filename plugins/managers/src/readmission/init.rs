@@ -10,7 +10,7 @@ use berth_topology::{CpuSet, NodeSet};
 use super::is_strict;
 use super::pod::Pod;
 use crate::cpu::Grain;
-use crate::{Allocator, ContainerSpec, CpuOption, Ledger, Role, Scope};
+use crate::{Allocator, CpuOption, Ledger, Role, Scope};
 
 /// The free CPUs, and how many of them can be taken with no harm to any pod.
 pub(super) struct Spare {
@@ -45,32 +45,33 @@ impl Pod<'_> {
         let mut lacking = Vec::new();
         let mut sidecars = CpuSet::new();
         for container in self.containers() {
+            let count = self.allocator.cpu.demand(container.cpu);
             match self.cpus_of(container) {
                 Some(cpus) if container.role == Role::Sidecar => sidecars |= cpus,
-                None if self.is_finished(container) => lacking.push((container, sidecars.clone())),
+                None if count > 0 && self.is_finished(container) => {
+                    lacking.push((count, container, sidecars.clone()))
+                }
                 _ => {}
             }
         }
-        lacking.sort_by_key(|(container, _)| Reverse(container.cpu));
-        for (container, sidecars) in lacking {
-            if let Some(cpus) = self.find_cpus(container, &sidecars, spare, may_stray) {
-                spare.limit -= cpus.overlap(&spare.cpus);
-                spare.cpus -= &cpus;
-                self.entries.entry(container.name.clone()).or_default().cpus = Some(cpus);
+        lacking.sort_by_key(|&(count, ..)| Reverse(count));
+        for (count, container, sidecars) in lacking {
+            match self.find_cpus(count, &sidecars, spare, may_stray) {
+                Some(cpus) => {
+                    spare.limit -= cpus.overlap(&spare.cpus);
+                    spare.cpus -= &cpus;
+                    self.entries.entry(container.name.clone()).or_default().cpus = Some(cpus);
+                }
+                // The smaller ones wait, to share what this one gets elsewhere.
+                None if !may_stray => return,
+                None => {}
             }
         }
     }
 
     /// `sidecars` are the CPUs of those that would run beside the container if it ran again.
-    fn find_cpus(
-        &self,
-        container: &ContainerSpec,
-        sidecars: &CpuSet,
-        spare: &Spare,
-        may_stray: bool,
-    ) -> Option<CpuSet> {
+    fn find_cpus(&self, count: usize, sidecars: &CpuSet, spare: &Spare, may_stray: bool) -> Option<CpuSet> {
         let Allocator { machine, cpu, policy, .. } = self.allocator;
-        let count = Some(cpu.demand(container.cpu)).filter(|&count| count > 0)?;
         let (own, is_strict) = (self.cpus(), is_strict(self.allocator));
         let (mut own_usable, mut free) = (own.clone(), spare.cpus.clone());
         let nodes =
