@@ -6,10 +6,13 @@
 
 mod checkpoint;
 mod cpu_list;
+mod kubelet;
 mod mux;
 mod quantity;
 mod state;
 mod ttrpc;
+
+use berth_checkpoint::kubelet::{CpuState, MemoryState};
 
 /// Panics if a property does not hold for the input. Returns whether the parser accepted it.
 pub type Target = fn(&[u8]) -> bool;
@@ -19,6 +22,8 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("checkpoint", checkpoint::any_file),
     ("checkpoint-damage", checkpoint::damaged_file),
     ("cpu-list", cpu_list::check),
+    ("kubelet-cpu", kubelet::check::<CpuState>),
+    ("kubelet-memory", kubelet::check::<MemoryState>),
     ("mux", mux::check),
     ("quantity", quantity::check),
     ("state", state::check),

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use berth_checkpoint::kubelet::{CpuState, MemoryState, ReadError, StateFile};
 use berth_checkpoint::{Damage, Loaded, Store};
 use berth_managers::Quantity;
 use berth_nri::Event;
@@ -104,6 +105,18 @@ fn a_state_file_of_8_gib_is_set_aside_unread() {
     File::create(store.path()).unwrap().set_len(8 << 30).unwrap();
     let loaded = within(32 * KIB, || store.load(1)).unwrap();
     assert!(matches!(loaded, Loaded::Damaged { reason: Damage::TooLarge(size), .. } if size == 8 << 30));
+}
+
+#[test]
+fn a_kubelet_file_of_8_gib_is_refused_unread() {
+    fn check<T: StateFile>() {
+        let dir = tempfile::tempdir().unwrap();
+        File::create(dir.path().join(T::NAME)).unwrap().set_len(8 << 30).unwrap();
+        let read = within(KIB, || T::read(dir.path()));
+        assert!(matches!(read, Err(ReadError::Damaged { damage: Damage::TooLarge(_), .. })));
+    }
+    check::<CpuState>();
+    check::<MemoryState>();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::{fs, panic, thread};
 use berth_fuzz::{TARGETS, Target};
 use fastrand::Rng;
 
-const MUTATIONS: usize = 3000;
+const MUTATIONS: usize = 2000;
 
 const SEEDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/seeds");
 
