@@ -25,7 +25,11 @@ pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
         io::stdout().flush()?;
         let case_start = Instant::now();
 
-        let prepared = prepare(node, in_force, case.settings).context("cannot prepare the node");
+        let prepared = if case.inherits_pods && in_force == Some(case.settings) {
+            Ok(())
+        } else {
+            prepare(node, in_force, case.settings).context("cannot prepare the node")
+        };
         match prepared.and_then(|()| (case.run)(node)) {
             Ok(()) => {
                 println!("ok ({} s)", case_start.elapsed().as_secs());

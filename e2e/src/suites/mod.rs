@@ -27,6 +27,8 @@ pub(crate) struct Case {
     pub(crate) name: &'static str,
     pub(crate) settings: Settings,
     pub(crate) run: fn(&Node) -> Result<()>,
+    /// It starts with the pods of the case before it instead, if that passed on the same settings.
+    pub(crate) inherits_pods: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +44,7 @@ pub(crate) struct Settings {
 /// A case named after its function's path.
 macro_rules! case {
     ($settings:expr, $run:path) => {
-        $crate::suites::Case { name: stringify!($run), settings: $settings, run: $run }
+        $crate::suites::Case { name: stringify!($run), settings: $settings, run: $run, inherits_pods: false }
     };
 }
 use case;

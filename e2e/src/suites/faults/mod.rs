@@ -15,37 +15,44 @@ pub(super) mod vigil;
 
 use anyhow::{Result, ensure};
 
-use super::{Settings, Suite, case};
+use super::{Case, Settings, Suite, case};
 use crate::cluster::Hardware;
 use crate::node::Node;
 use crate::pod::Pod;
 use crate::wait;
 use crate::workload::Workload;
 
+/// A case that takes over the residents of the one before it.
+macro_rules! fault {
+    ($run:path) => {
+        Case { inherits_pods: true, ..case!(PLAIN, $run) }
+    };
+}
+
 pub(super) const SUITE: Suite = Suite {
     name: "faults",
     hardware: Hardware::TWO_SOCKETS,
     cases: &[
-        case!(PLAIN, machine::systemd_reload_undoes_nothing),
-        case!(PLAIN, machine::cpusets_changed_by_hand_are_repaired),
-        case!(PLAIN, storage::truncated_state_is_kept_aside_and_rebuilt),
-        case!(PLAIN, storage::garbled_state_is_kept_aside_and_rebuilt),
-        case!(PLAIN, storage::missing_state_is_rebuilt),
-        case!(PLAIN, storage::full_disk_holds_up_only_exclusive_pods),
-        case!(PLAIN, daemon::kill_during_a_burst_leaves_every_pod_placed),
-        case!(PLAIN, daemon::container_missed_while_frozen_is_placed_and_counted),
-        case!(PLAIN, daemon::rolling_upgrade_never_lifts_the_pool),
-        case!(PLAIN, changes::good_settings_apply_at_once_and_move_nothing),
-        case!(PLAIN, changes::bad_settings_leave_the_last_good_ones),
-        case!(PLAIN, resize::growing_and_shrinking_keep_the_container_and_its_cpus),
-        case!(PLAIN, resize::growth_that_does_not_fit_stays_in_progress),
-        case!(PLAIN, resize::pod_level_resources_are_admitted_and_not_pinned),
-        case!(PLAIN, machine::offline_cpu_returns_to_its_owner),
-        case!(PLAIN, restarts::force_deleted_pod_keeps_its_cpus_while_it_runs),
-        case!(PLAIN, restarts::kubelet_restart_moves_nothing),
-        case!(PLAIN, restarts::containerd_restart_moves_nothing),
-        case!(PLAIN, restarts::static_pod_is_pinned_while_the_api_server_is_down),
-        case!(PLAIN, restarts::reboot_gives_every_pod_its_cpus_again),
+        fault!(machine::systemd_reload_undoes_nothing),
+        fault!(machine::cpusets_changed_by_hand_are_repaired),
+        fault!(storage::truncated_state_is_kept_aside_and_rebuilt),
+        fault!(storage::garbled_state_is_kept_aside_and_rebuilt),
+        fault!(storage::missing_state_is_rebuilt),
+        fault!(storage::full_disk_holds_up_only_exclusive_pods),
+        fault!(daemon::kill_during_a_burst_leaves_every_pod_placed),
+        fault!(daemon::container_missed_while_frozen_is_placed_and_counted),
+        fault!(daemon::rolling_upgrade_never_lifts_the_pool),
+        fault!(changes::good_settings_apply_at_once_and_move_nothing),
+        fault!(changes::bad_settings_leave_the_last_good_ones),
+        fault!(resize::growing_and_shrinking_keep_the_container_and_its_cpus),
+        fault!(resize::growth_that_does_not_fit_stays_in_progress),
+        fault!(resize::pod_level_resources_are_admitted_and_not_pinned),
+        fault!(machine::offline_cpu_returns_to_its_owner),
+        fault!(restarts::force_deleted_pod_keeps_its_cpus_while_it_runs),
+        fault!(restarts::kubelet_restart_moves_nothing),
+        fault!(restarts::containerd_restart_moves_nothing),
+        fault!(restarts::static_pod_is_pinned_while_the_api_server_is_down),
+        fault!(restarts::reboot_gives_every_pod_its_cpus_again),
     ],
 };
 
