@@ -1,10 +1,10 @@
 # berth on every Linux node. The runtime must have NRI on, and the kubelet must have
 # `cpuManagerPolicy: none` and `memoryManagerPolicy: None`; until it does, berth only observes.
 #
-# Without settings berth runs the static policy with one reserved CPU. To give it some:
+# Without settings berth runs the static policy with one reserved CPU. To give it some, at any
+# time:
 #
 #   kubectl -n berth-system create configmap berth --from-file=config.yaml
-#   kubectl -n berth-system rollout restart daemonset berth
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -28,10 +28,15 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # To tell pods of a noisy neighbour. The right to evict one is in allow-eviction.yaml.
+  # To tell pods and the node what concerns them. The right to evict is in allow-eviction.yaml.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # To tell an uninstall, at which berth lifts its cpusets, from a restart, at which it must not.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [berth]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -88,6 +93,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
           ports:
             - name: http
               containerPort: 9847
@@ -136,11 +145,10 @@ spec:
             - name: nri
               mountPath: /var/run/nri
               readOnly: true
-            - name: pod-resources
-              mountPath: /var/lib/kubelet/pod-resources
-              readOnly: true
-            - name: device-plugins
-              mountPath: /var/lib/kubelet/device-plugins
+            - name: kubelet
+              mountPath: /var/lib/kubelet
+              # Or this pod would keep other pods' volumes mounted after they have gone.
+              mountPropagation: HostToContainer
             - name: dev
               mountPath: /host/dev
               readOnly: true
@@ -151,13 +159,13 @@ spec:
               mountPath: /host/sys/fs/cgroup
       # Sockets are mounted by folder, since their owners create them anew at each restart.
       volumes:
-        # config.yaml, read at start if it is there.
+        # config.yaml, if it is there. A change applies without a restart.
         - name: settings
           configMap:
             name: berth
             optional: true
-        # Who holds which CPUs and memory. It must outlive this pod. berth's own pod-resources socket
-        # is here too.
+        # Who holds which CPUs and memory. It must outlive this pod. berth's own sockets and its last
+        # good settings are here too.
         - name: state
           hostPath:
             path: /var/lib/berth
@@ -167,17 +175,13 @@ spec:
           hostPath:
             path: /var/run/nri
             type: DirectoryOrCreate
-        # The kubelet's socket, which tells who holds which devices, and whether its own static
-        # policies are on.
-        - name: pod-resources
+        # pod-resources/ tells who holds which devices, and whether the kubelet's static policies are
+        # on. device-plugins/ is where berth registers its own. The folder itself is needed only for
+        # the kubelet's two state files, at takeover and handback.
+        - name: kubelet
           hostPath:
-            path: /var/lib/kubelet/pod-resources
+            path: /var/lib/kubelet
             type: Directory
-        # Where berth registers its devices. Writable, since its sockets go beside the kubelet's.
-        - name: device-plugins
-          hostPath:
-            path: /var/lib/kubelet/device-plugins
-            type: DirectoryOrCreate
         # To see which device files exist. berth opens none of them.
         - name: dev
           hostPath:

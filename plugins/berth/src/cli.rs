@@ -24,16 +24,22 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Give the node back to the kubelet's static policies, while the kubelet is stopped
+    Handback(commands::handover::HandbackArgs),
     /// Show what would happen to some pods on a machine, without a cluster
     Plan(commands::plan::Args),
+    /// Stop managing the node, and let shared containers use every CPU again
+    Release(DaemonArgs),
     /// Place this node's containers, until stopped
     Run(Box<daemon::Args>),
+    /// Take the node over from the kubelet's static policies, while the kubelet is stopped
+    Takeover(DaemonArgs),
     /// Show a machine's sockets, NUMA nodes, caches, cores and devices
     Topology(commands::topology::Args),
 }
 
 /// Which machine a command is about. Without either option it is this one.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[group(multiple = false)]
 pub(crate) struct MachineArgs {
     /// Use the machine in this hwloc XML file, as `lstopo FILE.xml` writes it
@@ -43,6 +49,14 @@ pub(crate) struct MachineArgs {
     /// Use an imagined machine, such as "package:2 numa:2 l3:1 core:8 pu:2"
     #[arg(long, value_name = "DESCRIPTION")]
     synthetic: Option<String>,
+}
+
+/// Which daemon a command is for.
+#[derive(Debug, Args)]
+pub(crate) struct DaemonArgs {
+    /// Where the daemon keeps its state and its sockets
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/berth")]
+    pub(crate) state_dir: PathBuf,
 }
 
 /// The form of a command's output.
@@ -55,6 +69,9 @@ pub(crate) enum Format {
 impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self.command {
+            Command::Handback(args) => commands::handover::handback(args),
+            Command::Release(args) => commands::handover::release(&args),
+            Command::Takeover(args) => commands::handover::takeover(&args),
             Command::Plan(args) => commands::plan::run(&args),
             Command::Run(args) => daemon::run(*args),
             Command::Topology(args) => commands::topology::run(&args),

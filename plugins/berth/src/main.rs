@@ -5,7 +5,6 @@ mod commands;
 mod daemon;
 mod draw;
 mod input;
-#[allow(dead_code)]
 mod migration;
 mod settings;
 

@@ -1,11 +1,11 @@
-//! What berth does to pods through the API server: warnings and evictions.
+//! The single calls that berth makes to the API server: events, evictions, and a look at its own DaemonSet.
 
 use berth_managers::{PodName, PodUid};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::PostParams;
+use kube::api::{GetParams, PostParams};
 use kube::core::{Request, Status};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Access;
 use crate::api::{Cause, REQUEST_LIMIT, client, quietly};
@@ -18,6 +18,19 @@ use crate::api::{Cause, REQUEST_LIMIT, client, quietly};
 pub struct Actor {
     node: String,
     access: Access,
+}
+
+/// Something to tell about a pod or the node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Event {
+    /// Without one it is about the node.
+    pub pod: Option<(PodName, PodUid)>,
+    /// Whether someone may have to act.
+    pub is_warning: bool,
+    /// One word in CamelCase, to select by.
+    pub reason: &'static str,
+    /// For people.
+    pub message: String,
 }
 
 /// The API server's answer to an eviction.
@@ -35,10 +48,12 @@ pub enum Eviction {
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum ActError {
-    #[error("cannot {step} pod {pod}: berth lacks the right to create {resource}")]
-    MissingRight { step: &'static str, pod: PodName, resource: &'static str, source: Cause },
-    #[error("cannot {step} pod {pod}")]
-    Failed { step: &'static str, pod: PodName, source: Cause },
+    #[error("cannot {step}: berth lacks the right to create {resource}")]
+    MissingRight { step: String, resource: &'static str, source: Cause },
+    #[error("cannot {step}")]
+    Unreachable { step: String, source: Cause },
+    #[error("cannot {step}")]
+    Failed { step: String, source: Cause },
 }
 
 impl Actor {
@@ -47,35 +62,52 @@ impl Actor {
         Self { node, access }
     }
 
-    /// Creates a Warning event on a pod, which `kubectl describe pod` shows.
-    pub async fn warn(
-        &self,
-        pod: &PodName,
-        uid: &PodUid,
-        reason: &str,
-        message: &str,
-    ) -> Result<(), ActError> {
+    /// Creates an event, which `kubectl describe` shows.
+    pub async fn record(&self, event: &Event) -> Result<(), ActError> {
+        // The kubelet too gives its node's name as the UID, and `kubectl describe node` looks for that.
+        let (namespace, name, object) = match &event.pod {
+            Some((PodName { namespace, name }, uid)) => {
+                let object = json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid});
+                (namespace.as_str(), name, object)
+            }
+            None => ("default", &self.node, json!({"kind": "Node", "name": self.node, "uid": self.node})),
+        };
         let now = Time(Timestamp::now());
-        let event = json!({
+        let body = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"namespace": pod.namespace, "generateName": format!("{}-", pod.name)},
-            "involvedObject": {
-                "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": uid,
-            },
-            "type": "Warning",
-            "reason": reason,
-            "message": message,
+            "metadata": {"namespace": namespace, "generateName": format!("{name}-")},
+            "involvedObject": object,
+            "type": if event.is_warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": event.message,
             "source": {"component": "berth", "host": self.node},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         });
-        let request = collection(pod, "events").create(&PostParams::default(), event.to_string().into());
+        let request = collection(namespace, "events").create(&PostParams::default(), body.to_string().into());
         let sent = async { Ok(client(&self.access).await?.request_text(request?).await?) };
+        quietly(REQUEST_LIMIT, sent).await.map(drop).map_err(|cause| {
+            let subject = event.pod.as_ref().map_or("the node".into(), |(pod, _)| format!("pod {pod}"));
+            ActError::new(format!("record an event on {subject}"), "events", cause)
+        })
+    }
+
+    /// Whether a DaemonSet, or the right to see it, has been deleted. An uninstall takes both, in any order.
+    pub async fn is_uninstalled(&self, namespace: &str, name: &str) -> Result<bool, ActError> {
+        let request = Request::new(format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"));
+        let request = request.get_metadata(name, &GetParams::default());
+        let sent = async { Ok(client(&self.access).await?.request::<Value>(request?).await?) };
         match quietly(REQUEST_LIMIT, sent).await {
-            Ok(_) => Ok(()),
-            Err(cause) => Err(ActError::new("record an event on", pod, "events", cause)),
+            Ok(found) => Ok(found["metadata"]["deletionTimestamp"].is_string()),
+            Err(cause) => match status(&cause).map(|status| status.code) {
+                Some(UNAUTHORIZED | FORBIDDEN | NOT_FOUND) => Ok(true),
+                _ => Err(ActError::Failed {
+                    step: format!("look up DaemonSet {namespace}/{name}"),
+                    source: cause,
+                }),
+            },
         }
     }
 
@@ -88,14 +120,18 @@ impl Actor {
             "deleteOptions": {"preconditions": {"uid": uid}},
         });
         let body = eviction.to_string().into();
-        let request =
-            collection(pod, "pods").create_subresource("eviction", &pod.name, &PostParams::default(), body);
+        let request = collection(&pod.namespace, "pods").create_subresource(
+            "eviction",
+            &pod.name,
+            &PostParams::default(),
+            body,
+        );
         let sent = async { Ok(client(&self.access).await?.request_text(request?).await?) };
         match quietly(REQUEST_LIMIT, sent).await {
             Ok(_) => Ok(Eviction::Accepted),
             Err(cause) => status(&cause)
                 .and_then(|status| Eviction::from_refusal(status, uid))
-                .ok_or_else(|| ActError::new("evict", pod, "pods/eviction", cause)),
+                .ok_or_else(|| ActError::new(format!("evict pod {pod}"), "pods/eviction", cause)),
         }
     }
 }
@@ -117,26 +153,26 @@ impl Eviction {
 }
 
 impl ActError {
-    fn new(step: &'static str, pod: &PodName, resource: &'static str, source: Cause) -> Self {
-        let pod = pod.clone();
+    fn new(step: String, resource: &'static str, source: Cause) -> Self {
         // Admission also answers 403, as in a namespace that is being deleted. These are the authorizer's words.
         let is_denial =
             |status: &Status| status.code == FORBIDDEN && status.message.contains("cannot create resource");
-        if status(&source).is_some_and(is_denial) {
-            Self::MissingRight { step, pod, resource, source }
-        } else {
-            Self::Failed { step, pod, source }
+        match status(&source) {
+            Some(status) if is_denial(status) => Self::MissingRight { step, resource, source },
+            Some(_) => Self::Failed { step, source },
+            None => Self::Unreachable { step, source },
         }
     }
 }
 
+const UNAUTHORIZED: u16 = 401;
 const FORBIDDEN: u16 = 403;
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 const TOO_MANY_REQUESTS: u16 = 429;
 
-fn collection(pod: &PodName, resource: &str) -> Request {
-    Request::new(format!("/api/v1/namespaces/{}/{resource}", pod.namespace))
+fn collection(namespace: &str, resource: &str) -> Request {
+    Request::new(format!("/api/v1/namespaces/{namespace}/{resource}"))
 }
 
 fn status(cause: &Cause) -> Option<&Status> {

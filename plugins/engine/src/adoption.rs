@@ -7,10 +7,10 @@ use berth_managers::{ContainerName, Grant, PodUid};
 use berth_topology::CpuSet;
 
 use crate::books::Entry;
-use crate::lifecycle::CREATION_LIMIT;
+use crate::lifecycle::CALL_LIMIT;
 use crate::placement::new_grants;
 use crate::runtime::{Live, Runtime};
-use crate::{Container, Denied, Engine, Facts, Learnt, Listed, Notice, Sandbox, Storage};
+use crate::{Container, Denied, Engine, Facts, Learnt, Listed, News, Notice, Sandbox, Storage};
 
 impl<S: Storage> Engine<S> {
     /// The runtime has connected and lists all that it has. Apply the goals before
@@ -22,13 +22,13 @@ impl<S: Storage> Engine<S> {
         let (created, running): (Vec<_>, Vec<_>) = pods
             .iter()
             .flat_map(|pod| {
-                let created = pod.created.iter().map(|container| (container, Some(now + CREATION_LIMIT)));
+                let created = pod.created.iter().map(|container| (container, Some(now + CALL_LIMIT)));
                 let running = pod.running.iter().map(|container| (container, None));
                 created.chain(running).map(|(container, until)| (&pod.sandbox, container, until))
             })
             .partition(|(_, _, until)| until.is_some());
         for (sandbox, container, until) in created.into_iter().chain(running) {
-            self.track(sandbox, Live::new(sandbox, container.clone(), until));
+            self.track(sandbox, Live::found(sandbox, container.clone(), until));
         }
         for Listed { sandbox, .. } in &pods {
             self.learn_tiers(sandbox);
@@ -47,15 +47,13 @@ impl<S: Storage> Engine<S> {
 
     /// Starts over from what is running.
     pub(crate) fn take_stock(&mut self, now: Instant) {
-        self.stale.extend(self.runtime.pods().map(|pod| pod.sandbox.uid.clone()));
-        self.goals_changed = true;
         self.drop_contradicted();
         for uid in self.books.records().map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.apply_manifest(&uid);
         }
+        self.adopt_all();
+        self.review();
         self.catch_up(None, now);
-        let conflicts = self.audit();
-        self.notices.extend(conflicts.into_iter().map(Notice::Conflict));
     }
 
     /// Finds a place for every live container that is due one and has none, with one save for all.
@@ -63,9 +61,8 @@ impl<S: Storage> Engine<S> {
         // The kernel's count of free hugepages is left out: it already lacks these containers' own.
         let facts = Facts { devices, ..Facts::default() };
         // All adoptions come first, or a placement could take the CPUs of a container not yet looked at.
-        for (sandbox, container) in self.without_grant() {
-            self.adopt(&sandbox, &container);
-        }
+        self.adopt_all();
+        self.match_sizes(now);
         let mut undo: Vec<(PodUid, Option<Entry>)> = Vec::new();
         let mut moves: Vec<(Sandbox, Grant)> = Vec::new();
         for (sandbox, container) in self.without_grant() {
@@ -84,19 +81,18 @@ impl<S: Storage> Engine<S> {
                     );
                     undo.push((sandbox.uid.clone(), self.put(&sandbox.uid, Some(entry))));
                 }
-                Err(denied) => self.report_unpinned(&sandbox, &container, &denied.to_string()),
+                Err(denied) => {
+                    self.count_if_missed(&sandbox.uid, &container.name);
+                    self.report_unpinned(&sandbox, &container, &denied.to_string());
+                }
             }
         }
         match self.books.save() {
             Ok(()) => {
                 for (pod, grant) in moves {
                     let is_live = self.runtime.is_live(&pod.uid, &grant.container);
-                    self.note_grant(
-                        if is_live { Notice::Moved } else { Notice::Placed },
-                        &pod,
-                        &grant,
-                        &facts,
-                    );
+                    self.count_if_missed(&pod.uid, &grant.container);
+                    self.note_grant(if is_live { News::Moved } else { News::Placed }, &pod, &grant, &facts);
                 }
             }
             Err(error) => {
@@ -145,7 +141,9 @@ impl<S: Storage> Engine<S> {
     pub(crate) fn without_grant(&self) -> Vec<(Sandbox, Container)> {
         let mut found = Vec::new();
         for pod in self.runtime.pods().filter(|pod| self.synchronized && self.may_pin(&pod.sandbox)) {
-            for Live { container, .. } in pod.containers.iter().filter(|live| !live.foreign) {
+            for Live { container, .. } in
+                pod.containers.iter().filter(|live| !live.foreign && live.resizing.is_none())
+            {
                 let holds = self.grant(&pod.sandbox.uid, &container.name).is_some();
                 let is_due =
                     container.settings.cpus.is_some() || self.allocator.pins(&container.guessed_spec());
@@ -157,31 +155,37 @@ impl<S: Storage> Engine<S> {
         found
     }
 
+    fn adopt_all(&mut self) {
+        for (sandbox, container) in self.without_grant() {
+            self.adopt(&sandbox, &container);
+        }
+    }
+
     /// Records the place that a container has, if it can be its own.
     pub(crate) fn adopt(&mut self, sandbox: &Sandbox, container: &Container) {
-        let manifest = self.watch.spec(&sandbox.uid);
-
-        if manifest.is_some_and(|spec| !spec.is_pinnable()) {
+        if self.watch.spec(&sandbox.uid).is_some_and(|spec| !spec.is_pinnable()) {
             return;
         }
-        let mut spec = container.guessed_spec();
-        if let Some(declared) =
-            manifest.and_then(|pod| pod.containers.iter().find(|declared| declared.name == spec.name))
-        {
-            spec.role = declared.role;
-        }
+        let spec = self.spec_of(sandbox, container);
         if let Some(grant) = self.allocator.adopt(self.ledger(), &spec, &container.settings) {
             let mut entry = self.books.entry(&sandbox.uid).cloned().unwrap_or_else(|| Entry::new(sandbox));
             entry.allocation.grants.push(grant.clone());
             self.put(&sandbox.uid, Some(entry));
-            self.notices.push(Notice::Adopted(sandbox.name.clone(), grant));
+            self.notices.push(Notice::of(sandbox, News::Adopted(grant)));
         }
     }
 
-    fn report_unpinned(&mut self, sandbox: &Sandbox, container: &Container, why: &str) {
+    fn count_if_missed(&mut self, uid: &PodUid, name: &ContainerName) {
+        let containers = self.runtime.pod_mut(uid).into_iter().flat_map(|pod| &mut pod.containers);
+        for live in containers.filter(|live| live.container.name == *name) {
+            self.missed += u64::from(std::mem::take(&mut live.unseen));
+        }
+    }
+
+    pub(crate) fn report_unpinned(&mut self, sandbox: &Sandbox, container: &Container, why: &str) {
         if let Some(live) = self.runtime.find_mut(&container.id).filter(|live| !live.reported) {
             live.reported = true;
-            self.notices.push(Notice::Unpinned(sandbox.name.clone(), container.name.clone(), why.into()));
+            self.notices.push(Notice::of(sandbox, News::Unpinned(container.name.clone(), why.into())));
         }
     }
 }

@@ -47,7 +47,7 @@ pub(crate) struct Record {
 #[derive(Debug)]
 pub(crate) struct Books<S> {
     mode: Mode,
-    has_enforced: bool,
+    fenced: bool,
     ledger: Ledger,
     records: BTreeMap<PodUid, Record>,
     throttles: Vec<Throttle>,
@@ -72,7 +72,7 @@ impl<S: Storage> Books<S> {
     pub(crate) fn new(saved: Saved, storage: S) -> Self {
         let mut books = Self {
             mode: saved.mode,
-            has_enforced: saved.has_enforced,
+            fenced: saved.fenced,
             ledger: Ledger::default(),
             records: BTreeMap::new(),
             throttles: saved.throttles,
@@ -91,9 +91,14 @@ impl<S: Storage> Books<S> {
         self.mode
     }
 
-    /// Whether berth has ever enforced here, and so may have left cpusets on parent cgroups.
-    pub(crate) fn has_enforced(&self) -> bool {
-        self.has_enforced
+    /// Whether berth may have cpusets on parent cgroups.
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.fenced
+    }
+
+    pub(crate) fn unfence(&mut self) {
+        self.fenced = false;
+        self.unsaved = true;
     }
 
     pub(crate) fn storage(&mut self) -> &mut S {
@@ -137,12 +142,9 @@ impl<S: Storage> Books<S> {
         &mut self.throttles
     }
 
-    /// Changes the mode. Whoever manages the node from here on starts from what is running.
     pub(crate) fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
-        self.has_enforced |= mode == Mode::Enforce;
-        self.ledger = Ledger::default();
-        self.records.clear();
+        self.fenced |= mode == Mode::Enforce;
         self.unsaved = true;
     }
 
@@ -178,7 +180,7 @@ impl<S: Storage> Books<S> {
     pub(crate) fn save(&mut self) -> Result<(), SaveError> {
         if self.unsaved {
             let pods = self.records.values().map(|record| record.encoded.as_str());
-            self.storage.save(format::encode(self.mode, self.has_enforced, &self.throttles, pods))?;
+            self.storage.save(format::encode(self.mode, self.fenced, &self.throttles, pods))?;
             self.unsaved = false;
         }
         Ok(())

@@ -9,7 +9,7 @@ use berth_managers::{
 };
 
 use crate::watch::Watched;
-use crate::{Container, Denied, Engine, Facts, Mode, Notice, Sandbox, Storage};
+use crate::{Container, Denied, Engine, Facts, Mode, News, Notice, Sandbox, Storage};
 
 /// The kubelet's list of who holds which devices, or why there is none.
 pub type Learnt = Result<DeviceListing, String>;
@@ -111,12 +111,12 @@ impl<S: Storage> Engine<S> {
     /// Tells of a new grant, and of any device that it is not known to be near.
     pub(crate) fn note_grant(
         &mut self,
-        notice: fn(PodName, Grant) -> Notice,
+        news: fn(Grant) -> News,
         sandbox: &Sandbox,
         grant: &Grant,
         facts: &Facts,
     ) {
-        self.notices.push(notice(sandbox.name.clone(), grant.clone()));
+        self.notices.push(Notice::of(sandbox, news(grant.clone())));
         let reasons: Vec<String> = match self.lookup(sandbox, facts) {
             None => Vec::new(),
             Some(Err(why)) => vec![format!("cannot learn which devices the pod has: {why}")],
@@ -130,7 +130,7 @@ impl<S: Storage> Engine<S> {
         self.notices.extend(
             reasons
                 .into_iter()
-                .map(|why| Notice::Misaligned(sandbox.name.clone(), grant.container.clone(), why)),
+                .map(|why| Notice::of(sandbox, News::Misaligned(grant.container.clone(), why))),
         );
     }
 
@@ -142,7 +142,8 @@ impl<S: Storage> Engine<S> {
         )
     }
 
-    fn may_have_devices(&self, sandbox: &Sandbox) -> bool {
+    /// Whether devices could bear on any decision about this pod.
+    pub fn may_have_devices(&self, sandbox: &Sandbox) -> bool {
         let asks = |spec: &PodSpec| {
             spec.is_pinnable()
                 && spec

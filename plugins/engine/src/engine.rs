@@ -5,13 +5,15 @@ use std::fmt;
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, Allocator, ContainerName, Grant, Ledger, PodName, PodUid, Qos, Violation, audit,
+    Allocation, Allocator, ContainerName, ContainerSpec, Grant, Ledger, PodName, PodUid, Qos, Violation,
+    audit,
 };
+use berth_topology::CpuSet;
 
 use crate::books::{Books, Entry};
 use crate::runtime::Runtime;
 use crate::watch::Watch;
-use crate::{Container, Denied, Notice, Sandbox, Saved, Storage};
+use crate::{Container, Denied, Nesting, News, Notice, Sandbox, Saved, Storage};
 
 /// The owner of the ledger.
 ///
@@ -19,12 +21,17 @@ use crate::{Container, Denied, Notice, Sandbox, Saved, Storage};
 #[derive(Debug)]
 pub struct Engine<S> {
     pub(crate) allocator: Allocator,
+    pub(crate) nesting: Nesting,
     pub(crate) books: Books<S>,
     pub(crate) runtime: Runtime,
     pub(crate) watch: Watch,
     /// `runtime` is complete: the runtime has sent its list and is still connected.
     pub(crate) synchronized: bool,
-
+    /// Where shared containers are to be left, while berth leaves the node.
+    pub(crate) parting_pool: Option<CpuSet>,
+    /// The conflicts that have been reported.
+    pub(crate) conflicts: Vec<Violation>,
+    pub(crate) missed: u64,
     /// Pods whose containers may need other settings than the runtime has.
     pub(crate) stale: BTreeSet<PodUid>,
     pub(crate) goals_changed: bool,
@@ -58,11 +65,14 @@ impl<S: Storage> Engine<S> {
     pub fn new(allocator: Allocator, saved: Saved, storage: S, now: Instant) -> Self {
         Self {
             allocator,
-
+            nesting: Nesting::default(),
             books: Books::new(saved, storage),
             runtime: Runtime::default(),
             watch: Watch::new(now),
             synchronized: false,
+            parting_pool: None,
+            conflicts: Vec::new(),
+            missed: 0,
             stale: BTreeSet::new(),
             goals_changed: false,
             notices: Vec::new(),
@@ -113,7 +123,7 @@ impl<S: Storage> Engine<S> {
             return;
         }
         self.books.set_mode(mode);
-
+        self.parting_pool.take_if(|_| mode == Mode::Enforce);
         self.notices.push(Notice::ModeChanged(mode));
         self.take_stock(now);
     }
@@ -121,6 +131,11 @@ impl<S: Storage> Engine<S> {
     /// What has happened since the last call.
     pub fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
+    }
+
+    /// How many containers that are due a place were found to have started without berth, since the last call.
+    pub fn take_missed(&mut self) -> u64 {
+        std::mem::take(&mut self.missed)
     }
 
     /// The storage, for its owner to adjust between calls.
@@ -132,6 +147,15 @@ impl<S: Storage> Engine<S> {
         self.ledger().get(uid)?.grant(container)
     }
 
+    /// A container at the size that the runtime has for it, in the role that its manifest or its grant states.
+    pub(crate) fn spec_of(&self, sandbox: &Sandbox, container: &Container) -> ContainerSpec {
+        let guess = container.guessed_spec();
+        let mut declared = self.watch.spec(&sandbox.uid).into_iter().flat_map(|pod| &pod.containers);
+        let role = declared.find(|declared| declared.name == guess.name).map(|declared| declared.role);
+        let role = role.or_else(|| self.grant(&sandbox.uid, &guess.name).map(|grant| grant.role));
+        ContainerSpec { role: role.unwrap_or(guess.role), ..guess }
+    }
+
     /// Whether this pod's containers could be due a grant.
     pub(crate) fn may_pin(&self, sandbox: &Sandbox) -> bool {
         self.mode() == Mode::Enforce && sandbox.qos == Qos::Guaranteed
@@ -141,6 +165,22 @@ impl<S: Storage> Engine<S> {
     pub(crate) fn put(&mut self, uid: &PodUid, entry: Option<Entry>) -> Option<Entry> {
         self.mark_stale(uid);
         self.books.put(uid, entry)
+    }
+
+    /// Sets a pod's entry and stores it. On an error the pod holds what it held before.
+    pub(crate) fn put_durably(&mut self, uid: &PodUid, entry: Entry) -> Result<(), Denied> {
+        let former = self.put(uid, Some(entry));
+        self.books.save().map_err(|error| {
+            self.put(uid, former);
+            Denied::unsaved(&error)
+        })
+    }
+
+    /// Tells of a pod that has an entry.
+    pub(crate) fn tell(&mut self, uid: &PodUid, news: News) {
+        if let Some(entry) = self.books.entry(uid) {
+            self.notices.push(Notice::Pod(entry.name.clone(), uid.clone(), news));
+        }
     }
 
     pub(crate) fn mark_stale(&mut self, uid: &PodUid) {

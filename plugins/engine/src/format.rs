@@ -21,7 +21,7 @@ pub const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Default)]
 pub struct Saved {
     pub(crate) mode: Mode,
-    pub(crate) has_enforced: bool,
+    pub(crate) fenced: bool,
     pub(crate) throttles: Vec<Throttle>,
     pub(crate) pods: BTreeMap<PodUid, Entry>,
 }
@@ -59,7 +59,7 @@ impl Saved {
             |StoredThrottle { cgroup, former, imposed }| Throttle { cgroup, former, imposed, until: None };
         Ok(Self {
             mode,
-            has_enforced: stored.has_enforced,
+            fenced: stored.fenced,
             throttles: stored.throttles.into_iter().map(throttle).collect(),
             pods,
         })
@@ -69,14 +69,14 @@ impl Saved {
 /// Joins pods from [`encode_pod`] into a whole state.
 pub(crate) fn encode<'a>(
     mode: Mode,
-    has_enforced: bool,
+    fenced: bool,
     throttles: &[Throttle],
     pods: impl Iterator<Item = &'a str> + Clone,
 ) -> Vec<u8> {
     let stored = |Throttle { cgroup, former, imposed, .. }| StoredThrottle { cgroup, former, imposed };
     let throttles = json(&throttles.iter().cloned().map(stored).collect::<Vec<_>>());
     let mut text = format!(
-        r#"{{"enforcing":{},"hasEnforced":{has_enforced},"throttles":{throttles},"pods":["#,
+        r#"{{"enforcing":{},"fenced":{fenced},"throttles":{throttles},"pods":["#,
         mode == Mode::Enforce
     );
     text.reserve(pods.clone().map(|pod| pod.len() + 2).sum::<usize>() + 3);
@@ -110,7 +110,7 @@ fn json(stored: &impl Serialize) -> String {
 #[serde(rename_all = "camelCase")]
 struct StoredState {
     enforcing: bool,
-    has_enforced: bool,
+    fenced: bool,
     #[serde(default)]
     throttles: Vec<StoredThrottle>,
     pods: Vec<StoredPod>,

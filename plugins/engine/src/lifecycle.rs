@@ -3,13 +3,13 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerId, Figures, FreeHugepages, Goal, PodUid, Qos, Refusal};
+use berth_managers::{ContainerId, FreeHugepages, Goal, PodUid, Qos, Refusal};
 
 use crate::runtime::Live;
-use crate::{Container, Engine, Learnt, Mode, Notice, Sandbox, SaveError, Storage};
+use crate::{Container, Engine, Learnt, Mode, News, Notice, Sandbox, SaveError, Storage};
 
-/// How long a creation may stay unconfirmed. The kubelet gives up on a runtime call after as long.
-pub(crate) const CREATION_LIMIT: Duration = Duration::from_secs(120);
+/// How long a creation or a resize may stay unconfirmed. The kubelet gives up on a runtime call after as long.
+pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(120);
 
 /// What was looked up just now, for a decision.
 #[derive(Debug, Default)]
@@ -52,9 +52,6 @@ pub enum Denied {
     /// The decision could not be stored.
     #[error("cannot save berth's state: {0}")]
     Unsaved(String),
-    /// The request would change the size of a running container's grant.
-    #[error("a pinned container cannot be resized in place; restore its requests, or restart it")]
-    Resize,
 }
 
 impl Denied {
@@ -76,9 +73,9 @@ impl<S: Storage> Engine<S> {
         now: Instant,
     ) -> Result<Created, Denied> {
         self.books.touch(&sandbox.uid);
-        let mut live = Live::new(sandbox, container, Some(now + CREATION_LIMIT));
+        let mut live = Live::new(sandbox, container, Some(now + CALL_LIMIT));
         let (id, name) = (live.container.id.clone(), live.container.name.clone());
-        let unpinned = |why: String| Notice::Unpinned(sandbox.name.clone(), name.clone(), why);
+        let unpinned = |why: String| Notice::of(sandbox, News::Unpinned(name.clone(), why));
 
         if self.mode() == Mode::Enforce && live.container.settings.cpus.is_some() {
             live.foreign = true;
@@ -104,7 +101,7 @@ impl<S: Storage> Engine<S> {
                     self.notices.push(unpinned(denied.to_string()));
                 }
                 Err(denied) => {
-                    self.notices.push(Notice::Refused(sandbox.name.clone(), name, denied.to_string()));
+                    self.notices.push(Notice::of(sandbox, News::Refused(name, denied.to_string())));
                     return Err(denied);
                 }
             }
@@ -119,7 +116,7 @@ impl<S: Storage> Engine<S> {
     /// The container's cgroup exists and its program is about to run. Returns whether that must wait until the
     /// cgroups have met their goals.
     pub fn starting(&mut self, sandbox: &Sandbox, container: Container, now: Instant) -> bool {
-        self.observe(sandbox, container, Some(now + CREATION_LIMIT), now);
+        self.observe(sandbox, container, Some(now + CALL_LIMIT), now);
         self.may_pin(sandbox)
     }
 
@@ -129,40 +126,6 @@ impl<S: Storage> Engine<S> {
         if self.runtime.owner(&container.id).is_some() {
             self.observe(sandbox, container, None, now);
         }
-    }
-
-    /// The kubelet asks to change a container's figures and settings. What is zero or absent stays as it is.
-    pub fn update(
-        &mut self,
-        id: &ContainerId,
-        asked: Figures,
-        settings: &Goal,
-    ) -> Result<Vec<Update>, Denied> {
-        let (Some(uid), Some(live)) = (self.runtime.owner(id).cloned(), self.runtime.find_mut(id)) else {
-            return Ok(self.take_updates());
-        };
-        let container = &mut live.container;
-        let mut figures = container.figures.clone();
-        let sets_cpu = asked.cpu.0 > 0;
-        figures.cpu = if sets_cpu { asked.cpu } else { figures.cpu };
-        figures.memory.extend(asked.memory);
-        if let Some(entry) = self.books.entry(&uid).filter(|_| figures != container.figures)
-            && let Some(grant) = entry.allocation.grant(&container.name)
-            && !self.allocator.has_size_of(grant, &figures)
-        {
-            self.notices.push(Notice::Refused(
-                entry.name.clone(),
-                container.name.clone(),
-                Denied::Resize.to_string(),
-            ));
-            return Err(Denied::Resize);
-        }
-        container.figures = figures;
-        // The kubelet sends the quota again with every CPU request.
-        container.settings.no_quota &= !sets_cpu;
-        container.settings.overlay(&Goal { no_quota: sets_cpu && settings.no_quota, ..settings.clone() });
-        self.mark_stale(&uid);
-        Ok(self.take_updates())
     }
 
     /// A container has ended, or its creation has failed. Its grant stays, for its next run.
@@ -211,7 +174,7 @@ impl<S: Storage> Engine<S> {
         self.books.touch(&sandbox.uid);
         let Some(live) = self.runtime.find_mut(&container.id) else {
             // Older runtimes can create a container between their list and their first event.
-            self.track(sandbox, Live::new(sandbox, container, pending_until));
+            self.track(sandbox, Live::found(sandbox, container, pending_until));
             self.apply_manifest(&sandbox.uid);
             return self.catch_up(None, now);
         };
@@ -221,6 +184,14 @@ impl<S: Storage> Engine<S> {
         if changed {
             self.mark_stale(&sandbox.uid);
         }
+    }
+
+    /// Whether this container is about to be given a new place, and is one that can wait for it.
+    pub fn is_due_anew(&self, sandbox: &Sandbox, container: &Container) -> bool {
+        self.may_pin(sandbox)
+            && !self.is_vital(sandbox)
+            && self.allocator.pins(&container.guessed_spec())
+            && self.grant(&sandbox.uid, &container.name).is_none()
     }
 
     /// Whether the runtime's figures alone, which are all there is, call for a grant.

@@ -2,42 +2,63 @@
 
 use std::fmt;
 
-use berth_managers::{ContainerName, Grant, PodName, Violation};
+use berth_managers::{ContainerName, Grant, PodName, PodUid, Violation};
 use berth_topology::CpuSet;
 
-use crate::Mode;
+use crate::{Mode, Sandbox};
+
+/// More conflicts than this are only counted, so that a notice stays one readable line.
+const CONFLICTS_SHOWN: usize = 3;
 
 /// Something that happened. It displays as one line, with text from pods escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// berth began or ceased to manage the node.
     ModeChanged(Mode),
-    /// A container got its place before it started.
-    Placed(PodName, Grant),
-    /// A container was found in a place of its own, and keeps it.
-    Adopted(PodName, Grant),
-    /// A container that started without berth is being moved to its place.
-    Moved(PodName, Grant),
-    /// A container is not known to be near its devices, for this reason.
-    Misaligned(PodName, ContainerName, String),
-    /// A pod gave back these CPUs.
-    Released(PodName, CpuSet),
-    /// A container was not allowed to start or change, for this reason.
-    Refused(PodName, ContainerName, String),
-    /// A container runs without the place that it is due, for this reason.
-    Unpinned(PodName, ContainerName, String),
-    /// Running containers are at odds with the settings or the machine, and stay where they are.
+    /// Something happened to one pod.
+    Pod(PodName, PodUid, News),
+    /// What runs is at odds with the settings or the machine, and no one pod is to blame.
     Conflict(Violation),
     /// A change that nothing waits for could not be saved, for this reason. It is tried again.
     Unsaved(String),
 }
 
+/// What happened to a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    /// A container got its place before it started.
+    Placed(Grant),
+    /// A container was found in a place of its own, and keeps it.
+    Adopted(Grant),
+    /// A container that started without berth is being moved to its place.
+    Moved(Grant),
+    /// A running container's place grew or shrank.
+    Resized(Grant),
+    /// A container is not known to be near its devices, for this reason.
+    Misaligned(ContainerName, String),
+    /// It gave back these CPUs.
+    Released(CpuSet),
+    /// A container was not allowed to start or change, for this reason.
+    Refused(ContainerName, String),
+    /// A container runs without the place that it is due, for this reason.
+    Unpinned(ContainerName, String),
+    /// These CPUs of its own have gone offline.
+    LostCpus(CpuSet),
+    /// Its place is at odds with the settings or the machine, and it stays there.
+    Conflicts(Vec<Violation>),
+}
+
 impl Notice {
+    pub(crate) fn of(sandbox: &Sandbox, news: News) -> Self {
+        Self::Pod(sandbox.name.clone(), sandbox.uid.clone(), news)
+    }
+
     /// Whether the operator may have to act.
     pub fn is_warning(&self) -> bool {
         !matches!(
             self,
-            Self::ModeChanged(Mode::Enforce) | Self::Placed(..) | Self::Adopted(..) | Self::Released(..)
+            Self::ModeChanged(Mode::Enforce)
+                | Self::Pod(_, _, News::Placed(_) | News::Adopted(_) | News::Resized(_) | News::Released(_))
         )
     }
 }
@@ -46,22 +67,40 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ModeChanged(mode) => mode.fmt(f),
-            Self::Placed(pod, grant) => write!(f, "pod {pod}: placed {grant}"),
-            Self::Adopted(pod, grant) => write!(f, "pod {pod}: adopted {grant}"),
-            Self::Moved(pod, grant) => write!(f, "pod {pod}: started without its place; moving {grant}"),
-            Self::Released(pod, cpus) if cpus.is_empty() => write!(f, "pod {pod}: released"),
-            Self::Released(pod, cpus) => write!(f, "pod {pod}: released CPUs {cpus}"),
-            Self::Refused(pod, container, why) => {
-                write!(f, "pod {pod}: refused container {container}: {why}")
-            }
-            Self::Unpinned(pod, container, why) => {
-                write!(f, "pod {pod}: container {container} runs unpinned: {why}")
-            }
-            Self::Misaligned(pod, container, why) => {
-                write!(f, "pod {pod}: container {container} is not aligned: {why}")
-            }
+            Self::Pod(pod, _, news) => write!(f, "pod {pod}: {news}"),
             Self::Conflict(violation) => write!(f, "{violation}; running containers stay where they are"),
             Self::Unsaved(why) => write!(f, "{why}; trying again later"),
+        }
+    }
+}
+
+impl fmt::Display for News {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Placed(grant) => write!(f, "placed {grant}"),
+            Self::Adopted(grant) => write!(f, "adopted {grant}"),
+            Self::Moved(grant) => write!(f, "started without its place; moving {grant}"),
+            Self::Resized(grant) => write!(f, "resized; now {grant}"),
+            Self::Released(cpus) if cpus.is_empty() => f.write_str("released"),
+            Self::Released(cpus) => write!(f, "released CPUs {cpus}"),
+            Self::Refused(container, why) => write!(f, "refused container {container}: {why}"),
+            Self::Unpinned(container, why) => write!(f, "container {container} runs unpinned: {why}"),
+            Self::Misaligned(container, why) => write!(f, "container {container} is not aligned: {why}"),
+            Self::LostCpus(cpus) => write!(
+                f,
+                "its CPUs {cpus} are offline; a running container keeps the rest and gets them back if they \
+                 return, and one that starts again is placed anew"
+            ),
+            Self::Conflicts(violations) => {
+                violations
+                    .iter()
+                    .take(CONFLICTS_SHOWN)
+                    .try_for_each(|violation| write!(f, "{violation}; "))?;
+                if violations.len() > CONFLICTS_SHOWN {
+                    write!(f, "and {} more; ", violations.len() - CONFLICTS_SHOWN)?;
+                }
+                f.write_str("running containers stay where they are")
+            }
         }
     }
 }

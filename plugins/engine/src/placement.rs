@@ -6,7 +6,7 @@ use berth_managers::{
 use berth_topology::CpuSet;
 
 use crate::books::Entry;
-use crate::{Container, Denied, Engine, Facts, Notice, Sandbox, Storage};
+use crate::{Container, Denied, Engine, Facts, News, Sandbox, Storage};
 
 impl<S: Storage> Engine<S> {
     /// Plans, stores and records the pod's entry. On an error the pod holds what it held before.
@@ -17,17 +17,16 @@ impl<S: Storage> Engine<S> {
         facts: &Facts,
     ) -> Result<(), Denied> {
         let Some(entry) = self.plan(sandbox, container, facts)? else { return Ok(()) };
-        let former = self.put(&sandbox.uid, Some(entry.clone()));
-        let before = former.as_ref().map(|former| former.allocation.clone()).unwrap_or_default();
+        let before = self.ledger().get(&sandbox.uid).cloned().unwrap_or_default();
         let granted: Vec<&Grant> = new_grants(&before, &entry.allocation).collect();
         if granted.is_empty() {
+            self.put(&sandbox.uid, Some(entry.clone()));
             self.save_or_report();
-        } else if let Err(error) = self.books.save() {
-            self.put(&sandbox.uid, former);
-            return Err(Denied::unsaved(&error));
+        } else {
+            self.put_durably(&sandbox.uid, entry.clone())?;
         }
 
-        granted.into_iter().for_each(|grant| self.note_grant(Notice::Placed, sandbox, grant, facts));
+        granted.into_iter().for_each(|grant| self.note_grant(News::Placed, sandbox, grant, facts));
         self.note_retired(&sandbox.uid, &before, &entry);
         Ok(())
     }
@@ -214,7 +213,7 @@ impl<S: Storage> Engine<S> {
         });
         let freed = &before.cpus() - &after.cpus();
         if !freed.is_empty() {
-            self.notices.push(Notice::Released(entry.name.clone(), freed));
+            self.tell(uid, News::Released(freed));
         }
     }
 }

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use berth_managers::{
-    CgroupPath, ContainerId, ContainerName, ContainerSpec, Figures, Goal, PodName, PodUid, Qos, Role,
-    SandboxId,
+    Allocation, CgroupPath, ContainerId, ContainerName, ContainerSpec, Figures, Goal, Grant, PodName,
+    PodSpec, PodUid, Qos, Role, SandboxId,
 };
+
+use crate::resize::Resizing;
 
 /// A pod as the runtime shows it.
 #[derive(Clone, Debug)]
@@ -78,6 +80,9 @@ pub(crate) struct Live {
     /// Until the runtime confirms the start: when that stops protecting the pod from the sweep. The container is
     /// still reckoned with afterwards, since it may be running with its start unreported.
     pub(crate) pending_until: Option<Instant>,
+    pub(crate) resizing: Option<Resizing>,
+    /// This run of berth was not asked about its creation, and has not counted it as missed.
+    pub(crate) unseen: bool,
     /// Another manager set its cpuset at creation, and berth keeps its hands off.
     pub(crate) foreign: bool,
     /// That it runs without its due has been said.
@@ -94,6 +99,20 @@ impl Container {
             cpu: self.figures.cpu,
             memory: self.figures.memory.clone(),
             devices: BTreeMap::new(),
+        }
+    }
+}
+
+impl LivePod {
+    /// The pod as far as it is known without its manifest.
+    pub(crate) fn guessed_spec(&self) -> PodSpec {
+        PodSpec {
+            uid: self.sandbox.uid.clone(),
+            name: self.sandbox.name.clone(),
+            qos: self.sandbox.qos,
+            containers: self.containers.iter().map(|live| live.container.guessed_spec()).collect(),
+            pod_level_resources: false,
+            node_critical: false,
         }
     }
 }
@@ -116,12 +135,24 @@ impl Runtime {
         self.pod(uid).map_or(&[], |pod| &pod.containers)
     }
 
+    pub(crate) fn containers_mut(&mut self) -> impl Iterator<Item = (&PodUid, &mut Live)> {
+        self.pods.iter_mut().flat_map(|(uid, pod)| pod.containers.iter_mut().map(move |live| (uid, live)))
+    }
+
     pub(crate) fn is_live(&self, uid: &PodUid, name: &ContainerName) -> bool {
         self.containers(uid).iter().any(|live| live.container.name == *name)
     }
 
     pub(crate) fn owner(&self, id: &ContainerId) -> Option<&PodUid> {
         self.owners.get(id)
+    }
+
+    pub(crate) fn sandbox_of(&self, id: &ContainerId) -> Option<&Sandbox> {
+        self.pod(self.owner(id)?).map(|pod| &pod.sandbox)
+    }
+
+    pub(crate) fn find(&self, id: &ContainerId) -> Option<&Live> {
+        self.containers(self.owner(id)?).iter().find(|live| live.container.id == *id)
     }
 
     pub(crate) fn find_mut(&mut self, id: &ContainerId) -> Option<&mut Live> {
@@ -154,6 +185,30 @@ impl Runtime {
 
 impl Live {
     pub(crate) fn new(sandbox: &Sandbox, container: Container, pending_until: Option<Instant>) -> Self {
-        Self { container, sandbox: sandbox.id.clone(), pending_until, foreign: false, reported: false }
+        Self {
+            container,
+            sandbox: sandbox.id.clone(),
+            pending_until,
+            resizing: None,
+            unseen: false,
+            foreign: false,
+            reported: false,
+        }
+    }
+
+    /// A container that was created without berth being asked.
+    pub(crate) fn found(sandbox: &Sandbox, container: Container, pending_until: Option<Instant>) -> Self {
+        Self { unseen: true, ..Self::new(sandbox, container, pending_until) }
+    }
+
+    /// Whether it has started, and no change to it is under way.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.pending_until.is_none() && self.resizing.is_none()
+    }
+
+    /// Where it is to run, out of what its pod holds.
+    pub(crate) fn grant<'a>(&'a self, allocation: Option<&'a Allocation>) -> Option<&'a Grant> {
+        let resized = self.resizing.as_ref().and_then(|resizing| resizing.grant.as_ref());
+        resized.or_else(|| allocation?.grant(&self.container.name))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use berth_managers::{CgroupPath, Occupancy, PodUid};
 
 use crate::books::{Generation, Record};
-use crate::{Engine, Learnt, Notice, Storage};
+use crate::{Engine, Learnt, News, Storage};
 
 /// The cgroups that a sweep has to look into, dated by when it began.
 #[derive(Debug)]
@@ -58,8 +58,7 @@ impl<S: Storage> Engine<S> {
                     | (Ended::Perhaps, Some(Occupancy::Gone))
             );
             if is_over && record.generation <= survey.begun_at && !self.is_pending(&uid, now) {
-                self.notices
-                    .push(Notice::Released(record.entry.name.clone(), record.entry.allocation.cpus()));
+                self.tell(&uid, News::Released(record.entry.allocation.cpus()));
                 self.forget(&uid, |_| true);
                 self.put(&uid, None);
                 freed = true;

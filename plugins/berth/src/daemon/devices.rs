@@ -3,10 +3,10 @@
 
 use std::time::{Duration, Instant};
 
-use berth_device::{Placements, PodResources, Question};
+use berth_device::{Placements, PodResources, Question, Resource, Roots};
 use berth_engine::{DeviceAsk, Inventory, Learnt, Mode};
 use berth_managers::{Charge, DeviceId};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tracing::debug;
 
 use super::dispatch::Dispatcher;
@@ -19,6 +19,24 @@ pub(super) struct Inquiry {
     ask: DeviceAsk,
     inventory: Option<Inventory>,
     reply: oneshot::Sender<Vec<DeviceId>>,
+}
+
+/// Serves the resources that the settings name, and starts over when they name others.
+pub(super) async fn serve(
+    mut resources: watch::Receiver<Vec<Resource>>,
+    roots: Roots,
+    questions: mpsc::Sender<Question>,
+) {
+    loop {
+        let named = resources.borrow_and_update().clone();
+        let changed = tokio::select! {
+            () = berth_device::serve_plugins(named, roots.clone(), questions.clone()) => resources.changed().await,
+            changed = resources.changed() => changed,
+        };
+        if changed.is_err() {
+            break;
+        }
+    }
 }
 
 /// Looks up the inventory for each question, outside the task that answers the runtime.

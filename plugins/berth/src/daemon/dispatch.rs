@@ -5,30 +5,37 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use berth_cgroup::{Enforcer, Hierarchy};
 use berth_cluster::WatchEvent;
-use berth_device::{PlacementsAsk, PodResources};
-use berth_engine::{Container, Engine, Facts, Mode, Sandbox};
-use berth_managers::{CgroupPath, Occupancy, Qos};
-use berth_nri::{Created, Event, Reply};
+use berth_device::{PlacementsAsk, PodResources, Resource};
+use berth_engine::{Engine, Mode};
+use berth_managers::{CgroupPath, Occupancy};
+use berth_nri::Event;
 use tokio::sync::mpsc::Receiver;
-use tokio::time::{MissedTickBehavior, interval, timeout_at};
+use tokio::sync::watch;
+use tokio::time::{Interval, MissedTickBehavior, interval, timeout_at};
 use tracing::{info, warn};
 
+use super::Signals;
+use super::control::{Call, Request};
 use super::cpi::{Measuring, ThrottleAsk};
 use super::devices::Inquiry;
+use super::events::Events;
+use super::handover::Handover;
 use super::health::Health;
 use super::hugepages::Hugepages;
 use super::kubelet::Kubelet;
+use super::metrics::Metrics;
+use super::sources::{Loaded, Sources};
 use super::storage::StateFile;
-use super::translate;
+use super::uninstall::Installation;
 
-/// How often to sweep and to look for drift, in case an event was lost or someone else wrote a cgroup.
+/// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How long saving may take while no call is being answered. One that arrives meanwhile has to wait as long.
 const BACKGROUND_SAVE_LIMIT: Duration = Duration::from_millis(500);
 
 /// The longest that one step waits for another party.
-const MAX_PATIENCE: Duration = Duration::from_millis(250);
+pub(super) const MAX_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Dispatcher {
     pub(super) engine: Engine<StateFile>,
@@ -39,7 +46,15 @@ pub(super) struct Dispatcher {
     pub(super) pod_resources: PodResources,
     pub(super) measuring: Measuring,
     pub(super) health: Health,
+    pub(super) events: Events,
+    pub(super) metrics: Metrics,
+    pub(super) sources: Sources,
+    /// What the device plugin is to serve.
+    pub(super) resources: watch::Sender<Vec<Resource>>,
+    pub(super) handover: Handover,
+    pub(super) installation: Installation,
     pub(super) watch: Receiver<WatchEvent>,
+    pub(super) upkeep: Interval,
 }
 
 /// The queues that only the main loop reads.
@@ -48,6 +63,8 @@ pub(super) struct Inboxes {
     pub(super) inquiries: Receiver<Inquiry>,
     pub(super) placements: Receiver<PlacementsAsk>,
     pub(super) throttles: Receiver<ThrottleAsk>,
+    pub(super) calls: Receiver<Call>,
+    pub(super) signals: Signals,
 }
 
 enum Input {
@@ -59,6 +76,16 @@ enum Input {
     Placements(PlacementsAsk),
     Throttle(ThrottleAsk),
     Publish,
+    Loaded(Box<anyhow::Result<Loaded>>),
+    Call(Call),
+    Signal,
+    Stop { for_good: bool },
+}
+
+pub(super) fn upkeep_timer() -> Interval {
+    let mut timer = interval(UPKEEP_INTERVAL);
+    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    timer
 }
 
 impl Dispatcher {
@@ -70,8 +97,6 @@ impl Dispatcher {
             (Mode::Enforce, _) => info!("{}", Mode::Enforce),
             (Mode::Observe, _) => warn!("{}", Mode::Observe),
         }
-        let mut upkeep = interval(UPKEEP_INTERVAL);
-        upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.flush();
             let input = tokio::select! {
@@ -79,11 +104,15 @@ impl Dispatcher {
                 biased;
                 Some(event) = self.watch.recv() => Input::Watch(event),
                 () = self.kubelet.answered() => Input::Kubelet,
-                _ = upkeep.tick() => Input::Upkeep,
+                () = inboxes.signals.received() => Input::Signal,
+                for_good = self.installation.is_over() => Input::Stop { for_good },
+                loaded = self.sources.loaded() => Input::Loaded(Box::new(loaded)),
+                _ = self.upkeep.tick() => Input::Upkeep,
                 event = inboxes.runtime.recv() => Input::Runtime(Box::new(event.context("the NRI task has ended")?)),
                 Some(inquiry) = inboxes.inquiries.recv() => Input::Inquiry(inquiry),
                 Some(ask) = inboxes.placements.recv() => Input::Placements(ask),
                 Some(ask) = inboxes.throttles.recv() => Input::Throttle(ask),
+                Some(call) = inboxes.calls.recv() => Input::Call(call),
                 () = self.measuring.is_due() => Input::Publish,
             };
             self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
@@ -100,10 +129,20 @@ impl Dispatcher {
                 Input::Kubelet => self.follow_kubelet(),
                 Input::Throttle(ask) => self.throttle(ask),
                 Input::Publish => self.measuring.publish(&self.engine),
+                Input::Loaded(loaded) => self.reload(*loaded),
+                Input::Call(Call { request, reply }) => drop(reply.send(self.carry_out(request).await)),
+                Input::Signal => self.installation.ask_why(),
+                Input::Stop { for_good: false } => return Ok(()),
+                Input::Stop { for_good: true } => {
+                    info!("berth is being uninstalled");
+                    return self.release().await.map(|outcome| info!("{}", outcome.trim_end()));
+                }
                 Input::Upkeep => {
+                    self.sources.look();
                     self.lift_throttles(Some(Instant::now()));
                     self.sweep();
                     self.catch_up(MAX_PATIENCE).await;
+                    self.observe(MAX_PATIENCE).await;
                     self.enforcer.recheck();
                 }
                 Input::Runtime(event) => {
@@ -116,8 +155,17 @@ impl Dispatcher {
         }
     }
 
+    async fn carry_out(&mut self, request: Request) -> anyhow::Result<String> {
+        match request {
+            Request::Takeover => self.take_over().await,
+            Request::Handback { kubelet_config } => self.hand_back(kubelet_config.as_deref()).await,
+            Request::Release => self.release().await,
+        }
+    }
+
     fn on_watch(&mut self, event: WatchEvent) {
         self.measuring.on_watch(&event);
+        self.installation.on_watch(&event);
         let now = Instant::now();
         match event {
             WatchEvent::ListAsked => self.engine.pod_list_asked(),
@@ -140,99 +188,6 @@ impl Dispatcher {
         }
     }
 
-    /// A reply that is dropped here lets the runtime go on with nothing changed.
-    async fn on_runtime(&mut self, event: Event) {
-        let now = Instant::now();
-        match event {
-            Event::Synchronize { runtime, pods, containers, reply } => {
-                self.engine.storage().allow(reply.time_left() / 4);
-                self.engine.synchronize(translate::listing(&pods, &containers), now);
-                self.sweep();
-                self.catch_up(patience(&reply)).await;
-                self.settle(patience(&reply) * 2).await;
-                reply.send(self.updates());
-                self.health.set_synchronized(true);
-                info!(
-                    "synchronized with {:?} {:?}: {} containers",
-                    runtime.name,
-                    runtime.version,
-                    containers.len()
-                );
-            }
-            Event::Create { pod, container, reply } => {
-                if let Some(sandbox) = translate::sandbox(&pod) {
-                    self.create(&sandbox, translate::container(&container), reply).await;
-                }
-            }
-            Event::Start { pod, container, reply } => {
-                let container = translate::container(&container);
-                if translate::sandbox(&pod)
-                    .is_some_and(|sandbox| self.engine.starting(&sandbox, container, now))
-                {
-                    self.settle(patience(&reply) * 2).await;
-                }
-                reply.send(());
-            }
-            Event::Started { pod, container } => {
-                if let Some(sandbox) = translate::sandbox(&pod) {
-                    self.engine.started(&sandbox, translate::container(&container), now);
-                }
-            }
-            Event::Update { container, requested, reply, .. } => {
-                let (figures, settings) = (translate::figures(&requested), translate::settings(&requested));
-                match self.engine.update(&container.id.as_str().into(), figures, &settings) {
-                    Ok(updates) => reply.send(translate::updates(&updates)),
-                    Err(denied) => reply.refuse(format!("berth: {denied}")),
-                }
-            }
-            Event::Stop { container, reply, .. } => {
-                self.engine.ended(&container.id.as_str().into());
-                self.sweep();
-                reply.send(self.updates());
-            }
-            Event::Remove { container, .. } => self.engine.ended(&container.id.as_str().into()),
-            Event::PodStopped(pod) | Event::PodRemoved(pod) => {
-                if let Some(sandbox) = translate::sandbox(&pod) {
-                    self.engine.sandbox_stopped(&sandbox);
-                    self.sweep();
-                }
-            }
-            Event::PodStarted(_) | Event::Updated { .. } => {}
-            Event::Disconnected => {
-                self.engine.disconnected();
-                self.health.set_synchronized(false);
-            }
-        }
-    }
-
-    async fn create(&mut self, sandbox: &Sandbox, container: Container, reply: Reply<Created>) {
-        // The kubelet's static CPU policy gives every container a cpuset, and its `none` gives none.
-        if container.settings.cpus.is_some() == (self.engine.mode() == Mode::Enforce) {
-            self.kubelet.ask_now(patience(&reply)).await;
-            self.follow_kubelet();
-        }
-        let mut facts = Facts::default();
-        if sandbox.qos == Qos::Guaranteed {
-            self.await_watch(patience(&reply), |engine| engine.awaits_manifest(sandbox, Instant::now()))
-                .await;
-            if self.engine.needs_devices(sandbox, &container) {
-                facts.devices = Some(self.learn_devices(patience(&reply) * 2).await);
-            }
-            self.engine.storage().allow(reply.time_left() / 2);
-            // What has ended must be free before anyone is placed or refused.
-            self.engine.forget_ended(&sandbox.uid, |cgroup| occupancy(&self.hierarchy, cgroup));
-            self.sweep();
-            facts.free_hugepages = self.hugepages.free();
-        }
-        match self.engine.create(sandbox, container, &facts, Instant::now()) {
-            Ok(created) => reply.send(Created {
-                adjust: translate::adjustment(&created.settings),
-                updates: translate::updates(&created.updates),
-            }),
-            Err(denied) => reply.refuse(format!("berth: {denied}")),
-        }
-    }
-
     /// Takes in what the watch has sent, and waits for more while the engine `lacks` something, but at most `limit`.
     pub(super) async fn await_watch(&mut self, limit: Duration, lacks: impl Fn(&Engine<StateFile>) -> bool) {
         let deadline = tokio::time::Instant::now() + limit;
@@ -244,49 +199,52 @@ impl Dispatcher {
     }
 
     /// Places the containers that run without their place.
-    async fn catch_up(&mut self, patience: Duration) {
+    pub(super) async fn catch_up(&mut self, patience: Duration) {
         let devices =
             if self.engine.awaits_devices() { Some(self.learn_devices(patience).await) } else { None };
         self.engine.tick(devices, Instant::now());
     }
 
-    fn follow_kubelet(&mut self) {
-        if let Some(mode) = self.kubelet.mode().filter(|&mode| mode != self.engine.mode()) {
+    pub(super) fn follow_kubelet(&mut self) {
+        let mode = self.kubelet.mode().filter(|_| !self.handover.is_released);
+        if let Some(mode) = mode.filter(|&mode| mode != self.engine.mode()) {
             self.engine.set_mode(mode, Instant::now());
             self.measuring.note_change();
         }
     }
 
-    fn sweep(&mut self) {
+    pub(super) fn sweep(&mut self) {
         let mut survey = self.engine.begin_sweep(Instant::now());
         survey.look(|cgroup| occupancy(&self.hierarchy, cgroup));
         self.engine.finish_sweep(survey, Instant::now());
     }
 
-    /// Waits until the cgroups read back as they should.
-    async fn settle(&mut self, limit: Duration) {
+    /// Waits until the cgroups read back as they should, and returns whether they all do.
+    pub(super) async fn settle(&mut self, limit: Duration) -> bool {
         self.flush();
         let settled = self.enforcer.settle(limit).await;
         for cgroup in settled.direct {
             warn!("systemd did not set {cgroup} in time, so it was written directly");
         }
-        for unmet in settled.unmet {
+        for unmet in &settled.unmet {
             warn!("cannot set {}: {}", unmet.path, unmet.reason);
         }
         if settled.stalled {
             warn!("the kernel is holding up a cgroup change; going on without it");
         }
-    }
-
-    fn updates(&mut self) -> Vec<berth_nri::Update> {
-        translate::updates(&self.engine.take_updates())
+        settled.unmet.is_empty() && !settled.stalled
     }
 
     fn flush(&mut self) {
         if let Some(goals) = self.engine.take_goals() {
             self.enforcer.submit(goals);
         }
+        for cgroup in self.enforcer.take_repairs() {
+            warn!("{cgroup} had been changed by someone else, and was set right");
+        }
+        self.metrics.missed.inc_by(self.engine.take_missed());
         for notice in self.engine.take_notices() {
+            self.events.notice(&notice);
             if notice.is_warning() { warn!("{notice}") } else { info!("{notice}") }
         }
     }
@@ -300,13 +258,7 @@ impl Drop for Dispatcher {
     }
 }
 
-fn occupancy(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Option<Occupancy> {
+pub(super) fn occupancy(hierarchy: &Hierarchy, cgroup: &CgroupPath) -> Option<Occupancy> {
     let occupancy = hierarchy.occupancy(cgroup);
     occupancy.map_err(|error| warn!("{:#}; the pod keeps what it holds", anyhow::Error::new(error))).ok()
-}
-
-/// How long one step of a handler may wait. The runtime drops a plugin that is late, and every container on the
-/// node waits meanwhile.
-fn patience<T>(reply: &Reply<T>) -> Duration {
-    (reply.time_left() / 8).min(MAX_PATIENCE)
 }

@@ -37,6 +37,10 @@ impl Health {
         Ok(health)
     }
 
+    pub(super) fn is_synchronized(&self) -> bool {
+        self.synchronized.load(Ordering::Relaxed)
+    }
+
     pub(super) fn set_synchronized(&self, synchronized: bool) {
         self.synchronized.store(synchronized, Ordering::Relaxed);
     }
@@ -60,7 +64,7 @@ async fn metrics(State(registry): State<Arc<Mutex<Registry>>>) -> Response {
 }
 
 async fn ready(State(health): State<Health>) -> (StatusCode, &'static str) {
-    if health.synchronized.load(Ordering::Relaxed) {
+    if health.is_synchronized() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not synchronized with the container runtime; is NRI enabled?\n")

@@ -7,15 +7,15 @@ use berth_managers::{Allocator, FreeHugepages, MemoryKind};
 use berth_topology::NodeId;
 
 /// The pools that berth gives hugepages from.
-#[derive(Default)]
 pub(super) struct Hugepages {
     pools: Vec<(NodeId, u64, PathBuf)>,
 }
 
 impl Hugepages {
-    pub(super) fn of(allocator: &Allocator) -> Self {
+    /// A machine that is not the live one has no counts.
+    pub(super) fn of(allocator: &Allocator, is_live: bool) -> Self {
         let mut pools = Vec::new();
-        for node in allocator.memory_nodes().iter() {
+        for node in allocator.memory_nodes().iter().filter(|_| is_live) {
             for (kind, _) in allocator.allocatable(node) {
                 if let MemoryKind::Hugepages(size) = kind {
                     let pool = format!("node{node}/hugepages/hugepages-{}kB/free_hugepages", size / 1024);

@@ -1,40 +1,50 @@
 //! `berth run`: starts the edges and wires them to the engine.
 
+pub(crate) mod control;
 mod cpi;
 mod devices;
 mod dispatch;
+mod events;
+mod handover;
 mod health;
 mod hugepages;
 mod kubelet;
+mod metrics;
+mod reload;
+mod runtime;
+mod sources;
 mod storage;
 mod translate;
+mod uninstall;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Context;
-use berth_cgroup::{Bus, Enforcer, Hierarchy};
+use berth_cgroup::{Bus, Enforcer, Hierarchy, Version};
 use berth_cluster::{Access, Actor};
 use berth_device::{PodResources, Roots};
-use berth_engine::Engine;
-use berth_managers::TopologyPolicy;
+use berth_engine::{Engine, Nesting};
 use berth_nri::Plugin;
 use prometheus_client::registry::Registry;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
-use tracing::{Level, info, warn};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use tracing::{Level, info};
 
 use self::cpi::Measuring;
 use self::dispatch::{Dispatcher, Inboxes};
+use self::events::Events;
+use self::handover::Handover;
 use self::health::Health;
 use self::hugepages::Hugepages;
 use self::kubelet::Kubelet;
+use self::metrics::Metrics;
+use self::sources::Sources;
 use self::storage::StateFile;
+use self::uninstall::Installation;
 use crate::cli::MachineArgs;
-use crate::settings::{self, Settings};
-
-const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
+use crate::settings::Settings;
 
 /// Plugins run in the order of their index. An early one lets later plugins see the placement.
 const PLUGIN_INDEX: u8 = 10;
@@ -47,15 +57,21 @@ pub(crate) struct Args {
     /// The name of this node in the cluster
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
     node_name: String,
+    /// The UID of berth's own pod, by which it tells an uninstall from a restart
+    #[arg(long, value_name = "UID", env = "POD_UID")]
+    pod_uid: Option<String>,
     /// How to reach the API server [default: the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// Where the state file and berth's pod-resources socket are kept
+    /// Where the state file and berth's sockets are kept
     #[arg(long, value_name = "DIR", default_value = "/var/lib/berth")]
     state_dir: PathBuf,
     /// The container runtime's NRI socket
     #[arg(long, value_name = "PATH", default_value = "/var/run/nri/nri.sock")]
     nri_socket: PathBuf,
+    /// The folder of the kubelet's state files, for takeover and handback
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+    kubelet_dir: PathBuf,
     /// The kubelet's pod-resources socket
     #[arg(long, value_name = "PATH", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
     kubelet_socket: PathBuf,
@@ -90,22 +106,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         .init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the async runtime")?;
-    let outcome = runtime.block_on(async {
-        let listen = |kind| signal(kind).context("cannot listen for signals");
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        tokio::select! {
-            outcome = serve(args) => outcome,
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        }
-    });
+    let outcome = runtime.block_on(serve(args));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }
 
 async fn serve(args: Args) -> anyhow::Result<()> {
+    let signals = Signals::listen()?;
     let hierarchy = Hierarchy::open(&args.cgroup_root)?;
     let (storage, saved) = StateFile::open(&args.state_dir)?;
     // First of all, so that not even bad settings make a throttle last.
@@ -113,8 +121,10 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         cpi::undo_throttle(&hierarchy, throttle);
     }
 
-    let Settings { allocator, resources, cpi } = read_settings(&args)?;
-    let hugepages = if args.machine.is_live() { Hugepages::of(&allocator) } else { Hugepages::default() };
+    let mut sources = Sources::new(args.config, args.machine, &args.state_dir);
+    sources.look();
+    let loaded = sources.loaded().await?;
+    info!("berth {}: {}", env!("CARGO_PKG_VERSION"), reload::summary(&loaded));
 
     let enforcer = Enforcer::start(hierarchy.clone(), Bus::Socket(args.dbus_socket))?;
 
@@ -124,10 +134,15 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tokio::spawn(berth_cluster::watch_pods(args.node_name, access, watch_sender));
 
     let mut registry = Registry::default();
-    let (measuring, throttles) =
-        Measuring::start(cpi, allocator.machine(), &hierarchy, actor, &mut registry)?;
+    let (events, metrics) = (Events::start(actor.clone()), Metrics::register(&mut registry));
+    reload::report(&loaded, &events, &metrics);
+    let Settings { allocator, resources, cpi } = loaded.settings;
+    let hugepages = Hugepages::of(&allocator, sources.is_live());
+    let (mut measuring, throttles) = Measuring::new(hierarchy.clone(), actor.clone(), &mut registry);
+    measuring.configure(cpi, allocator.machine())?;
     let health = Health::serve(args.listen, registry).await?;
 
+    let calls = control::serve(&args.state_dir)?;
     let pod_resources = PodResources::new(args.kubelet_socket);
     let (placements_sender, placements) = mpsc::channel(16);
     let endpoint = args.state_dir.join("pod-resources/kubelet.sock");
@@ -136,12 +151,17 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     // Before anything is waited for: after a reboot the kubelet fails pods whose plugin is late.
     let ((questions_sender, questions), (inquiries_sender, inquiries)) = (mpsc::channel(4), mpsc::channel(4));
     let roots = Roots { plugin_dir: args.device_plugin_dir, sysfs: "/sys".into(), dev: args.dev_root };
-    tokio::spawn(berth_device::serve_plugins(resources, roots, questions_sender));
+    let resources = watch::Sender::new(resources);
+    tokio::spawn(devices::serve(resources.subscribe(), roots, questions_sender));
     tokio::spawn(devices::inquire(pod_resources.clone(), questions, inquiries_sender));
 
     // The mode is settled first, so that the runtime's list is answered in it.
     let kubelet = Kubelet::start(pod_resources.clone()).await;
-    let engine = Engine::new(allocator, saved, storage, Instant::now());
+    let mut engine = Engine::new(allocator, saved, storage, Instant::now());
+    engine.set_nesting(match hierarchy.version() {
+        Version::V1 => Nesting::Subset,
+        Version::V2 => Nesting::Intersect,
+    });
 
     let (runtime_sender, runtime) = mpsc::channel(64);
     let plugin = Plugin { socket: args.nri_socket, name: "berth".into(), index: PLUGIN_INDEX };
@@ -156,25 +176,32 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         kubelet,
         pod_resources,
         health,
+        events,
+        metrics,
+        sources,
+        resources,
+        handover: Handover::new(args.kubelet_dir),
+        installation: Installation::new(actor, args.pod_uid.as_deref().map(Into::into)),
         watch,
+        upkeep: dispatch::upkeep_timer(),
     };
-    dispatcher.run(Inboxes { runtime, inquiries, placements, throttles }).await
+    dispatcher.run(Inboxes { runtime, inquiries, placements, throttles, calls, signals }).await
 }
 
-fn read_settings(args: &Args) -> anyhow::Result<Settings> {
-    let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
-    let path = args.config.as_deref().or(default);
-    let settings = settings::apply(path, args.machine.load()?)?;
-    let Settings { allocator, resources, .. } = &settings;
-    info!(
-        "berth {} with {}: CPUs {}, of which [{}] are reserved",
-        env!("CARGO_PKG_VERSION"),
-        settings::origin(path),
-        allocator.machine().cpus(),
-        allocator.reserved_cpus(),
-    );
-    if !resources.is_empty() && allocator.policy().topology == TopologyPolicy::None {
-        warn!("CPUs and memory will not follow devices, since topologyManagerPolicy is none");
+/// The signals that tell berth to stop.
+struct Signals([Signal; 2]);
+
+impl Signals {
+    fn listen() -> anyhow::Result<Self> {
+        let listen = |kind| signal(kind).context("cannot listen for signals");
+        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
     }
-    Ok(settings)
+
+    async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
 }

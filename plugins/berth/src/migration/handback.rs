@@ -7,11 +7,11 @@ use anyhow::ensure;
 use berth_checkpoint::kubelet::{
     Block, ByContainer, CpuState, MemoryState, MemoryTable, NodeState, StateFile,
 };
-use berth_managers::{Allocator, CpuPolicy, Entry, MemoryKind, MemoryPolicy, Readmission, TopologyPolicy};
+use berth_managers::{
+    Allocator, CpuPolicy, Entry, MemoryKind, MemoryPolicy, Readmission, Resident, TopologyPolicy,
+};
 use berth_topology::{NodeId, NumaNode};
 use itertools::Itertools;
-
-use super::Resident;
 
 /// The files of those managers whose policy is static.
 #[derive(Debug)]

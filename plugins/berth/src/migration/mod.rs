@@ -5,10 +5,5 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use berth_managers::Resident;
-
-#[allow(unused_imports)]
-pub(crate) use self::{
-    handback::{Files, prepare},
-    takeover::{Placements, read, set_aside},
-};
+pub(crate) use self::handback::prepare;
+pub(crate) use self::takeover::{read, set_aside};

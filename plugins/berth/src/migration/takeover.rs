@@ -1,28 +1,24 @@
 //! Reads what a kubelet with static policies has placed, and moves its files out of its way.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_checkpoint::kubelet::{CpuEntries, CpuState, MemoryState, ReadError, StateFile};
-use berth_managers::{ContainerName, Figures, Goal, MemoryKind, MilliCpu, PodUid};
+use berth_engine::KubeletPlacements;
+use berth_managers::{Figures, Goal, MemoryKind, MilliCpu};
 use berth_topology::NodeId;
 
 const WHOLE_PODS: &str = "it sets resources aside for whole pods, which berth does not do; \
                           delete the pods that have pod-level resources, and try again";
 
-/// Each container's exclusive CPUs and memory nodes, with the amounts that the files give. An init container's
-/// bytes are less what later containers have taken over.
-pub(crate) type Placements = BTreeMap<(PodUid, ContainerName), (Figures, Goal)>;
-
 /// What the kubelet has placed, or `None` if neither file belongs to a static policy.
-pub(crate) fn read(kubelet_dir: &Path) -> anyhow::Result<Option<Placements>> {
+pub(crate) fn read(kubelet_dir: &Path) -> anyhow::Result<Option<KubeletPlacements>> {
     let (cpu, memory) = (read_static(kubelet_dir)?, read_static(kubelet_dir)?);
     if cpu.is_none() && memory.is_none() {
         return Ok(None);
     }
     let importing = |name| format!("cannot import {}", kubelet_dir.join(name).display());
-    let mut placements = Placements::new();
+    let mut placements = KubeletPlacements::new();
     if let Some(state) = cpu {
         add_cpus(&mut placements, state).with_context(|| importing(CpuState::NAME))?;
     }
@@ -50,7 +46,7 @@ fn read_static<T: StateFile>(kubelet_dir: &Path) -> anyhow::Result<Option<T>> {
     }
 }
 
-fn add_cpus(placements: &mut Placements, state: CpuState) -> anyhow::Result<()> {
+fn add_cpus(placements: &mut KubeletPlacements, state: CpuState) -> anyhow::Result<()> {
     ensure!(state.pod_entries.is_none_or(|pods| pods.is_empty()), WHOLE_PODS);
     let pods = match state.entries {
         CpuEntries::ByName(pods) => pods,
@@ -69,7 +65,7 @@ fn add_cpus(placements: &mut Placements, state: CpuState) -> anyhow::Result<()> 
     Ok(())
 }
 
-fn add_memory(placements: &mut Placements, state: MemoryState) -> anyhow::Result<()> {
+fn add_memory(placements: &mut KubeletPlacements, state: MemoryState) -> anyhow::Result<()> {
     ensure!(state.pod_entries.is_none_or(|pods| pods.is_empty()), WHOLE_PODS);
     for (pod, containers) in state.entries {
         for (container, blocks) in containers {
@@ -86,6 +82,10 @@ fn add_memory(placements: &mut Placements, state: MemoryState) -> anyhow::Result
     Ok(())
 }
 
-fn placement<'a>(placements: &'a mut Placements, pod: &str, container: &str) -> &'a mut (Figures, Goal) {
+fn placement<'a>(
+    placements: &'a mut KubeletPlacements,
+    pod: &str,
+    container: &str,
+) -> &'a mut (Figures, Goal) {
     placements.entry((pod.into(), container.into())).or_default()
 }

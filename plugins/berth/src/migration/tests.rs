@@ -2,12 +2,12 @@ use std::fs;
 
 use berth_managers::{
     Allocator, ContainerSpec, CpuPolicy, Goal, Ledger, MemoryKind, MemoryPolicy, MilliCpu, PodDevices,
-    PodName, PodSpec, Policy, Qos, Reservation, Role,
+    PodName, PodSpec, Policy, Qos, Reservation, Resident, Role,
 };
 use berth_topology::{Machine, NodeId, Shape};
 use tempfile::TempDir;
 
-use super::{Resident, prepare, read, set_aside};
+use super::{prepare, read, set_aside};
 
 const GIB: u64 = 1 << 30;
 const NAMES: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];

@@ -12,7 +12,7 @@ const DURATIONS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
 
 /// How containers are measured, and what is done about noisy neighbours.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cpi {
     pub(crate) counters: Counters,
     pub(crate) window: Duration,

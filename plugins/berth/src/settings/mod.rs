@@ -12,12 +12,13 @@ mod tests;
 mod topology;
 
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
 use berth_device::Resource;
-use berth_managers::{Allocator, Policy};
-use berth_topology::{Bytes, Machine};
+use berth_managers::{Allocator, CpuPolicy, Policy, Reservation};
+use berth_topology::{Bytes, CpuSet, Machine};
 use serde_json::Value;
 
 pub(crate) use self::cpi::Cpi;
@@ -47,18 +48,63 @@ pub(crate) struct Settings {
     pub(crate) cpi: Cpi,
 }
 
-/// Applies the settings in `path` to `machine`. No file is the same as an empty one.
-pub(crate) fn apply(path: Option<&Path>, machine: Machine) -> anyhow::Result<Settings> {
-    let contents = path.map_or_else(|| Ok(Contents::default()), read);
-    let (policy, resources, cpi) = contents.with_context(|| format!("cannot use {}", origin(path)))?;
-    let allocator = Allocator::new(machine, &policy)
-        .with_context(|| format!("cannot apply {} to this machine", origin(path)))?;
-    Ok(Settings { allocator, resources, cpi })
+/// A settings file as it was when it was read.
+#[derive(Clone, Debug)]
+pub(crate) struct Text {
+    /// What messages call it.
+    pub(crate) origin: String,
+    pub(crate) bytes: Vec<u8>,
 }
 
-/// What messages call the settings that [`apply`] takes from `path`.
-pub(crate) fn origin(path: Option<&Path>) -> String {
-    path.map_or("the default settings".into(), |path| format!("the settings in {}", path.display()))
+/// Applies the settings in `path` to `machine`. No file is the same as an empty one.
+pub(crate) fn apply(path: Option<&Path>, machine: Machine) -> anyhow::Result<Settings> {
+    Text::read(path)?.apply(machine)
+}
+
+impl Text {
+    pub(crate) fn read(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else {
+            return Ok(Self { origin: "the default settings".into(), bytes: Vec::new() });
+        };
+        let (origin, mut bytes) = (format!("the settings in {}", path.display()), Vec::new());
+        // One byte more, by which the parser tells that it is too large.
+        File::open(path)
+            .and_then(|file| file.take(MAX_SIZE.0 + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot use {origin}"))?;
+        Ok(Self { origin, bytes })
+    }
+
+    pub(crate) fn apply(&self, machine: Machine) -> anyhow::Result<Settings> {
+        let (policy, resources, cpi) = self.contents()?;
+        let allocator = Allocator::new(machine, &policy).with_context(|| self.misfit())?;
+        Ok(Settings { allocator, resources, cpi })
+    }
+
+    /// Applies settings that were good to a machine that has changed since, and says what had to give.
+    ///
+    /// A number of reserved CPUs stays on those that were `picked`, since a new pick could be a container's.
+    pub(crate) fn adapt(
+        &self,
+        machine: Machine,
+        picked: Option<CpuSet>,
+    ) -> anyhow::Result<(Settings, Vec<String>)> {
+        let (mut policy, resources, cpi) = self.contents()?;
+        if let (CpuPolicy::Static { reserved: reserved @ Reservation::Count(_), .. }, Some(picked)) =
+            (&mut policy.cpu, picked)
+        {
+            *reserved = Reservation::List(picked);
+        }
+        let (allocator, adjustments) = Allocator::adapted(machine, &policy).with_context(|| self.misfit())?;
+        Ok((Settings { allocator, resources, cpi }, adjustments))
+    }
+
+    fn contents(&self) -> anyhow::Result<Contents> {
+        parse(&self.bytes).with_context(|| format!("cannot use {}", self.origin))
+    }
+
+    fn misfit(&self) -> String {
+        format!("cannot apply {} to this machine", self.origin)
+    }
 }
 
 /// What a file says, whatever the machine.
@@ -83,8 +129,8 @@ enum Kind {
     Kubelet,
 }
 
-fn read(path: &Path) -> Result<Contents, Fault> {
-    let mut documents = input::documents(File::open(path).map_err(InputError::Read)?, MAX_SIZE)?;
+fn parse(bytes: &[u8]) -> Result<Contents, Fault> {
+    let mut documents = input::documents(bytes, MAX_SIZE)?;
     // kubeadm keeps the kubelet's configuration in one file with its own.
     if documents.len() > 1 {
         documents.retain(|document| document["kind"] == BERTH_KIND || document["kind"] == KUBELET_KIND);

@@ -11,7 +11,7 @@ const KUBELET: &str = "kind: KubeletConfiguration\n";
 pub(super) fn load_all(text: &str) -> Result<Contents, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, text).unwrap();
-    read(file.path()).map_err(|fault| fault.to_string())
+    super::parse(&Text::read(Some(file.path())).unwrap().bytes).map_err(|fault| fault.to_string())
 }
 
 fn load(text: &str) -> Result<Policy, String> {

@@ -14,8 +14,10 @@ async fn a_warning_is_an_event_that_refers_to_the_pod_by_uid() {
         request.answer(201, json!({})).await;
         event
     };
-    let (pod, uid) = (pod(), "uid-1".into());
-    let (outcome, event) = tokio::join!(actor.warn(&pod, &uid, "NoisyNeighbor", "slowed"), serve);
+    let pod = Some((pod(), "uid-1".into()));
+    let warning =
+        berth_cluster::Event { pod, is_warning: true, reason: "NoisyNeighbor", message: "slowed".into() };
+    let (outcome, event) = tokio::join!(actor.record(&warning), serve);
     outcome.unwrap();
     assert_eq!(
         event["involvedObject"],
@@ -95,7 +97,7 @@ async fn a_server_that_never_answers_is_given_up_on() {
     let (pod, uid) = (pod(), "uid-1".into());
     let (outcome, _unanswered) = tokio::join!(actor.evict(&pod, &uid), serve);
     assert!(
-        matches!(outcome, Err(ActError::Failed { source, .. }) if source.to_string() == "no answer in 30s")
+        matches!(outcome, Err(ActError::Unreachable { source, .. }) if source.to_string() == "no answer in 30s")
     );
 }
 

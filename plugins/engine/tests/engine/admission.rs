@@ -1,7 +1,7 @@
 //! Pods that the watch has shown.
 
 use berth_engine::{Denied, Mode};
-use berth_managers::{Figures, Goal, MilliCpu, PodSpec};
+use berth_managers::{Goal, PodSpec};
 
 use crate::node::{Node, burstable, pod, sandbox};
 
@@ -148,18 +148,6 @@ fn a_failed_save_refuses_the_admission_but_not_shared_static_or_critical_pods() 
 }
 
 #[test]
-fn a_resize_of_exclusive_cpus_is_refused_and_any_other_update_keeps_the_quota_lifted() {
-    let mut node = Node::new();
-    let db = pod("db", &[("app", 2000)]);
-    node.run(&db).unwrap();
-    let cpu = |milli| Figures { cpu: MilliCpu(milli), ..Figures::default() };
-    let id = node.container(&db, "app").id.clone();
-    assert_eq!(node.engine.update(&id, cpu(3000), &Goal::default()), Err(Denied::Resize));
-    let updates = node.engine.update(&id, cpu(2000), &Goal::default()).unwrap();
-    assert_eq!(updates[0].settings, Goal { no_quota: true, ..Goal::default() });
-}
-
-#[test]
 fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
     let mut node = Node::new();
     let (web, old, new) = (burstable("web"), pod("old", &[("app", 2000)]), pod("new", &[("app", 2000)]));
@@ -168,7 +156,7 @@ fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
     node.engine.set_mode(Mode::Observe, node.now);
     node.run(&new).unwrap();
     assert_eq!(node.container(&new, "app").settings, Goal::default());
-    assert_eq!((node.cpus(&web, "app").as_str(), node.held().as_str()), ("0-7", ""));
+    assert_eq!(node.cpus(&web, "app"), "0-7");
     assert_eq!(node.updates, []);
     assert!(node.notices().contains("only observing"));
 }

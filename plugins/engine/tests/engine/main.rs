@@ -5,7 +5,10 @@
 mod admission;
 mod devices;
 mod fallback;
+mod handover;
 mod memory;
 mod node;
+mod reconfigure;
+mod resize;
 mod restart;
 mod sweep;

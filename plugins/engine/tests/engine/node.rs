@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use berth_engine::{
-    Container, Denied, Engine, Facts, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update,
+    Change, Container, Denied, Engine, Facts, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update,
 };
 use berth_managers::{
     Allocator, CgroupPath, ContainerSpec, Figures, Goal, Goals, MemoryKind, MilliCpu, Occupancy, PodName,
@@ -203,6 +203,38 @@ impl Node {
         let settings = Goal { cpus: cpus.map(|cpus| cpus.parse().unwrap()), ..Goal::default() };
         let started = self.new_container(pod, name, settings);
         self.containers.insert(key(pod, name), started);
+    }
+
+    /// Asks for a resize, which the runtime then carries out or silently does not.
+    pub(crate) fn resize(
+        &mut self,
+        pod: &PodSpec,
+        name: &str,
+        milli: u64,
+        succeeds: bool,
+    ) -> Result<(), Denied> {
+        let (sandbox, container) = self.containers[&key(pod, name)].clone();
+        let change =
+            Change { figures: Figures { cpu: MilliCpu(milli), ..Figures::default() }, ..Change::default() };
+        let updates = self.engine.update(&sandbox, container.clone(), &change, &self.facts, self.now)?;
+        if succeeds {
+            self.resize_unseen(pod, name, milli);
+            self.apply(updates);
+            self.engine.updated(&container.id, self.now);
+        }
+        self.apply(Vec::new());
+        Ok(())
+    }
+
+    pub(crate) fn resize_unseen(&mut self, pod: &PodSpec, name: &str, milli: u64) {
+        let (_, container) = self.containers.get_mut(&key(pod, name)).unwrap();
+        (container.figures.cpu, container.settings.no_quota) = (MilliCpu(milli), false);
+    }
+
+    /// Goes on with the present `machine` and `policy`.
+    pub(crate) fn reconfigure(&mut self) {
+        self.engine.reconfigure(Allocator::new(self.machine.clone(), &self.policy).unwrap(), self.now);
+        self.reply();
     }
 
     pub(crate) fn stop(&mut self, pod: &PodSpec, name: &str) {

@@ -124,7 +124,7 @@ fn a_pod_deleted_while_berth_was_away_leaves_the_state_once_the_list_has_come() 
     node.sweep();
     assert_eq!(
         node.disk.state.take().unwrap(),
-        b"{\"enforcing\":true,\"hasEnforced\":true,\"throttles\":[],\"pods\":[\n]}"
+        b"{\"enforcing\":true,\"fenced\":true,\"throttles\":[],\"pods\":[\n]}"
     );
 }
 

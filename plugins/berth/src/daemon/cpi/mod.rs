@@ -7,18 +7,20 @@ mod tally;
 mod throttle;
 
 use std::collections::BTreeMap;
-
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Context;
 use berth_cgroup::Hierarchy;
 use berth_cluster::{Actor, WatchEvent};
-use berth_cpi::{Collector, Config, Target};
+use berth_cpi::{Collector, Config, Metrics, Target};
 use berth_engine::{Engine, Mode};
 use berth_managers::{PodTraits, PodUid};
-use berth_topology::Machine;
+use berth_topology::{Core, Machine};
+use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::registry::Registry;
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use self::neighbors::Neighbors;
@@ -32,11 +34,34 @@ const PUBLISH_DELAY: Duration = Duration::from_millis(500);
 
 /// What the engine's task holds of all this.
 pub(super) struct Measuring {
-    collector: Collector,
+    hierarchy: Hierarchy,
+    actor: Actor,
+    throttles: mpsc::Sender<ThrottleAsk>,
+    series: watch::Sender<Metrics>,
+    campaign: Option<Campaign>,
     scene: watch::Sender<Scene>,
     traits: BTreeMap<PodUid, PodTraits>,
     publish_at: Option<Instant>,
     tally: Tally,
+}
+
+/// Measurement and detection under one set of settings. Dropping it ends both.
+struct Campaign {
+    settings: Cpi,
+    cores: Vec<Core>,
+    collector: Collector,
+    _tasks: JoinSet<()>,
+}
+
+/// The series of whichever collector is at work.
+#[derive(Debug)]
+struct LatestSeries(watch::Receiver<Metrics>);
+
+impl prometheus_client::collector::Collector for LatestSeries {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let metrics = self.0.borrow().clone();
+        metrics.encode(encoder)
+    }
 }
 
 /// What is on the node.
@@ -49,34 +74,61 @@ struct Scene {
 }
 
 impl Measuring {
-    /// Starts the collector and detection, and adds their metrics to `registry`.
-    pub(super) fn start(
-        settings: Cpi,
-        machine: &Machine,
-        hierarchy: &Hierarchy,
+    /// Adds the metrics to `registry`. Nothing is measured until [`configure`](Self::configure) says how.
+    pub(super) fn new(
+        hierarchy: Hierarchy,
         actor: Actor,
         registry: &mut Registry,
-    ) -> anyhow::Result<(Self, mpsc::Receiver<ThrottleAsk>)> {
-        let Cpi { counters, window, interval, budget, response, rehearsal } = settings;
-        let (scene, scenes) = watch::channel(Scene::default());
+    ) -> (Self, mpsc::Receiver<ThrottleAsk>) {
+        let (series, latest) = watch::channel(Metrics::default());
+        registry.register_collector(Box::new(LatestSeries(latest)));
+        let (throttles, asks) = mpsc::channel(1);
+        let measuring = Self {
+            hierarchy,
+            actor,
+            throttles,
+            series,
+            campaign: None,
+            scene: watch::Sender::default(),
+            traits: BTreeMap::new(),
+            publish_at: None,
+            tally: Tally::register(registry),
+        };
+        (measuring, asks)
+    }
+
+    /// Starts over if the settings or the cores are new, since the baselines then no longer hold.
+    pub(super) fn configure(&mut self, settings: Cpi, machine: &Machine) -> anyhow::Result<()> {
+        if self.campaign.as_ref().is_some_and(|old| old.settings == settings && old.cores == machine.cores())
+        {
+            return Ok(());
+        }
+        self.campaign = None;
+        let Cpi { counters, window, interval, budget, response, rehearsal } = settings.clone();
         let (round_sender, rounds) = mpsc::channel(4);
         let measured = rehearsal.is_none().then(|| round_sender.clone());
+        let mut tasks = JoinSet::new();
         if let Some(file) = rehearsal {
-            tokio::spawn(rehearsal::follow(file, hierarchy.clone(), scenes.clone(), round_sender));
+            tasks.spawn(rehearsal::follow(
+                file,
+                self.hierarchy.clone(),
+                self.scene.subscribe(),
+                round_sender,
+            ));
         }
         // A round that finds detection still busy with earlier ones is left out.
         let on_round = move |round| drop(measured.as_ref().map(|rounds| rounds.try_send(round)));
-        let config = Config { cgroup_root: hierarchy.root().into(), window, interval, budget, counters };
+        let config = Config { cgroup_root: self.hierarchy.root().into(), window, interval, budget, counters };
         let collector =
             Collector::start(config, machine, on_round).context("cannot start the thread that measures")?;
-        registry.register_collector(Box::new(collector.metrics()));
+        self.series.send_replace(collector.metrics());
 
-        let tally = Tally::register(registry);
-        let (throttle_sender, throttles) = mpsc::channel(1);
-        tokio::spawn(
-            Neighbors::new(machine, response, actor, throttle_sender, tally.clone()).run(rounds, scenes),
-        );
-        Ok((Self { collector, scene, traits: BTreeMap::new(), publish_at: None, tally }, throttles))
+        let neighbors =
+            Neighbors::new(machine, response, self.actor.clone(), self.throttles.clone(), self.tally.clone());
+        tasks.spawn(neighbors.run(rounds, self.scene.subscribe()));
+        self.campaign = Some(Campaign { settings, cores: machine.cores().into(), collector, _tasks: tasks });
+        self.note_change();
+        Ok(())
     }
 
     pub(super) fn on_watch(&mut self, event: &WatchEvent) {
@@ -120,7 +172,9 @@ impl Measuring {
             })
         });
         let targets: Vec<Target> = targets.collect();
-        self.collector.set_targets(targets.clone());
+        if let Some(campaign) = &self.campaign {
+            campaign.collector.set_targets(targets.clone());
+        }
         self.scene.send_replace(Scene {
             targets,
             watched: self.traits.keys().cloned().collect(),

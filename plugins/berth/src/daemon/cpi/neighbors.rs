@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use berth_cluster::{Actor, Eviction};
+use berth_cluster::{Actor, Event, Eviction};
 use berth_cpi::{Action, Decision, Detector, Finding, Responder, Response, Round, Target};
 use berth_engine::Mode;
 use berth_managers::{MilliCpu, PodUid};
@@ -125,7 +125,9 @@ impl Neighbors {
         );
         warn!("{message}");
         for Target { pod, uid, .. } in [victim, suspect] {
-            if let Err(error) = self.actor.warn(pod, uid, "NoisyNeighbor", &message).await {
+            let pod = Some((pod.clone(), uid.clone()));
+            let event = Event { pod, is_warning: true, reason: "NoisyNeighbor", message: message.clone() };
+            if let Err(error) = self.actor.record(&event).await {
                 warn!("{:#}", anyhow::Error::new(error));
             }
         }
@@ -142,5 +144,12 @@ impl Neighbors {
             info!("pod {}: evicted", evicted.pod);
             self.tally.response("evict", "completed");
         }
+    }
+}
+
+/// A successor under new settings starts afresh, and would never remove these series.
+impl Drop for Neighbors {
+    fn drop(&mut self) {
+        self.series.keys().for_each(|pair| self.tally.forget(pair));
     }
 }

@@ -1,0 +1,169 @@
+//! The dispatcher's answers to the container runtime.
+
+use std::time::{Duration, Instant};
+
+use berth_engine::{Change, Container, Facts, Mode, Sandbox};
+use berth_managers::Qos;
+use berth_nri::{Created, Event, Reply, Update};
+use tracing::info;
+
+use super::dispatch::{Dispatcher, MAX_PATIENCE, occupancy};
+use super::translate;
+
+/// The kubelet may set the pod's quota a moment after it has resized the containers.
+const RESIZE_AFTERMATH: Duration = Duration::from_millis(500);
+
+impl Dispatcher {
+    /// A reply that is dropped here lets the runtime go on with nothing changed.
+    pub(super) async fn on_runtime(&mut self, event: Event) {
+        let now = Instant::now();
+        match event {
+            Event::Synchronize { runtime, pods, containers, reply } => {
+                self.engine.storage().allow(reply.time_left() / 4);
+                self.engine.synchronize(translate::listing(&pods, &containers), now);
+                self.sweep();
+                self.catch_up(patience(&reply)).await;
+                self.settle(patience(&reply) * 2).await;
+                reply.send(self.updates());
+                self.health.set_synchronized(true);
+                info!(
+                    "synchronized with {:?} {:?}: {} containers",
+                    runtime.name,
+                    runtime.version,
+                    containers.len()
+                );
+            }
+            Event::Create { pod, container, reply } => {
+                if let Some(sandbox) = translate::sandbox(&pod) {
+                    self.create(&sandbox, translate::container(&container), reply).await;
+                }
+            }
+            Event::Start { pod, container, reply } => {
+                let container = translate::container(&container);
+                if translate::sandbox(&pod)
+                    .is_some_and(|sandbox| self.engine.starting(&sandbox, container, now))
+                {
+                    self.settle(patience(&reply) * 2).await;
+                }
+                reply.send(());
+            }
+            Event::Started { pod, container } => {
+                if let Some(sandbox) = translate::sandbox(&pod) {
+                    self.engine.started(&sandbox, translate::container(&container), now);
+                }
+            }
+            Event::Update { pod, container, requested, reply } => {
+                let change = Change {
+                    figures: translate::figures(&requested),
+                    settings: translate::settings(&requested),
+                };
+                if let Some(sandbox) = translate::sandbox(&pod) {
+                    self.update(&sandbox, translate::container(&container), &change, reply).await;
+                }
+            }
+            Event::Updated { container, .. } => {
+                self.engine.updated(&container.id.as_str().into(), now);
+                self.upkeep.reset_after(RESIZE_AFTERMATH);
+            }
+            Event::Stop { container, reply, .. } => {
+                self.engine.ended(&container.id.as_str().into());
+                self.sweep();
+                reply.send(self.updates());
+            }
+            Event::Remove { container, .. } => self.engine.ended(&container.id.as_str().into()),
+            Event::PodStopped(pod) | Event::PodRemoved(pod) => {
+                if let Some(sandbox) = translate::sandbox(&pod) {
+                    self.engine.sandbox_stopped(&sandbox);
+                    self.sweep();
+                }
+            }
+            Event::PodStarted(_) => {}
+            Event::Disconnected => {
+                self.engine.disconnected();
+                self.health.set_synchronized(false);
+            }
+        }
+    }
+
+    async fn create(&mut self, sandbox: &Sandbox, container: Container, reply: Reply<Created>) {
+        // The kubelet's static CPU policy gives every container a cpuset, and its `none` gives none.
+        if container.settings.cpus.is_some() == (self.engine.mode() == Mode::Enforce) {
+            self.kubelet.ask_now(patience(&reply)).await;
+            self.follow_kubelet();
+        }
+        let mut facts = Facts::default();
+        if sandbox.qos == Qos::Guaranteed {
+            if !self.keep_up_with_machine(patience(&reply)).await
+                && self.engine.is_due_anew(sandbox, &container)
+            {
+                return reply.refuse(
+                    "berth: the machine or the settings are changing; the kubelet will try again".to_owned(),
+                );
+            }
+            self.await_watch(patience(&reply), |engine| engine.awaits_manifest(sandbox, Instant::now()))
+                .await;
+            if self.engine.needs_devices(sandbox, &container) {
+                facts.devices = Some(self.learn_devices(patience(&reply) * 2).await);
+            }
+            self.engine.storage().allow(reply.time_left() / 2);
+            // What has ended must be free before anyone is placed or refused.
+            self.engine.forget_ended(&sandbox.uid, |cgroup| occupancy(&self.hierarchy, cgroup));
+            self.sweep();
+            facts.free_hugepages = self.hugepages.free();
+        }
+        match self.engine.create(sandbox, container, &facts, Instant::now()) {
+            Ok(created) => reply.send(Created {
+                adjust: translate::adjustment(&created.settings),
+                updates: translate::updates(&created.updates),
+            }),
+            Err(denied) => reply.refuse(format!("berth: {denied}")),
+        }
+    }
+
+    async fn update(
+        &mut self,
+        sandbox: &Sandbox,
+        container: Container,
+        change: &Change,
+        reply: Reply<Vec<Update>>,
+    ) {
+        let mut facts = Facts::default();
+        let may_resize = sandbox.qos == Qos::Guaranteed && self.engine.mode() == Mode::Enforce;
+        if may_resize {
+            self.keep_up_with_machine(patience(&reply)).await;
+            if self.engine.may_have_devices(sandbox) {
+                facts.devices = Some(self.learn_devices(patience(&reply)).await);
+            }
+            self.engine.storage().allow(reply.time_left() / 4);
+            self.sweep();
+        }
+        let outcome = self.engine.update(sandbox, container, change, &facts, Instant::now());
+        if may_resize {
+            // The kubelet has put the pod's quota back, and neighbours must be off any new CPUs before the answer.
+            self.enforcer.recheck();
+            self.settle(patience(&reply) * 2).await;
+        }
+        match outcome {
+            Ok(updates) => reply.send(translate::updates(&updates)),
+            Err(denied) => reply.refuse(format!("berth: {denied}")),
+        }
+    }
+
+    /// Takes in a change of the hardware that the timer has yet to find, and returns whether that was in time.
+    async fn keep_up_with_machine(&mut self, limit: Duration) -> bool {
+        if !self.sources.is_outdated() {
+            return true;
+        }
+        self.sources.loaded_within(limit).await.map(|loaded| self.reload(loaded)).is_some()
+    }
+
+    fn updates(&mut self) -> Vec<Update> {
+        translate::updates(&self.engine.take_updates())
+    }
+}
+
+/// How long one step of a handler may wait. The runtime drops a plugin that is late, and every container on the
+/// node waits meanwhile.
+fn patience<T>(reply: &Reply<T>) -> Duration {
+    (reply.time_left() / 8).min(MAX_PATIENCE)
+}

@@ -1,0 +1,65 @@
+//! Tells an uninstall from an upgrade or a restart, which all arrive as the same signal.
+
+use std::time::Duration;
+
+use berth_cluster::{Actor, WatchEvent, WatchedPod};
+use berth_managers::PodUid;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tracing::warn;
+
+/// Leaves most of the pod's grace period for lifting the cpusets.
+const ASK_LIMIT: Duration = Duration::from_secs(4);
+
+/// berth's own pod, and the DaemonSet that it belongs to.
+pub(super) struct Installation {
+    actor: Actor,
+    pod: Option<PodUid>,
+    /// Its namespace and name. It is forgotten if the pod is force-deleted, since the pod's token then stops
+    /// working just as after an uninstall.
+    daemon_set: Option<(String, String)>,
+    verdict: Option<JoinHandle<bool>>,
+}
+
+impl Installation {
+    pub(super) fn new(actor: Actor, pod: Option<PodUid>) -> Self {
+        Self { actor, pod, daemon_set: None, verdict: None }
+    }
+
+    pub(super) fn on_watch(&mut self, event: &WatchEvent) {
+        let is_own = |uid: &PodUid| self.pod.as_ref() == Some(uid);
+        self.daemon_set = match event {
+            WatchEvent::Listed(pods) => pods.iter().find(|pod| is_own(&pod.spec.uid)).and_then(daemon_set),
+            WatchEvent::Changed(pod) if is_own(&pod.spec.uid) => daemon_set(pod),
+            WatchEvent::Deleted(uid) if is_own(uid) => None,
+            _ => return,
+        };
+    }
+
+    /// berth was told to stop. It goes on answering the runtime while the API server is asked why.
+    pub(super) fn ask_why(&mut self) {
+        let (actor, daemon_set) = (self.actor.clone(), self.daemon_set.clone());
+        let ask = async move {
+            let Some((namespace, name)) = daemon_set else { return false };
+            let answer = timeout(ASK_LIMIT, actor.is_uninstalled(&namespace, &name)).await;
+            answer.map_err(anyhow::Error::new).and_then(|answer| Ok(answer?)).unwrap_or_else(|error| {
+                warn!("cannot tell whether berth is being uninstalled, so the shared pool stays: {error:#}");
+                false
+            })
+        };
+        self.verdict.get_or_insert_with(|| tokio::spawn(ask));
+    }
+
+    /// Waits until it is time to stop, and returns whether that is for good.
+    pub(super) async fn is_over(&mut self) -> bool {
+        match &mut self.verdict {
+            Some(verdict) => verdict.await.unwrap_or(false),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn daemon_set(pod: &WatchedPod) -> Option<(String, String)> {
+    let owner = pod.traits.owner.as_ref().filter(|owner| owner.kind == "DaemonSet")?;
+    Some((pod.spec.name.namespace.clone(), owner.name.clone()))
+}

@@ -1,0 +1,134 @@
+//! Taking the node over from the kubelet, and leaving it again.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use berth_managers::{
+    Allocation, ContainerName, ContainerSpec, Figures, Goal, Ledger, MemoryKind, PodSpec, PodUid, Resident,
+    Role,
+};
+
+use crate::books::Entry;
+use crate::runtime::LivePod;
+use crate::{Denied, Engine, Mode, Storage};
+
+/// The size and place of each container in the kubelet's state files.
+pub type KubeletPlacements = BTreeMap<(PodUid, ContainerName), (Figures, Goal)>;
+
+/// Who has the node after berth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Successor {
+    /// The kubelet's static policies, so shared containers stay on the pool.
+    Kubelet,
+    /// Nobody, so they get every CPU.
+    Nobody,
+}
+
+impl<S: Storage> Engine<S> {
+    /// Makes an observer's ledger a record of the kubelet's placements, for the pods that run.
+    pub fn record(&mut self, placements: &KubeletPlacements) {
+        if self.mode() == Mode::Enforce || !self.synchronized {
+            return;
+        }
+        let mut ledger = Ledger::default();
+        let mut entries = BTreeMap::new();
+        for pod in self.runtime.pods() {
+            let mut allocation = Allocation::default();
+            for (spec, settings) in self.still_placed(pod, placements) {
+                allocation.grants.extend(self.allocator.adopt(&ledger, &spec, settings));
+                ledger.insert(pod.sandbox.uid.clone(), allocation.clone());
+            }
+            if !allocation.grants.is_empty() {
+                entries.insert(pod.sandbox.uid.clone(), Entry { allocation, ..Entry::new(&pod.sandbox) });
+            }
+        }
+        // What is outdated goes first, so that no CPU is held twice even in passing.
+        let outdated = self.books.records().filter(|(uid, record)| entries.get(*uid) != Some(&record.entry));
+        for uid in outdated.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.put(&uid, None);
+        }
+        for (uid, entry) in entries {
+            if self.books.entry(&uid).is_none() {
+                self.put(&uid, Some(entry));
+            }
+        }
+        self.save_or_report();
+    }
+
+    /// Begins to enforce, with the stopped kubelet's `placements`. It succeeds once that is stored.
+    pub fn take_over(&mut self, placements: &KubeletPlacements, now: Instant) -> Result<(), Denied> {
+        self.record(placements);
+        self.set_mode(Mode::Enforce, now);
+        self.books.save().map_err(|error| Denied::unsaved(&error))
+    }
+
+    /// Stops admitting, and sets goals that lift berth's cpusets from parent cgroups. It succeeds once that is
+    /// stored.
+    pub fn leave(&mut self, successor: Successor, now: Instant) -> Result<(), Denied> {
+        self.parting_pool = Some(match successor {
+            Successor::Kubelet => self.allocator.shared_pool(self.ledger()),
+            Successor::Nobody => self.allocator.machine().cpus().clone(),
+        });
+        self.set_mode(Mode::Observe, now);
+        self.books.save().map_err(|error| Denied::unsaved(&error))
+    }
+
+    /// Whether an observer's goals are still lifting what it set while it enforced.
+    pub fn is_lifting(&self) -> bool {
+        self.synchronized && self.mode() == Mode::Observe && self.books.is_fenced()
+    }
+
+    /// Those goals are met. From here on the observer touches no cgroup.
+    pub fn lifted(&mut self) {
+        if self.is_lifting() {
+            self.books.unfence();
+            self.parting_pool = None;
+            self.goals_changed = true;
+            self.save_or_report();
+        }
+    }
+
+    /// Whether both the runtime and the API server have told all that is on the node.
+    pub fn knows_all_pods(&self) -> bool {
+        self.synchronized && self.watch.is_following()
+    }
+
+    /// The pods that a starting kubelet would admit. Of a pod without a manifest, only its live containers are known.
+    pub fn residents(&self) -> Vec<Resident> {
+        let watched = self.watch.pods().filter(|pod| !pod.finished).map(|pod| pod.spec.clone());
+        let unwatched = self.runtime.pods().filter(|pod| self.watch.get(&pod.sandbox.uid).is_none());
+        let resident = |mut spec: PodSpec| {
+            let (live, is_pinnable) = (self.runtime.containers(&spec.uid), spec.is_pinnable());
+            // The kubelet admits a pod again at its present size, whatever resize is still wished for.
+            for container in live.iter().map(|live| &live.container).filter(|_| is_pinnable) {
+                if let Some(declared) = spec.containers.iter_mut().find(|known| known.name == container.name)
+                {
+                    declared.cpu = container.figures.cpu;
+                    declared.memory.extend(container.figures.memory.get_key_value(&MemoryKind::Ordinary));
+                }
+            }
+            let allocation = self.ledger().get(&spec.uid).cloned().unwrap_or_default();
+            Resident { spec, allocation, is_running: !live.is_empty() }
+        };
+        watched.chain(unwatched.map(LivePod::guessed_spec)).map(resident).collect()
+    }
+
+    /// A pod's containers that the kubelet has placed, live ones first. It also keeps the places of init containers
+    /// that are done, and those are left out.
+    fn still_placed<'a>(
+        &self,
+        pod: &LivePod,
+        placements: &'a KubeletPlacements,
+    ) -> Vec<(ContainerSpec, &'a Goal)> {
+        let uid = &pod.sandbox.uid;
+        let live = pod.containers.iter().map(|live| self.spec_of(&pod.sandbox, &live.container));
+        let declared = self.watch.spec(uid).into_iter().flat_map(|spec| &spec.containers);
+        let waiting =
+            declared.filter(|spec| spec.role != Role::Init && !self.runtime.is_live(uid, &spec.name));
+        let placed = |spec: ContainerSpec| {
+            let (Figures { cpu, memory }, settings) = placements.get(&(uid.clone(), spec.name.clone()))?;
+            Some((ContainerSpec { cpu: *cpu, memory: memory.clone(), ..spec }, settings))
+        };
+        live.chain(waiting.cloned()).filter_map(placed).collect()
+    }
+}
