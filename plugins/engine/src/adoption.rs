@@ -10,7 +10,7 @@ use crate::books::Entry;
 use crate::lifecycle::CALL_LIMIT;
 use crate::placement::new_grants;
 use crate::runtime::{Live, Runtime};
-use crate::{Container, Denied, Engine, Facts, Learnt, Listed, News, Notice, Sandbox, Storage};
+use crate::{Container, Denied, Engine, Facts, Learnt, Listed, Mode, News, Notice, Sandbox, Storage};
 
 impl<S: Storage> Engine<S> {
     /// The runtime has connected and lists all that it has. Apply the goals before
@@ -48,6 +48,7 @@ impl<S: Storage> Engine<S> {
     /// Starts over from what is running.
     pub(crate) fn take_stock(&mut self, now: Instant) {
         self.drop_contradicted();
+        self.has_observed &= !self.synchronized || self.mode() == Mode::Observe;
         for uid in self.books.records().map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.apply_manifest(&uid);
         }
@@ -97,7 +98,7 @@ impl<S: Storage> Engine<S> {
             }
             Err(error) => {
                 for (uid, former) in undo.into_iter().rev() {
-                    self.put(&uid, former);
+                    self.undo(&uid, former);
                 }
                 self.notices.push(Notice::Unsaved(Denied::unsaved(&error).to_string()));
             }
@@ -109,11 +110,19 @@ impl<S: Storage> Engine<S> {
     fn drop_contradicted(&mut self) {
         let mut pinned: BTreeMap<(&PodUid, &ContainerName), &CpuSet> = BTreeMap::new();
         for pod in self.runtime.pods().filter(|pod| self.may_pin(&pod.sandbox)) {
-            for Live { container, .. } in &pod.containers {
+            // A cpuset with a quota is a shared one of berth's, unless an older kubelet may have set it.
+            let may_be_pinned = |live: &&Live| live.container.settings.no_quota || self.has_observed;
+            for Live { container, .. } in pod.containers.iter().filter(may_be_pinned) {
                 let is_exact = |cpus: &&CpuSet| {
                     container.figures.cpu.whole().is_some_and(|count| count.get() == cpus.len())
                 };
-                if let Some(cpus) = container.settings.cpus.as_ref().filter(is_exact) {
+                // One whose own CPUs are all offline has been put on the pool.
+                let is_displaced = self.grant(&pod.sandbox.uid, &container.name).is_some_and(|grant| {
+                    !grant.cpus.is_empty() && !grant.cpus.intersects(self.allocator.machine().cpus())
+                });
+                if let Some(cpus) =
+                    container.settings.cpus.as_ref().filter(is_exact).filter(|_| !is_displaced)
+                {
                     pinned.insert((&pod.sandbox.uid, &container.name), cpus);
                 }
             }
@@ -156,7 +165,10 @@ impl<S: Storage> Engine<S> {
     }
 
     fn adopt_all(&mut self) {
-        for (sandbox, container) in self.without_grant() {
+        let mut found = self.without_grant();
+        // A shared cpuset can look like a pin, but it comes with a quota.
+        found.sort_by_key(|(_, container)| !container.settings.no_quota);
+        for (sandbox, container) in found {
             self.adopt(&sandbox, &container);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 
-use berth_managers::{Allocation, CgroupPath, Ledger, PodName, PodUid};
+use berth_managers::{Allocation, CgroupPath, ContainerName, Ledger, PodName, PodUid};
 
 use crate::{Mode, Sandbox, Saved, Throttle, format};
 
@@ -28,6 +28,8 @@ pub(crate) struct Entry {
     pub(crate) is_static: bool,
     /// The pod was admitted from its manifest, so no container is still to be placed.
     pub(crate) whole: bool,
+    /// Its sidecars and app containers, if its manifest has been seen.
+    pub(crate) lasting: Vec<ContainerName>,
     pub(crate) allocation: Allocation,
 }
 
@@ -63,6 +65,7 @@ impl Entry {
             cgroup: sandbox.cgroup.clone(),
             is_static: sandbox.is_static,
             whole: false,
+            lasting: Vec::new(),
             allocation: Allocation::default(),
         }
     }

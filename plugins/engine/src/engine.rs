@@ -27,6 +27,8 @@ pub struct Engine<S> {
     pub(crate) watch: Watch,
     /// `runtime` is complete: the runtime has sent its list and is still connected.
     pub(crate) synchronized: bool,
+    /// Another manager may have placed containers since the ledger was last held against them.
+    pub(crate) has_observed: bool,
     /// Where shared containers are to be left, while berth leaves the node.
     pub(crate) parting_pool: Option<CpuSet>,
     /// The conflicts that have been reported.
@@ -66,6 +68,7 @@ impl<S: Storage> Engine<S> {
         Self {
             allocator,
             nesting: Nesting::default(),
+            has_observed: saved.mode == Mode::Observe,
             books: Books::new(saved, storage),
             runtime: Runtime::default(),
             watch: Watch::new(now),
@@ -123,6 +126,7 @@ impl<S: Storage> Engine<S> {
             return;
         }
         self.books.set_mode(mode);
+        self.has_observed |= mode == Mode::Observe;
         self.parting_pool.take_if(|_| mode == Mode::Enforce);
         self.notices.push(Notice::ModeChanged(mode));
         self.take_stock(now);
@@ -171,9 +175,23 @@ impl<S: Storage> Engine<S> {
     pub(crate) fn put_durably(&mut self, uid: &PodUid, entry: Entry) -> Result<(), Denied> {
         let former = self.put(uid, Some(entry));
         self.books.save().map_err(|error| {
-            self.put(uid, former);
+            self.undo(uid, former);
             Denied::unsaved(&error)
         })
+    }
+
+    /// Goes back to a pod's `former` entry after a failed save. That save may have landed all the same, so the
+    /// grants that it gave up stay given up.
+    pub(crate) fn undo(&mut self, uid: &PodUid, mut former: Option<Entry>) {
+        if let Some(former) = &mut former {
+            former.allocation.grants.retain(|held| {
+                self.grant(uid, &held.container).is_some_and(|tried| {
+                    (&tried.cpus, &tried.mems) == (&held.cpus, &held.mems)
+                        || self.runtime.is_live(uid, &held.container)
+                })
+            });
+        }
+        self.put(uid, former);
     }
 
     /// Tells of a pod that has an entry.

@@ -95,6 +95,7 @@ pub(crate) fn encode_pod(uid: &PodUid, entry: &Entry) -> String {
         uid: uid.clone(),
         containers: entry.allocation.grants.iter().map(StoredGrant::from).collect(),
         whole: entry.whole,
+        lasting: entry.lasting.clone(),
         is_static: entry.is_static,
         cgroup: entry.cgroup.clone(),
     };
@@ -130,6 +131,8 @@ struct StoredPod {
     uid: PodUid,
     containers: Vec<StoredGrant>,
     whole: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lasting: Vec<ContainerName>,
     #[serde(rename = "static")]
     is_static: bool,
     cgroup: CgroupPath,
@@ -154,6 +157,7 @@ impl StoredPod {
             cgroup: self.cgroup,
             is_static: self.is_static,
             whole: self.whole,
+            lasting: self.lasting,
             allocation: Allocation { grants: self.containers.into_iter().map(Grant::from).collect() },
         };
         (self.uid, entry)

@@ -80,7 +80,10 @@ impl<S: Storage> Engine<S> {
                 let goal = if live.foreign {
                     ground.left_alone(live)
                 } else {
-                    ground.container_goal(live, pod.sandbox.qos, allocation)
+                    let goal = ground.container_goal(live, pod.sandbox.qos, allocation);
+                    // Its cgroup may have a cpuset from a direct write that the runtime never heard of.
+                    let open = (pod.sandbox.qos == Qos::Guaranteed).then(|| ground.online.clone());
+                    Goal { cpus: goal.cpus.or(open), ..goal }
                 };
                 state(&mut goals, live, goal);
             }

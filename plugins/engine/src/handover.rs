@@ -35,7 +35,7 @@ impl<S: Storage> Engine<S> {
         for pod in self.runtime.pods() {
             let mut allocation = Allocation::default();
             for (spec, settings) in self.still_placed(pod, placements) {
-                allocation.grants.extend(self.allocator.adopt(&ledger, &spec, settings));
+                allocation.grants.extend(self.allocator.adopt(&ledger, &spec, &settings));
                 ledger.insert(pod.sandbox.uid.clone(), allocation.clone());
             }
             if !allocation.grants.is_empty() {
@@ -115,11 +115,7 @@ impl<S: Storage> Engine<S> {
 
     /// A pod's containers that the kubelet has placed, live ones first. It also keeps the places of init containers
     /// that are done, and those are left out.
-    fn still_placed<'a>(
-        &self,
-        pod: &LivePod,
-        placements: &'a KubeletPlacements,
-    ) -> Vec<(ContainerSpec, &'a Goal)> {
+    fn still_placed(&self, pod: &LivePod, placements: &KubeletPlacements) -> Vec<(ContainerSpec, Goal)> {
         let uid = &pod.sandbox.uid;
         let live = pod.containers.iter().map(|live| self.spec_of(&pod.sandbox, &live.container));
         let declared = self.watch.spec(uid).into_iter().flat_map(|spec| &spec.containers);
@@ -127,7 +123,9 @@ impl<S: Storage> Engine<S> {
             declared.filter(|spec| spec.role != Role::Init && !self.runtime.is_live(uid, &spec.name));
         let placed = |spec: ContainerSpec| {
             let (Figures { cpu, memory }, settings) = placements.get(&(uid.clone(), spec.name.clone()))?;
-            Some((ContainerSpec { cpu: *cpu, memory: memory.clone(), ..spec }, settings))
+            // The files name exclusive CPUs only, so these count as a pin whatever the quota is.
+            let pin = Goal { no_quota: true, ..settings.clone() };
+            Some((ContainerSpec { cpu: *cpu, memory: memory.clone(), ..spec }, pin))
         };
         live.chain(waiting.cloned()).filter_map(placed).collect()
     }

@@ -73,6 +73,7 @@ impl<S: Storage> Engine<S> {
         now: Instant,
     ) -> Result<Created, Denied> {
         self.books.touch(&sandbox.uid);
+        self.forget(&sandbox.uid, |live| live.sandbox != sandbox.id);
         let mut live = Live::new(sandbox, container, Some(now + CALL_LIMIT));
         let (id, name) = (live.container.id.clone(), live.container.name.clone());
         let unpinned = |why: String| Notice::of(sandbox, News::Unpinned(name.clone(), why));
@@ -97,6 +98,7 @@ impl<S: Storage> Engine<S> {
                 }
                 Ok(()) => {}
                 Err(denied @ (Denied::Unsaved(_) | Denied::DevicesUnknown(_))) if self.is_vital(sandbox) => {
+                    self.release_unusable(&sandbox.uid, &live.container);
                     live.reported = true;
                     self.notices.push(unpinned(denied.to_string()));
                 }
@@ -132,6 +134,8 @@ impl<S: Storage> Engine<S> {
     pub fn ended(&mut self, id: &ContainerId) {
         if let Some(uid) = self.runtime.owner(id).cloned() {
             self.forget(&uid, |live| live.container.id == *id);
+            // An init container whose end comes late may have been placed after those that follow it.
+            self.apply_manifest(&uid);
         }
     }
 
@@ -174,6 +178,7 @@ impl<S: Storage> Engine<S> {
         self.books.touch(&sandbox.uid);
         let Some(live) = self.runtime.find_mut(&container.id) else {
             // Older runtimes can create a container between their list and their first event.
+            self.forget(&sandbox.uid, |live| live.sandbox != sandbox.id);
             self.track(sandbox, Live::found(sandbox, container, pending_until));
             self.apply_manifest(&sandbox.uid);
             return self.catch_up(None, now);

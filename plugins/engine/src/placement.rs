@@ -41,8 +41,8 @@ impl<S: Storage> Engine<S> {
         let former = self.books.entry(&sandbox.uid);
         let mut entry = former.cloned().unwrap_or_else(|| Entry::new(sandbox));
         self.drop_unusable(&sandbox.uid, container, &mut entry);
-        let manifest = self.watch.spec(&sandbox.uid);
-        let containers = match manifest {
+        let manifest = self.watch.spec(&sandbox.uid).map(|spec| self.as_run(spec, container));
+        let containers = match &manifest {
             Some(spec) => self.due_by_manifest(spec, &container.name, &mut entry),
             None => self.due_by_figures(sandbox, container, &mut entry),
         };
@@ -76,6 +76,14 @@ impl<S: Storage> Engine<S> {
         Ok(changed.then_some(entry))
     }
 
+    /// For a container that starts although its pod could not be admitted.
+    pub(crate) fn release_unusable(&mut self, uid: &PodUid, container: &Container) {
+        if let Some(mut entry) = self.books.entry(uid).cloned() {
+            self.drop_unusable(uid, container, &mut entry);
+            self.put(uid, Some(entry));
+        }
+    }
+
     /// Brings a pod's entry in line with its manifest and with how far it has come. Nothing that runs moves.
     pub(crate) fn apply_manifest(&mut self, uid: &PodUid) {
         let (Some(spec), Some(former)) = (self.watch.spec(uid), self.books.entry(uid)) else { return };
@@ -87,6 +95,19 @@ impl<S: Storage> Engine<S> {
             self.note_retired(uid, &before, &entry);
             self.save_or_report();
         }
+    }
+
+    /// The manifest with the sizes that the runtime has. Around a resize it is ahead of the kubelet, or behind.
+    fn as_run(&self, spec: &PodSpec, container: &Container) -> PodSpec {
+        let mut spec = spec.clone();
+        let live = self.runtime.containers(&spec.uid).iter().map(|live| &live.container);
+        for Container { name, figures, .. } in live.chain([container]).filter(|run| run.figures.cpu.0 > 0) {
+            if let Some(declared) = spec.containers.iter_mut().find(|declared| declared.name == *name) {
+                declared.cpu = figures.cpu;
+                declared.memory.extend(figures.memory.get_key_value(&MemoryKind::Ordinary));
+            }
+        }
+        spec
     }
 
     /// Brings `entry` up to the start of container `name`, and returns the containers that are still to be placed.
@@ -110,6 +131,8 @@ impl<S: Storage> Engine<S> {
                 .enumerate()
                 .filter(|(at, due)| due.role != Role::Init || *at >= progress);
             entry.whole = true;
+            let lasting = spec.containers.iter().filter(|container| container.role != Role::Init);
+            entry.lasting = lasting.map(|container| container.name.clone()).collect();
             return due.map(|(_, due)| due.clone()).collect();
         }
         Vec::new()
@@ -126,17 +149,43 @@ impl<S: Storage> Engine<S> {
         match entry.allocation.grant(&container.name).map(|grant| grant.role) {
             Some(Role::App) => entry.allocation.grants.retain(|grant| grant.role != Role::Init),
             Some(Role::Init | Role::Sidecar) => {}
+            // It ran shared until a resize.
+            None if entry.lasting.contains(&container.name) => {
+                return self.before_init_containers(uid, spec, entry);
+            }
             // All others were placed with the pod, so one that is due a grant is an init container run again.
             None if entry.whole => {
                 self.lend(uid, &spec, |grant| grant.role == Role::Sidecar, &mut entry.allocation)
             }
             None => {
                 if self.make_room(sandbox, container, &mut entry.allocation) {
-                    return vec![spec];
+                    return self.before_init_containers(uid, spec, entry);
                 }
             }
         }
         Vec::new()
+    }
+
+    /// `spec`, in an order in which it reuses nothing of an init container's: it may be a sidecar.
+    fn before_init_containers(
+        &self,
+        uid: &PodUid,
+        spec: ContainerSpec,
+        entry: &mut Entry,
+    ) -> Vec<ContainerSpec> {
+        if !self.allocator.pins(&spec) {
+            return Vec::new();
+        }
+        let grants = &mut entry.allocation.grants;
+        grants.retain(|grant| grant.role != Role::Init || self.runtime.is_live(uid, &grant.container));
+        let live = grants.iter().filter(|grant| grant.role == Role::Init).map(|grant| ContainerSpec {
+            name: grant.container.clone(),
+            role: Role::Init,
+            cpu: Default::default(),
+            memory: Default::default(),
+            devices: Default::default(),
+        });
+        std::iter::once(spec).chain(live).collect()
     }
 
     /// Keeps a pod within its totals, and returns whether `container` fits them.

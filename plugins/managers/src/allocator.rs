@@ -155,11 +155,17 @@ impl Allocator {
     /// partly offline, overfull or badly aligned: running work stays where it is.
     pub fn adopt(&self, ledger: &Ledger, container: &ContainerSpec, settings: &Goal) -> Option<Grant> {
         let unheld = self.machine.cpus() - ledger.exclusive_cpus();
+        // With a quota it may be a shared cpuset that happens to have the right size.
+        let could_be_granted = |cpus: &CpuSet| {
+            !cpus.intersects(self.reserved_cpus())
+                && !self.cpu.empties_pool(&(ledger.exclusive_cpus() | cpus))
+        };
         let is_own = |cpus: &CpuSet| {
             container.cpu.whole().is_some_and(|count| count.get() == cpus.len())
                 && !cpus.intersects(ledger.exclusive_cpus())
                 && cpus.intersects(&unheld)
                 && !unheld.is_subset(cpus)
+                && (settings.no_quota || could_be_granted(cpus))
         };
         let cpus = settings.cpus.clone().filter(is_own).unwrap_or_default();
         let mems = settings.mems.as_ref().map(|mems| mems & self.memory.nodes()).unwrap_or_default();

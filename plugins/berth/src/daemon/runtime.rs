@@ -68,7 +68,9 @@ impl Dispatcher {
             Event::Stop { container, reply, .. } => {
                 self.engine.ended(&container.id.as_str().into());
                 self.sweep();
-                reply.send(self.updates());
+                let updates = self.updates();
+                self.settle_before(&updates, patience(&reply) * 2).await;
+                reply.send(updates);
             }
             Event::Remove { container, .. } => self.engine.ended(&container.id.as_str().into()),
             Event::PodStopped(pod) | Event::PodRemoved(pod) => {
@@ -112,10 +114,11 @@ impl Dispatcher {
             facts.free_hugepages = self.hugepages.free();
         }
         match self.engine.create(sandbox, container, &facts, Instant::now()) {
-            Ok(created) => reply.send(Created {
-                adjust: translate::adjustment(&created.settings),
-                updates: translate::updates(&created.updates),
-            }),
+            Ok(created) => {
+                let updates = translate::updates(&created.updates);
+                self.settle_before(&updates, patience(&reply)).await;
+                reply.send(Created { adjust: translate::adjustment(&created.settings), updates });
+            }
             Err(denied) => reply.refuse(format!("berth: {denied}")),
         }
     }
@@ -155,6 +158,13 @@ impl Dispatcher {
             return true;
         }
         self.sources.loaded_within(limit).await.map(|loaded| self.reload(loaded)).is_some()
+    }
+
+    /// A container that is moved outside its pod's cpuset gets all of that, with its siblings' CPUs.
+    async fn settle_before(&mut self, updates: &[Update], limit: Duration) {
+        if !updates.is_empty() {
+            self.settle(limit).await;
+        }
     }
 
     fn updates(&mut self) -> Vec<Update> {

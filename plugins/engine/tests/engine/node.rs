@@ -198,9 +198,11 @@ impl Node {
         self.apply(Vec::new());
     }
 
-    /// Starts a container that the engine does not hear of, on `cpus` if another manager pinned it.
+    /// Starts a container that the engine does not hear of, on `cpus` if another manager pinned it, which
+    /// like the kubelet also lifts the quota.
     pub(crate) fn start_unseen(&mut self, pod: &PodSpec, name: &str, cpus: Option<&str>) {
-        let settings = Goal { cpus: cpus.map(|cpus| cpus.parse().unwrap()), ..Goal::default() };
+        let settings =
+            Goal { cpus: cpus.map(|cpus| cpus.parse().unwrap()), mems: None, no_quota: cpus.is_some() };
         let started = self.new_container(pod, name, settings);
         self.containers.insert(key(pod, name), started);
     }
