@@ -1,0 +1,67 @@
+//! A seeded simulation of a node on which everything goes wrong.
+//!
+//! The engine and the checkpoint store are the real ones. The kubelet, the runtime, the API server, the cgroups and
+//! the disk are models, and `daemon` wires them up as the binary does. A seed decides a run's machine, policy,
+//! faults and steps. The promises are checked after each step, and again once the faults have ended.
+
+#![cfg(test)]
+
+mod answers;
+mod api;
+mod cgroups;
+mod changes;
+mod daemon;
+mod disk;
+mod events;
+mod kubelet;
+mod outages;
+mod place;
+mod promises;
+mod rest;
+mod runner;
+mod runtime;
+mod scenario;
+mod steps;
+mod story;
+mod world;
+
+use promises::Promise;
+use world::Safeguard;
+
+/// `make soak` sets another number.
+const STEPS: u64 = 60_000;
+
+/// A disabled safeguard must show within this many steps.
+const STEPS_TO_CATCH: u64 = 2_000_000;
+
+#[test]
+fn the_promises_hold_whatever_goes_wrong() {
+    let variable = |name| std::env::var(name).ok().map(|text| text.parse().expect(name));
+    if let Some(seed) = variable("SOAK_SEED") {
+        return runner::replay(seed);
+    }
+    let steps = variable("SOAK_STEPS").unwrap_or(STEPS);
+    let tally = runner::soak(steps, None).unwrap_or_else(|failure| panic!("{failure}"));
+    println!("{tally}");
+    let missed = tally.missing();
+    assert!(missed.is_empty(), "the run proves too little, since these never happened: {missed:?}");
+}
+
+#[test]
+fn a_sweep_without_the_pending_guard_is_caught() {
+    assert_eq!(broken_without(Safeguard::PendingGuard), Promise::NothingLiveIsSwept);
+}
+
+#[test]
+fn a_save_without_the_folder_sync_is_caught() {
+    assert_eq!(broken_without(Safeguard::FolderSync), Promise::AnswersAreOnDisk);
+}
+
+#[test]
+fn a_start_without_the_read_back_is_caught() {
+    assert_eq!(broken_without(Safeguard::ReadBack), Promise::RuntimeKnowsThePlace);
+}
+
+fn broken_without(disabled: Safeguard) -> Promise {
+    runner::soak(STEPS_TO_CATCH, Some(disabled)).expect_err("it went unnoticed").breach.promise
+}

@@ -1,0 +1,94 @@
+//! What a run of a container has been given, as seen from outside berth.
+
+use berth_managers::{Goal, Grant, MilliCpu};
+use berth_topology::{CpuSet, NodeSet};
+
+#[derive(Debug, Default)]
+pub(crate) struct Place {
+    /// Its exclusive CPUs.
+    pub(crate) cpus: Option<CpuSet>,
+    pub(crate) mems: Option<NodeSet>,
+    leeway: Leeway,
+    /// berth has had its chance to clear the CPUs of others, and has stayed connected since.
+    pub(crate) is_cleared: bool,
+    /// berth has seen the runtime's settings for it since the last update that could be lost.
+    pub(crate) is_read_back: bool,
+    /// The state file that had this place is lost.
+    is_forgotten: bool,
+}
+
+/// How far a container's CPUs may change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Leeway {
+    #[default]
+    None,
+    /// It was resized or has lost a CPU, and must keep some of what it has.
+    Overlap,
+    /// It has asked to run shared, has lost all its CPUs, or cannot be recognized on them.
+    Any,
+}
+
+impl Place {
+    /// Only exclusive CPUs come without a quota.
+    pub(crate) fn given(settings: &Goal) -> Self {
+        let cpus = settings.cpus.clone().filter(|_| settings.no_quota);
+        Self { cpus, mems: settings.mems.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn start(&mut self, was_heard: bool) {
+        (self.is_cleared, self.is_read_back) = (was_heard && self.cpus.is_some(), was_heard);
+    }
+
+    pub(crate) fn resize(&mut self, cpu: MilliCpu) {
+        self.allow(if cpu.whole().is_some() { Leeway::Overlap } else { Leeway::Any });
+    }
+
+    pub(crate) fn hotplug(&mut self, online: &CpuSet) {
+        self.is_cleared = false;
+        match &self.cpus {
+            Some(cpus) if cpus.is_subset(online) => {}
+            // After a resize, the CPU may have been all that it had left.
+            Some(cpus) if !cpus.intersects(online) || self.leeway > Leeway::None => self.allow(Leeway::Any),
+            _ => self.allow(Leeway::Overlap),
+        }
+    }
+
+    /// Without the state file, only what the runtime has `stored` can be found again.
+    pub(crate) fn forget(&mut self, stored: &Goal) {
+        self.is_forgotten = true;
+        let is_stored = self.mems == stored.mems && (self.cpus.is_none() || self.cpus == stored.cpus);
+        self.allow(if is_stored { self.leeway } else { Leeway::Any });
+    }
+
+    /// Takes on a goal that the container's cgroup has met, and returns whether it was free to.
+    pub(crate) fn follow(&mut self, goal: &Goal, pool: &CpuSet, may_conflict: bool) -> bool {
+        let Self { cpus, mems, .. } = Self::given(goal);
+        let keeps_cpus = match (&self.cpus, self.leeway) {
+            (None, _) | (_, Leeway::Any) => true,
+            // It cannot be told from a shared container.
+            (Some(own), _) if self.is_forgotten && pool.is_subset(own) => true,
+            (Some(own), Leeway::Overlap) => cpus.as_ref().is_some_and(|cpus| cpus.intersects(own)),
+            (Some(_), Leeway::None) => self.cpus == cpus,
+        };
+        // The kernel keeps the memory nodes, but berth adopts them only as far as the present settings allow.
+        let is_lost = (may_conflict && mems.is_none()) || (self.is_forgotten && self.leeway == Leeway::Any);
+        let keeps_mems = self.mems.is_none() || self.mems == mems || is_lost;
+        (self.cpus, self.mems) = (cpus, mems);
+        keeps_cpus && keeps_mems
+    }
+
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.leeway == Leeway::None && !self.is_forgotten
+    }
+
+    /// Whether `grant` covers this place. It can be larger during a resize, or have offline CPUs.
+    pub(crate) fn is_in(&self, grant: Option<&Grant>) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| grant.is_some_and(|grant| cpus.is_subset(&grant.cpus)))
+            && self.mems.as_ref().is_none_or(|mems| grant.is_some_and(|grant| grant.mems == *mems))
+    }
+
+    fn allow(&mut self, leeway: Leeway) {
+        let is_unrecognizable = self.is_forgotten && leeway > Leeway::None;
+        self.leeway = if is_unrecognizable { Leeway::Any } else { self.leeway.max(leeway) };
+    }
+}

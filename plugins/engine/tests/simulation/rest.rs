@@ -1,0 +1,98 @@
+//! What must hold once the faults have ended and all that was under way has arrived.
+
+use berth_managers::{ContainerName, ContainerSpec, Ledger, PodUid, Request, Role};
+use berth_topology::{CpuSet, NodeSet};
+
+use crate::cgroups::TIERS;
+use crate::daemon::Daemon;
+use crate::kubelet::Pod;
+use crate::promises::{Breach, Promise, ensure, grant};
+use crate::runtime::Run;
+use crate::world::World;
+
+impl World {
+    pub(crate) fn check_rest(&self) -> Result<(), Breach> {
+        let daemon = self.connected().unwrap();
+        self.runs().try_for_each(|(pod, run)| self.has_its_due(daemon, pod, run))?;
+        let is_saved = self
+            .host
+            .ledgers_after_power_cut()
+            .all(|saved| places(&saved).eq(places(daemon.engine.ledger())));
+        ensure!(is_saved, Convergence, "the state file is behind");
+        self.nothing_leaks(daemon)
+    }
+
+    fn has_its_due(&self, Daemon { engine, .. }: &Daemon, pod: &Pod, run: &Run) -> Result<(), Breach> {
+        let (allocator, ledger, cgroups) = (engine.allocator(), engine.ledger(), &self.host.cgroups);
+        let (id, cpus) = (&run.container.id, cgroups.effective_cpus(run.cgroup()));
+        let Some(held) = grant(ledger, pod, run.index)
+            .map(|grant| &grant.cpus)
+            .filter(|held| held.intersects(&cgroups.online))
+        else {
+            let pool = allocator.shared_pool(ledger);
+            ensure!(
+                cpus == pool || self.lacks_pool(),
+                Convergence,
+                "{id} runs on CPUs {cpus}, and the pool is {pool}"
+            );
+            ensure!(
+                !self.could_be_placed(pod, run),
+                Convergence,
+                "{id} is still unpinned, though there is room"
+            );
+            return Ok(());
+        };
+        ensure!(cpus == held & &cgroups.online, Convergence, "{id} holds CPUs {held}, and runs on {cpus}");
+        let (cpu, memory) = (run.container.figures.cpu, run.container.figures.memory.clone());
+        let spec = ContainerSpec { cpu, memory, ..pod.spec.containers[run.index].clone() };
+        // A resize that berth was not there for may be one that it would have refused.
+        let has_its_size = held.len() as u64 * 1000 == cpu.0;
+        let is_stuck = || allocator.resize(ledger, &pod.spec.uid, &spec, None).is_err();
+        ensure!(has_its_size || is_stuck(), Convergence, "{id} holds CPUs {held}, and asks for {}m", cpu.0);
+        let is_free = [run.cgroup(), &pod.sandbox.cgroup].iter().all(|path| cgroups.settings(path).no_quota);
+        ensure!(is_free, Convergence, "{id} or its pod has a quota");
+        Ok(())
+    }
+
+    /// Only pods of one container are judged, since the room for others depends on what their pod holds.
+    fn could_be_placed(&self, pod: &Pod, run: &Run) -> bool {
+        let (engine, uid) = (&self.connected().unwrap().engine, &pod.spec.uid);
+        let is_plain = pod.spec.containers.len() == 1 && run.container.figures == pod.figures(run.index);
+        is_plain
+            && self.is_due(pod, run.index)
+            && (pod.sandbox.is_static || self.api.has(uid))
+            && grant(engine.ledger(), pod, run.index).is_none()
+            && engine.allocator().extend(engine.ledger(), &Request::new(uid, &pod.spec.containers)).is_ok()
+    }
+
+    fn nothing_leaks(&self, daemon: &Daemon) -> Result<(), Breach> {
+        let ledger = daemon.engine.ledger();
+        for (uid, allocation) in ledger.iter() {
+            let exists = self.pods.iter().any(|pod| pod.spec.uid == *uid);
+            ensure!(exists, NothingLeaks, "{uid} is gone, and holds {allocation:?}");
+        }
+        let is_initialized =
+            |pod: &&Pod| self.api.has(&pod.spec.uid) && pod.runs.iter().any(|run| run.role == Role::App);
+        for pod in self.pods.iter().filter(is_initialized) {
+            for (index, spec) in
+                pod.spec.containers.iter().enumerate().filter(|(_, spec)| spec.role == Role::Init)
+            {
+                let (uid, held) = (&pod.spec.uid, grant(ledger, pod, index));
+                ensure!(held.is_none(), NothingLeaks, "{uid}/{} is done, and holds {held:?}", spec.name);
+            }
+        }
+        if self.pods.is_empty() {
+            let tracked = daemon.engine.running().map(|(sandbox, _)| &sandbox.cgroup);
+            let left =
+                tracked.chain(daemon.enforcer.goals.keys()).find(|path| !TIERS.contains(&path.as_str()));
+            ensure!(left.is_none(), NothingLeaks, "berth still tracks {left:?}");
+        }
+        Ok(())
+    }
+}
+
+fn places(ledger: &Ledger) -> impl Iterator<Item = (&PodUid, &ContainerName, &CpuSet, &NodeSet)> {
+    ledger.iter().flat_map(|(uid, allocation)| {
+        allocation.grants.iter().map(move |grant| (uid, &grant.container, &grant.cpus, &grant.mems))
+    })
+}
