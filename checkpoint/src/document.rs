@@ -50,7 +50,8 @@ pub(crate) fn encode(version: u32, state: &[u8]) -> Vec<u8> {
 pub(crate) fn decode(bytes: &[u8]) -> Result<(u32, &[u8]), Damage> {
     let document: Document =
         serde_json::from_slice(bytes).map_err(|error| Damage::Malformed(error.to_string()))?;
-    if document.format != FORMAT {
+    // serde would also take an array, in which no version could be seen beforehand.
+    if document.format != FORMAT || stated_version(bytes).is_none() {
         return Err(Damage::Foreign);
     }
     let state = document.state.get().as_bytes();

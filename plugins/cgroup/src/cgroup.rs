@@ -22,8 +22,13 @@ pub(crate) struct Cgroup<'a> {
 impl Hierarchy {
     /// Sets a cgroup's CPUs and memory nodes, without telling systemd. On v1 the cgroups above and below it
     /// change as far as they must to stay nested.
-    pub fn set_cpuset(&self, cgroup: &CgroupPath, cpus: CpuSet, mems: NodeSet) -> Result<(), HierarchyError> {
-        let change = Goal { mems: Some(mems), ..Goal::on(cpus) };
+    pub fn set_cpuset(
+        &self,
+        cgroup: &CgroupPath,
+        cpus: CpuSet,
+        mems: Option<NodeSet>,
+    ) -> Result<(), HierarchyError> {
+        let change = Goal { mems, ..Goal::on(cpus) };
         Cgroup { hierarchy: self, path: cgroup, goals: &Goals::new() }.apply(&change)
     }
 }

@@ -77,6 +77,11 @@ impl Enforcer {
         self.mailbox().take_repairs().into_iter().collect()
     }
 
+    /// Whether systemd has yet to hear of something that was written directly, and would undo it at a reload.
+    pub fn owes_systemd(&self) -> bool {
+        self.mailbox().owes_systemd()
+    }
+
     /// Waits until every cgroup that exists meets its goal. After `limit` the rest are written directly,
     /// which is given half a second more.
     pub async fn settle(&self, limit: Duration) -> Settled {

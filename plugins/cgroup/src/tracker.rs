@@ -171,6 +171,11 @@ impl Tracker {
         self.entries.values().all(|entry| entry.stage == Stage::Confirmed && !entry.bypassed)
     }
 
+    /// Whether systemd may hold another value than some goal's, which its next reload would bring back.
+    pub(crate) fn owes_systemd(&self) -> bool {
+        self.entries.values().any(|entry| !entry.owed.is_empty())
+    }
+
     /// What is unmet now, and what was written directly since the last report.
     pub(crate) fn report(&mut self) -> Settled {
         let mut settled = Settled::default();

@@ -51,6 +51,10 @@ impl Mailbox {
         inbox.requests.is_none() && !inbox.outstanding
     }
 
+    pub(crate) fn owes_systemd(&self) -> bool {
+        self.lock().owes_systemd
+    }
+
     pub(crate) fn take_repairs(&self) -> BTreeSet<CgroupPath> {
         mem::take(&mut self.lock().repairs)
     }
@@ -99,6 +103,7 @@ pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
         let retry_at = line.as_mut().and_then(|line| line.call_next(&mut tracker, now));
 
         let report = (!waiters.is_empty() && !tracker.is_waiting()).then(|| tracker.report());
+        mailbox.lock().owes_systemd = tracker.owes_systemd();
         mailbox.lock().outstanding = !tracker.is_at_rest();
         if let Some(settled) = report {
             for waiter in mem::take(&mut waiters) {
@@ -128,6 +133,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 struct Inbox {
     requests: Option<Requests>,
     outstanding: bool,
+    owes_systemd: bool,
     repairs: BTreeSet<CgroupPath>,
 }
 

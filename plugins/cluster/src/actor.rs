@@ -33,6 +33,17 @@ pub struct Event {
     pub message: String,
 }
 
+/// Whether an object exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It does.
+    Present,
+    /// It does not, or is being deleted.
+    Gone,
+    /// berth has no right to know.
+    Hidden,
+}
+
 /// The API server's answer to an eviction.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Eviction {
@@ -94,15 +105,17 @@ impl Actor {
         })
     }
 
-    /// Whether a DaemonSet, or the right to see it, has been deleted. An uninstall takes both, in any order.
-    pub async fn is_uninstalled(&self, namespace: &str, name: &str) -> Result<bool, ActError> {
+    /// Looks for a DaemonSet.
+    pub async fn daemon_set(&self, namespace: &str, name: &str) -> Result<Presence, ActError> {
         let request = Request::new(format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"));
         let request = request.get_metadata(name, &GetParams::default());
         let sent = async { Ok(client(&self.access).await?.request::<Value>(request?).await?) };
         match quietly(REQUEST_LIMIT, sent).await {
-            Ok(found) => Ok(found["metadata"]["deletionTimestamp"].is_string()),
+            Ok(found) if found["metadata"]["deletionTimestamp"].is_string() => Ok(Presence::Gone),
+            Ok(_) => Ok(Presence::Present),
             Err(cause) => match status(&cause).map(|status| status.code) {
-                Some(UNAUTHORIZED | FORBIDDEN | NOT_FOUND) => Ok(true),
+                Some(NOT_FOUND) => Ok(Presence::Gone),
+                Some(UNAUTHORIZED | FORBIDDEN) => Ok(Presence::Hidden),
                 _ => Err(ActError::Failed {
                     step: format!("look up DaemonSet {namespace}/{name}"),
                     source: cause,

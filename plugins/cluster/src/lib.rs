@@ -7,7 +7,7 @@ mod manifest;
 mod watch;
 mod wire;
 
-pub use actor::{ActError, Actor, Event, Eviction};
+pub use actor::{ActError, Actor, Event, Eviction, Presence};
 pub use api::Access;
 pub use manifest::{ManifestError, Object, Script, Step, TooManyPods};
 pub use watch::{WatchEvent, WatchedPod, watch_pods};

@@ -1,16 +1,15 @@
-//! Containers that berth did not see created: those in a place of their own keep it, and the rest get one.
+//! Containers that berth did not see created: those in a place of their own keep it.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use berth_managers::{ContainerName, Grant, PodUid};
+use berth_managers::{ContainerName, PodUid};
 use berth_topology::CpuSet;
 
 use crate::books::Entry;
 use crate::lifecycle::CALL_LIMIT;
-use crate::placement::new_grants;
 use crate::runtime::{Live, Runtime};
-use crate::{Container, Denied, Engine, Facts, Learnt, Listed, Mode, News, Notice, Sandbox, Storage};
+use crate::{Container, Engine, Listed, Mode, News, Notice, Sandbox, Storage};
 
 impl<S: Storage> Engine<S> {
     /// The runtime has connected and lists all that it has. Apply the goals before
@@ -31,7 +30,7 @@ impl<S: Storage> Engine<S> {
             self.track(sandbox, Live::found(sandbox, container.clone(), until));
         }
         for Listed { sandbox, .. } in &pods {
-            self.learn_tiers(sandbox);
+            self.learn_cgroups(sandbox);
             if let Some(record) = self.books.record_mut(&sandbox.uid) {
                 record.stopped = false;
             }
@@ -52,57 +51,10 @@ impl<S: Storage> Engine<S> {
         for uid in self.books.records().map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.apply_manifest(&uid);
         }
+        // Before the review, so that conflicts of adopted containers are reported too.
         self.adopt_all();
         self.review();
         self.catch_up(None, now);
-    }
-
-    /// Finds a place for every live container that is due one and has none, with one save for all.
-    pub(crate) fn catch_up(&mut self, devices: Option<Learnt>, now: Instant) {
-        // The kernel's count of free hugepages is left out: it already lacks these containers' own.
-        let facts = Facts { devices, ..Facts::default() };
-        // All adoptions come first, or a placement could take the CPUs of a container not yet looked at.
-        self.adopt_all();
-        self.match_sizes(now);
-        let mut undo: Vec<(PodUid, Option<Entry>)> = Vec::new();
-        let mut moves: Vec<(Sandbox, Grant)> = Vec::new();
-        for (sandbox, container) in self.without_grant() {
-            // Only the manifest tells a pod with pod-level resources from one that is due CPUs.
-            if self.awaits_manifest(&sandbox, now)
-                || (facts.devices.is_none() && self.needs_devices(&sandbox, &container))
-            {
-                continue;
-            }
-            match self.plan(&sandbox, &container, &facts) {
-                Ok(None) => {}
-                Ok(Some(entry)) => {
-                    let before = self.ledger().get(&sandbox.uid).cloned().unwrap_or_default();
-                    moves.extend(
-                        new_grants(&before, &entry.allocation).map(|grant| (sandbox.clone(), grant.clone())),
-                    );
-                    undo.push((sandbox.uid.clone(), self.put(&sandbox.uid, Some(entry))));
-                }
-                Err(denied) => {
-                    self.count_if_missed(&sandbox.uid, &container.name);
-                    self.report_unpinned(&sandbox, &container, &denied.to_string());
-                }
-            }
-        }
-        match self.books.save() {
-            Ok(()) => {
-                for (pod, grant) in moves {
-                    let is_live = self.runtime.is_live(&pod.uid, &grant.container);
-                    self.count_if_missed(&pod.uid, &grant.container);
-                    self.note_grant(if is_live { News::Moved } else { News::Placed }, &pod, &grant, &facts);
-                }
-            }
-            Err(error) => {
-                for (uid, former) in undo.into_iter().rev() {
-                    self.undo(&uid, former);
-                }
-                self.notices.push(Notice::Unsaved(Denied::unsaved(&error).to_string()));
-            }
-        }
     }
 
     /// Drops grants that running containers contradict, as when another manager had the node since the last
@@ -146,25 +98,7 @@ impl<S: Storage> Engine<S> {
         }
     }
 
-    /// The live containers that have no grant and ask for whole CPUs or could be due one for another reason.
-    pub(crate) fn without_grant(&self) -> Vec<(Sandbox, Container)> {
-        let mut found = Vec::new();
-        for pod in self.runtime.pods().filter(|pod| self.synchronized && self.may_pin(&pod.sandbox)) {
-            for Live { container, .. } in
-                pod.containers.iter().filter(|live| !live.foreign && live.resizing.is_none())
-            {
-                let holds = self.grant(&pod.sandbox.uid, &container.name).is_some();
-                let is_due =
-                    container.settings.cpus.is_some() || self.allocator.pins(&container.guessed_spec());
-                if is_due && !holds {
-                    found.push((pod.sandbox.clone(), container.clone()));
-                }
-            }
-        }
-        found
-    }
-
-    fn adopt_all(&mut self) {
+    pub(crate) fn adopt_all(&mut self) {
         let mut found = self.without_grant();
         // A shared cpuset can look like a pin, but it comes with a quota.
         found.sort_by_key(|(_, container)| !container.settings.no_quota);
@@ -184,20 +118,6 @@ impl<S: Storage> Engine<S> {
             entry.allocation.grants.push(grant.clone());
             self.put(&sandbox.uid, Some(entry));
             self.notices.push(Notice::of(sandbox, News::Adopted(grant)));
-        }
-    }
-
-    fn count_if_missed(&mut self, uid: &PodUid, name: &ContainerName) {
-        let containers = self.runtime.pod_mut(uid).into_iter().flat_map(|pod| &mut pod.containers);
-        for live in containers.filter(|live| live.container.name == *name) {
-            self.missed += u64::from(std::mem::take(&mut live.unseen));
-        }
-    }
-
-    pub(crate) fn report_unpinned(&mut self, sandbox: &Sandbox, container: &Container, why: &str) {
-        if let Some(live) = self.runtime.find_mut(&container.id).filter(|live| !live.reported) {
-            live.reported = true;
-            self.notices.push(Notice::of(sandbox, News::Unpinned(container.name.clone(), why.into())));
         }
     }
 }

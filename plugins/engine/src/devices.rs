@@ -50,7 +50,10 @@ impl<S: Storage> Engine<S> {
 
     /// Whether a container that runs without its place needs its pod's devices to get one.
     pub fn awaits_devices(&self) -> bool {
-        self.without_grant().iter().any(|(sandbox, container)| self.needs_devices(sandbox, container))
+        self.without_grant()
+            .iter()
+            .chain(&self.misfits())
+            .any(|(sandbox, container)| self.needs_devices(sandbox, container))
     }
 
     /// Whether a short wait for the watch could show the pod that the question is about.

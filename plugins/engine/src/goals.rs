@@ -95,6 +95,9 @@ impl<S: Storage> Engine<S> {
     fn lifting_goals(&self) -> Goals {
         let ground = self.ground(self.allocator.machine().cpus().clone());
         let mut goals = self.tiers_on(ground.online);
+        goals.extend(
+            self.runtime.pod_cgroups.values().map(|pod| (pod.clone(), Goal::on(ground.online.clone()))),
+        );
         for pod in self.runtime.pods() {
             if pod.sandbox.qos == Qos::Guaranteed {
                 goals.insert(pod.sandbox.cgroup.clone(), Goal::on(ground.online.clone()));

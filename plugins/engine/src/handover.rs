@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, ContainerName, ContainerSpec, Figures, Goal, Ledger, MemoryKind, PodSpec, PodUid, Resident,
-    Role,
+    Allocation, ContainerName, ContainerSpec, Figures, Goal, Ledger, PodSpec, PodUid, Resident, Role,
 };
 
 use crate::books::Entry;
@@ -78,11 +77,15 @@ impl<S: Storage> Engine<S> {
         self.synchronized && self.mode() == Mode::Observe && self.books.is_fenced()
     }
 
-    /// Those goals are met. From here on the observer touches no cgroup.
+    /// Shared containers are where the successor expects them, and from here on its business.
+    pub fn parted(&mut self) {
+        self.goals_changed |= self.parting_pool.take().is_some();
+    }
+
+    /// The lifting goals are met for good. From here on the observer touches no cgroup.
     pub fn lifted(&mut self) {
         if self.is_lifting() {
             self.books.unfence();
-            self.parting_pool = None;
             self.goals_changed = true;
             self.save_or_report();
         }
@@ -97,18 +100,11 @@ impl<S: Storage> Engine<S> {
     pub fn residents(&self) -> Vec<Resident> {
         let watched = self.watch.pods().filter(|pod| !pod.finished).map(|pod| pod.spec.clone());
         let unwatched = self.runtime.pods().filter(|pod| self.watch.get(&pod.sandbox.uid).is_none());
-        let resident = |mut spec: PodSpec| {
-            let (live, is_pinnable) = (self.runtime.containers(&spec.uid), spec.is_pinnable());
+        let resident = |spec: PodSpec| Resident {
+            allocation: self.ledger().get(&spec.uid).cloned().unwrap_or_default(),
+            is_running: self.runtime.pod(&spec.uid).is_some(),
             // The kubelet admits a pod again at its present size, whatever resize is still wished for.
-            for container in live.iter().map(|live| &live.container).filter(|_| is_pinnable) {
-                if let Some(declared) = spec.containers.iter_mut().find(|known| known.name == container.name)
-                {
-                    declared.cpu = container.figures.cpu;
-                    declared.memory.extend(container.figures.memory.get_key_value(&MemoryKind::Ordinary));
-                }
-            }
-            let allocation = self.ledger().get(&spec.uid).cloned().unwrap_or_default();
-            Resident { spec, allocation, is_running: !live.is_empty() }
+            spec: if spec.is_pinnable() { self.as_run(&spec, None) } else { spec },
         };
         watched.chain(unwatched.map(LivePod::guessed_spec)).map(resident).collect()
     }

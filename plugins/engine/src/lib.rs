@@ -6,6 +6,7 @@
 
 mod adoption;
 mod books;
+mod catch_up;
 mod devices;
 mod engine;
 mod format;

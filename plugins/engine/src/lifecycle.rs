@@ -142,13 +142,16 @@ impl<S: Storage> Engine<S> {
     /// A sandbox has stopped, and its containers with it. The pod may yet get another.
     pub fn sandbox_stopped(&mut self, sandbox: &Sandbox) {
         self.forget(&sandbox.uid, |live| live.sandbox == sandbox.id);
+        if self.watch.get(&sandbox.uid).is_none() {
+            self.runtime.pod_cgroups.remove(&sandbox.uid);
+        }
         if let Some(record) = self.books.record_mut(&sandbox.uid) {
             record.stopped = self.runtime.pod(&sandbox.uid).is_none();
         }
     }
 
     pub(crate) fn track(&mut self, sandbox: &Sandbox, live: Live) {
-        self.learn_tiers(sandbox);
+        self.learn_cgroups(sandbox);
         // The containers of other classes follow their tier's cgroup, and cost nothing here.
         if sandbox.qos == Qos::Guaranteed || live.container.settings.cpus.is_some() {
             self.mark_stale(&sandbox.uid);
@@ -156,9 +159,12 @@ impl<S: Storage> Engine<S> {
         self.runtime.insert(sandbox, live);
     }
 
-    pub(crate) fn learn_tiers(&mut self, sandbox: &Sandbox) {
+    pub(crate) fn learn_cgroups(&mut self, sandbox: &Sandbox) {
         for tier in &sandbox.tiers {
             self.goals_changed |= self.runtime.tiers.insert(tier.clone());
+        }
+        if sandbox.qos == Qos::Guaranteed {
+            self.runtime.pod_cgroups.insert(sandbox.uid.clone(), sandbox.cgroup.clone());
         }
     }
 

@@ -42,6 +42,8 @@ pub enum News {
     Refused(ContainerName, String),
     /// A container runs without the place that it is due, for this reason.
     Unpinned(ContainerName, String),
+    /// A container was resized without berth, and its place cannot follow for this reason.
+    Misfit(ContainerName, String),
     /// These CPUs of its own have gone offline.
     LostCpus(CpuSet),
     /// Its place is at odds with the settings or the machine, and it stays there.
@@ -86,6 +88,9 @@ impl fmt::Display for News {
             Self::Refused(container, why) => write!(f, "refused container {container}: {why}"),
             Self::Unpinned(container, why) => write!(f, "container {container} runs unpinned: {why}"),
             Self::Misaligned(container, why) => write!(f, "container {container} is not aligned: {why}"),
+            Self::Misfit(container, why) => {
+                write!(f, "container {container} was resized, and keeps the place of its old size: {why}")
+            }
             Self::LostCpus(cpus) => write!(
                 f,
                 "its CPUs {cpus} are offline; a running container keeps the rest and gets them back if they \

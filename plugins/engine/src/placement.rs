@@ -41,7 +41,7 @@ impl<S: Storage> Engine<S> {
         let former = self.books.entry(&sandbox.uid);
         let mut entry = former.cloned().unwrap_or_else(|| Entry::new(sandbox));
         self.drop_unusable(&sandbox.uid, container, &mut entry);
-        let manifest = self.watch.spec(&sandbox.uid).map(|spec| self.as_run(spec, container));
+        let manifest = self.watch.spec(&sandbox.uid).map(|spec| self.as_run(spec, Some(container)));
         let containers = match &manifest {
             Some(spec) => self.due_by_manifest(spec, &container.name, &mut entry),
             None => self.due_by_figures(sandbox, container, &mut entry),
@@ -98,10 +98,10 @@ impl<S: Storage> Engine<S> {
     }
 
     /// The manifest with the sizes that the runtime has. Around a resize it is ahead of the kubelet, or behind.
-    fn as_run(&self, spec: &PodSpec, container: &Container) -> PodSpec {
+    pub(crate) fn as_run(&self, spec: &PodSpec, newest: Option<&Container>) -> PodSpec {
         let mut spec = spec.clone();
         let live = self.runtime.containers(&spec.uid).iter().map(|live| &live.container);
-        for Container { name, figures, .. } in live.chain([container]).filter(|run| run.figures.cpu.0 > 0) {
+        for Container { name, figures, .. } in live.chain(newest).filter(|run| run.figures.cpu.0 > 0) {
             if let Some(declared) = spec.containers.iter_mut().find(|declared| declared.name == *name) {
                 declared.cpu = figures.cpu;
                 declared.memory.extend(figures.memory.get_key_value(&MemoryKind::Ordinary));

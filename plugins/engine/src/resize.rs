@@ -43,7 +43,10 @@ impl<S: Storage> Engine<S> {
         facts: &Facts,
         now: Instant,
     ) -> Result<Vec<Update>, Denied> {
+        let held = self.grant(&sandbox.uid, &container.name);
+        let fitting = held.filter(|held| self.allocator.has_size_of(held, &container.figures)).cloned();
         let Some(live) = self.runtime.find_mut(&container.id) else { return Ok(self.take_updates()) };
+        live.former = fitting.or(live.former.take());
         // An earlier change may have failed.
         (live.container, live.resizing) = (container.clone(), None);
         self.mark_stale(&sandbox.uid);
@@ -72,28 +75,37 @@ impl<S: Storage> Engine<S> {
         let Some(sandbox) = self.runtime.sandbox_of(id).cloned() else { return };
         let Some(live) = self.runtime.find_mut(id) else { return };
         let Some(Resizing { figures, grant, .. }) = live.resizing.take() else { return };
-        live.container.figures = figures;
+        (live.container.figures, live.former) = (figures, None);
         if let Some(grant) = grant {
-            let mut allocation = self.ledger().get(&sandbox.uid).cloned().unwrap_or_default();
-            allocation.grants.iter_mut().filter(|held| held.container == grant.container).for_each(|held| {
-                *held = grant.clone();
-            });
-            allocation.grants.retain(|held| !(held.cpus.is_empty() && held.mems.is_empty()));
-            self.put(&sandbox.uid, Some(self.entry_with(&sandbox, allocation)));
-            self.notices.push(Notice::of(&sandbox, News::Resized(grant)));
+            self.reduce_to(&sandbox, grant);
         }
         self.catch_up(None, now);
     }
 
     /// Gives each running container the size that the runtime has for it: after a resize that failed, or one
     /// that berth was not there for.
-    pub(crate) fn match_sizes(&mut self, now: Instant) {
+    pub(crate) fn match_sizes(&mut self, facts: &Facts, now: Instant) {
         for (uid, live) in self.runtime.containers_mut() {
             if live.resizing.take_if(|resizing| resizing.until <= now).is_some() {
                 self.stale.insert(uid.clone());
                 self.goals_changed = true;
             }
         }
+        for (sandbox, container) in self.misfits() {
+            let former = self.runtime.find_mut(&container.id).and_then(|live| live.former.take());
+            if let Some(former) = former.filter(|former| self.can_return_to(&sandbox, &container, former)) {
+                self.reduce_to(&sandbox, former);
+            } else if facts.devices.is_some() || !self.may_have_devices(&sandbox) {
+                match self.hold(&sandbox, &self.spec_of(&sandbox, &container), facts) {
+                    Ok(grant) => self.notices.push(Notice::of(&sandbox, News::Resized(grant))),
+                    Err(denied) => self.report_once(&sandbox, &container, News::Misfit, &denied.to_string()),
+                }
+            }
+        }
+    }
+
+    /// The running containers whose grants are not of their size, with no resize under way.
+    pub(crate) fn misfits(&self) -> Vec<(Sandbox, Container)> {
         let mut misfits = Vec::new();
         for pod in self.runtime.pods().filter(|pod| self.synchronized && self.may_pin(&pod.sandbox)) {
             let settled = pod.containers.iter().filter(|live| live.is_settled() && !live.foreign);
@@ -105,17 +117,27 @@ impl<S: Storage> Engine<S> {
                 }
             }
         }
-        for (sandbox, container) in misfits {
-            let spec = self.spec_of(&sandbox, &container);
-            match self.hold(&sandbox, &spec, &Facts::default()) {
-                Ok(grant) => self.notices.push(Notice::of(&sandbox, News::Resized(grant))),
-                Err(denied) => self.report_unpinned(
-                    &sandbox,
-                    &container,
-                    &format!("it has outgrown its place: {denied}"),
-                ),
-            }
+        misfits
+    }
+
+    fn can_return_to(&self, sandbox: &Sandbox, container: &Container, former: &Grant) -> bool {
+        let covers = |held: &Grant| {
+            former.cpus.is_subset(&held.cpus)
+                && former.bytes(MemoryKind::Ordinary) <= held.bytes(MemoryKind::Ordinary)
+        };
+        self.allocator.has_size_of(former, &container.figures)
+            && self.grant(&sandbox.uid, &container.name).is_some_and(covers)
+    }
+
+    /// Frees all that a container holds beyond `grant`.
+    fn reduce_to(&mut self, sandbox: &Sandbox, grant: Grant) {
+        let mut allocation = self.ledger().get(&sandbox.uid).cloned().unwrap_or_default();
+        for held in allocation.grants.iter_mut().filter(|held| held.container == grant.container) {
+            *held = Grant { role: held.role, ..grant.clone() };
         }
+        allocation.grants.retain(|held| !(held.cpus.is_empty() && held.mems.is_empty()));
+        self.put(&sandbox.uid, Some(self.entry_with(sandbox, allocation)));
+        self.notices.push(Notice::of(sandbox, News::Resized(grant)));
     }
 
     /// Sets aside enough for both the container's present figures and `figures`, and returns its share of that

@@ -64,6 +64,8 @@ pub(crate) struct Runtime {
     /// The last events of a container may carry nothing but its id.
     owners: BTreeMap<ContainerId, PodUid>,
     pub(crate) tiers: BTreeSet<CgroupPath>,
+    /// Of Guaranteed pods. One keeps its cpuset while none of its containers runs.
+    pub(crate) pod_cgroups: BTreeMap<PodUid, CgroupPath>,
 }
 
 #[derive(Debug)]
@@ -81,6 +83,8 @@ pub(crate) struct Live {
     /// still reckoned with afterwards, since it may be running with its start unreported.
     pub(crate) pending_until: Option<Instant>,
     pub(crate) resizing: Option<Resizing>,
+    /// What it held before a resize, to go back to if that has failed.
+    pub(crate) former: Option<Grant>,
     /// This run of berth was not asked about its creation, and has not counted it as missed.
     pub(crate) unseen: bool,
     /// Another manager set its cpuset at creation, and berth keeps its hands off.
@@ -190,6 +194,7 @@ impl Live {
             sandbox: sandbox.id.clone(),
             pending_until,
             resizing: None,
+            former: None,
             unseen: false,
             foreign: false,
             reported: false,

@@ -66,6 +66,7 @@ impl<S: Storage> Engine<S> {
     /// A pod is gone from the API server. Its containers may still be running.
     pub fn pod_deleted(&mut self, uid: &PodUid) {
         self.watch.pods.remove(uid);
+        self.runtime.pod_cgroups.remove(uid);
         if let Some(record) = self.books.record_mut(uid) {
             record.deleted = true;
         }

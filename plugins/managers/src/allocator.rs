@@ -158,6 +158,7 @@ impl Allocator {
         // With a quota it may be a shared cpuset that happens to have the right size.
         let could_be_granted = |cpus: &CpuSet| {
             !cpus.intersects(self.reserved_cpus())
+                && (self.cpu.grain() == Grain::Threads || self.cpu.is_whole_cores(cpus))
                 && !self.cpu.empties_pool(&(ledger.exclusive_cpus() | cpus))
         };
         let is_own = |cpus: &CpuSet| {

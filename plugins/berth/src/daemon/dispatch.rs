@@ -34,6 +34,10 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// How long saving may take while no call is being answered. One that arrives meanwhile has to wait as long.
 const BACKGROUND_SAVE_LIMIT: Duration = Duration::from_millis(500);
 
+/// How long lifting the cpusets may take: within the pod's grace period, and within the runtime's patience.
+const UNINSTALL_LIMIT: Duration = Duration::from_secs(5);
+const RELEASE_LIMIT: Duration = Duration::from_secs(1);
+
 /// The longest that one step waits for another party.
 pub(super) const MAX_PATIENCE: Duration = Duration::from_millis(250);
 
@@ -135,7 +139,12 @@ impl Dispatcher {
                 Input::Stop { for_good: false } => return Ok(()),
                 Input::Stop { for_good: true } => {
                     info!("berth is being uninstalled");
-                    return self.release().await.map(|outcome| info!("{}", outcome.trim_end()));
+                    // The runtime gets no more answers, and goes on without them.
+                    drop(inboxes);
+                    return self
+                        .release(UNINSTALL_LIMIT)
+                        .await
+                        .map(|outcome| info!("{}", outcome.trim_end()));
                 }
                 Input::Upkeep => {
                     self.sources.look();
@@ -159,7 +168,7 @@ impl Dispatcher {
         match request {
             Request::Takeover => self.take_over().await,
             Request::Handback { kubelet_config } => self.hand_back(kubelet_config.as_deref()).await,
-            Request::Release => self.release().await,
+            Request::Release => self.release(RELEASE_LIMIT).await,
         }
     }
 

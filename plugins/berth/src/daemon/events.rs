@@ -60,7 +60,7 @@ fn reason(news: &News) -> Option<&'static str> {
         News::Resized(_) => Some("PlacementResized"),
         News::Unpinned(..) => Some("Unpinned"),
         News::LostCpus(_) => Some("CPULost"),
-        News::Conflicts(_) => Some("PlacementConflict"),
+        News::Misfit(..) | News::Conflicts(_) => Some("PlacementConflict"),
         News::Placed(_) | News::Adopted(_) | News::Released(_) | News::Refused(..) | News::Misaligned(..) => {
             None
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use berth_device::AskError;
 use berth_engine::{Mode, Successor};
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::dispatch::Dispatcher;
 use crate::migration;
@@ -16,10 +16,9 @@ use crate::settings;
 const ASK_LIMIT: Duration = Duration::from_secs(1);
 
 /// With the kubelet stopped, no container waits for berth.
-const STOPPED_LIMIT: Duration = Duration::from_secs(10);
+const STOPPED_LIMIT: Duration = Duration::from_secs(20);
 
-/// With it running, this must stay well within the time that the runtime gives a plugin.
-const RUNNING_LIMIT: Duration = Duration::from_secs(1);
+const SYSTEMD_POLL: Duration = Duration::from_millis(10);
 
 /// What the dispatcher keeps for this.
 pub(super) struct Handover {
@@ -70,9 +69,11 @@ impl Dispatcher {
         self.engine.take_over(&placements, Instant::now())?;
         self.measuring.note_change();
         let aside = migration::set_aside(&dir)?;
-        self.settle(STOPPED_LIMIT).await;
 
         let mut report = String::new();
+        if !self.settle(STOPPED_LIMIT).await {
+            writeln!(report, "warning: some cgroups could not be set; berth's log says which")?;
+        }
         for (pod, allocation) in self.engine.allocations() {
             allocation.grants.iter().try_for_each(|grant| writeln!(report, "pod {pod}: {grant}"))?;
         }
@@ -111,35 +112,61 @@ impl Dispatcher {
             "berth only observes now. Start the kubelet with its static policies and the same reservations: CPUs [{}].",
             allocator.reserved_cpus()
         )?;
+        self.confine_shared_containers();
         self.leave(Successor::Kubelet, STOPPED_LIMIT).await?;
         Ok(report)
     }
 
-    pub(super) async fn release(&mut self) -> anyhow::Result<String> {
+    pub(super) async fn release(&mut self, limit: Duration) -> anyhow::Result<String> {
         ensure!(self.health.is_synchronized(), NOT_SYNCHRONIZED);
         self.handover.is_released = true;
         if self.engine.mode() == Mode::Enforce || self.engine.is_lifting() {
-            self.leave(Successor::Nobody, RUNNING_LIMIT).await?;
+            self.leave(Successor::Nobody, limit).await?;
         }
         Ok("berth confines no shared container, and places nothing more until it is restarted.\n".into())
     }
 
     async fn leave(&mut self, successor: Successor, limit: Duration) -> anyhow::Result<()> {
+        self.engine.storage().allow(limit / 4);
         let saved = self.engine.leave(successor, Instant::now());
         self.lift_throttles(None);
         self.measuring.note_change();
-        self.finish_lifting(limit).await;
+        self.finish_lifting(limit / 2).await;
         saved?;
         ensure!(
             !self.engine.is_lifting(),
-            "some of berth's cpusets are still in force; its log says which. Try again"
+            "not all of berth's cpusets are lifted yet; its log says why. Try again"
         );
         Ok(())
     }
 
+    /// Puts the pool on each shared container itself, so that none strays while its parents are opened.
+    fn confine_shared_containers(&self) {
+        let pool = self.engine.allocator().shared_pool(self.engine.ledger());
+        for (sandbox, container) in self.engine.running() {
+            let grant = self.engine.ledger().get(&sandbox.uid).and_then(|held| held.grant(&container.name));
+            if let Some(cgroup) =
+                container.cgroup.as_ref().filter(|_| grant.is_none_or(|grant| grant.cpus.is_empty()))
+                && let Err(error) = self.hierarchy.set_cpuset(cgroup, pool.clone(), None)
+            {
+                // The goals that follow try again, and report it.
+                debug!("{:#}", anyhow::Error::new(error));
+            }
+        }
+    }
+
     async fn finish_lifting(&mut self, limit: Duration) {
-        if self.engine.is_lifting() && self.settle(limit).await {
-            self.engine.storage().allow(limit);
+        let deadline = Instant::now() + limit;
+        if !self.engine.is_lifting() || !self.settle(limit / 2).await {
+            return;
+        }
+        while self.enforcer.owes_systemd() && Instant::now() < deadline {
+            tokio::time::sleep(SYSTEMD_POLL).await;
+        }
+        self.engine.parted();
+        // Otherwise systemd's next reload would bring the cpusets back.
+        if !self.enforcer.owes_systemd() {
+            self.engine.storage().allow(limit / 2);
             self.engine.lifted();
         }
     }

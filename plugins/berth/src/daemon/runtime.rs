@@ -5,13 +5,17 @@ use std::time::{Duration, Instant};
 use berth_engine::{Change, Container, Facts, Mode, Sandbox};
 use berth_managers::Qos;
 use berth_nri::{Created, Event, Reply, Update};
-use tracing::info;
+use tokio::time::timeout;
+use tracing::{info, warn};
 
 use super::dispatch::{Dispatcher, MAX_PATIENCE, occupancy};
 use super::translate;
 
 /// The kubelet may set the pod's quota a moment after it has resized the containers.
 const RESIZE_AFTERMATH: Duration = Duration::from_millis(500);
+
+/// A request may have waited unread for as long as a save can take, and the answer needs a moment too.
+const MARGIN: Duration = Duration::from_millis(600);
 
 impl Dispatcher {
     /// A reply that is dropped here lets the runtime go on with nothing changed.
@@ -23,7 +27,7 @@ impl Dispatcher {
                 self.engine.synchronize(translate::listing(&pods, &containers), now);
                 self.sweep();
                 self.catch_up(patience(&reply)).await;
-                self.settle(patience(&reply) * 2).await;
+                self.settle_for(&reply).await;
                 reply.send(self.updates());
                 self.health.set_synchronized(true);
                 info!(
@@ -43,7 +47,7 @@ impl Dispatcher {
                 if translate::sandbox(&pod)
                     .is_some_and(|sandbox| self.engine.starting(&sandbox, container, now))
                 {
-                    self.settle(patience(&reply) * 2).await;
+                    self.settle_for(&reply).await;
                 }
                 reply.send(());
             }
@@ -69,7 +73,7 @@ impl Dispatcher {
                 self.engine.ended(&container.id.as_str().into());
                 self.sweep();
                 let updates = self.updates();
-                self.settle_before(&updates, patience(&reply) * 2).await;
+                self.settle_before(&updates, &reply).await;
                 reply.send(updates);
             }
             Event::Remove { container, .. } => self.engine.ended(&container.id.as_str().into()),
@@ -116,7 +120,7 @@ impl Dispatcher {
         match self.engine.create(sandbox, container, &facts, Instant::now()) {
             Ok(created) => {
                 let updates = translate::updates(&created.updates);
-                self.settle_before(&updates, patience(&reply)).await;
+                self.settle_before(&updates, &reply).await;
                 reply.send(Created { adjust: translate::adjustment(&created.settings), updates });
             }
             Err(denied) => reply.refuse(format!("berth: {denied}")),
@@ -130,6 +134,11 @@ impl Dispatcher {
         change: &Change,
         reply: Reply<Vec<Update>>,
     ) {
+        // Only the kubelet's static policy changes a cpuset.
+        if change.settings.cpus.is_some() && self.engine.mode() == Mode::Enforce {
+            self.kubelet.ask_now(patience(&reply)).await;
+            self.follow_kubelet();
+        }
         let mut facts = Facts::default();
         let may_resize = sandbox.qos == Qos::Guaranteed && self.engine.mode() == Mode::Enforce;
         if may_resize {
@@ -144,10 +153,14 @@ impl Dispatcher {
         if may_resize {
             // The kubelet has put the pod's quota back, and neighbours must be off any new CPUs before the answer.
             self.enforcer.recheck();
-            self.settle(patience(&reply) * 2).await;
+            self.settle_for(&reply).await;
         }
         match outcome {
-            Ok(updates) => reply.send(translate::updates(&updates)),
+            Ok(updates) => {
+                let updates = translate::updates(&updates);
+                self.settle_before(&updates, &reply).await;
+                reply.send(updates);
+            }
             Err(denied) => reply.refuse(format!("berth: {denied}")),
         }
     }
@@ -161,9 +174,17 @@ impl Dispatcher {
     }
 
     /// A container that is moved outside its pod's cpuset gets all of that, with its siblings' CPUs.
-    async fn settle_before(&mut self, updates: &[Update], limit: Duration) {
+    async fn settle_before<T>(&mut self, updates: &[Update], reply: &Reply<T>) {
         if !updates.is_empty() {
-            self.settle(limit).await;
+            self.settle_for(reply).await;
+        }
+    }
+
+    /// Waits for the cgroups as long as `reply` can wait.
+    async fn settle_for<T>(&mut self, reply: &Reply<T>) {
+        let spare = reply.time_left().saturating_sub(MARGIN);
+        if timeout(spare, self.settle(patience(reply) * 2)).await.is_err() {
+            warn!("the cgroups are not set yet, and the runtime can wait no longer");
         }
     }
 

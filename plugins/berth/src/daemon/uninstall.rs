@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use berth_cluster::{Actor, WatchEvent, WatchedPod};
+use berth_cluster::{Actor, Presence, WatchEvent, WatchedPod};
 use berth_managers::PodUid;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::warn;
 
 /// Leaves most of the pod's grace period for lifting the cpusets.
-const ASK_LIMIT: Duration = Duration::from_secs(4);
+const ASK_LIMIT: Duration = Duration::from_secs(3);
 
 /// berth's own pod, and the DaemonSet that it belongs to.
 pub(super) struct Installation {
@@ -18,12 +18,14 @@ pub(super) struct Installation {
     /// Its namespace and name. It is forgotten if the pod is force-deleted, since the pod's token then stops
     /// working just as after an uninstall.
     daemon_set: Option<(String, String)>,
+    /// Whether berth could see it at first. Only then does it mean something if it no longer can.
+    first_look: Option<JoinHandle<bool>>,
     verdict: Option<JoinHandle<bool>>,
 }
 
 impl Installation {
     pub(super) fn new(actor: Actor, pod: Option<PodUid>) -> Self {
-        Self { actor, pod, daemon_set: None, verdict: None }
+        Self { actor, pod, daemon_set: None, first_look: None, verdict: None }
     }
 
     pub(super) fn on_watch(&mut self, event: &WatchEvent) {
@@ -34,20 +36,42 @@ impl Installation {
             WatchEvent::Deleted(uid) if is_own(uid) => None,
             _ => return,
         };
+        if let (None, Some((namespace, name))) = (&self.first_look, self.daemon_set.clone()) {
+            let actor = self.actor.clone();
+            self.first_look = Some(tokio::spawn(async move {
+                let presence = actor.daemon_set(&namespace, &name).await.ok();
+                if presence == Some(Presence::Hidden) {
+                    warn!(
+                        "berth lacks the right to get DaemonSet {namespace}/{name}; run `berth release` before an uninstall"
+                    );
+                }
+                presence == Some(Presence::Present)
+            }));
+        }
     }
 
     /// berth was told to stop. It goes on answering the runtime while the API server is asked why.
     pub(super) fn ask_why(&mut self) {
-        let (actor, daemon_set) = (self.actor.clone(), self.daemon_set.clone());
+        let (actor, daemon_set, first_look) =
+            (self.actor.clone(), self.daemon_set.clone(), self.first_look.take());
         let ask = async move {
-            let Some((namespace, name)) = daemon_set else { return false };
-            let answer = timeout(ASK_LIMIT, actor.is_uninstalled(&namespace, &name)).await;
-            answer.map_err(anyhow::Error::new).and_then(|answer| Ok(answer?)).unwrap_or_else(|error| {
+            let (Some((namespace, name)), Some(first_look)) = (daemon_set, first_look) else {
+                return Ok(false);
+            };
+            anyhow::Ok(match actor.daemon_set(&namespace, &name).await? {
+                Presence::Present => false,
+                Presence::Gone => true,
+                // An uninstall deletes berth's account and rights too, often first.
+                Presence::Hidden => first_look.await?,
+            })
+        };
+        let verdict = async move {
+            timeout(ASK_LIMIT, ask).await.map_err(anyhow::Error::new).flatten().unwrap_or_else(|error| {
                 warn!("cannot tell whether berth is being uninstalled, so the shared pool stays: {error:#}");
                 false
             })
         };
-        self.verdict.get_or_insert_with(|| tokio::spawn(ask));
+        self.verdict.get_or_insert_with(|| tokio::spawn(verdict));
     }
 
     /// Waits until it is time to stop, and returns whether that is for good.

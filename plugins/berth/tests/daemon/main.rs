@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod changes;
 mod node;
 
 use std::fs;

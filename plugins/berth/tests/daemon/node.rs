@@ -54,7 +54,7 @@ impl Node {
         ]);
         command.args(["--state-dir=state", "--cgroup-root=cgroup", "--kubeconfig=no-kubeconfig"]);
         command.args(["--nri-socket=nri.sock", "--kubelet-socket=kubelet.sock", "--dbus-socket=no-bus"]);
-        command.args(["--device-plugin-dir=plugins", "--dev-root=dev"]);
+        command.args(["--device-plugin-dir=plugins", "--dev-root=dev", "--kubelet-dir=."]);
         command
     }
 
@@ -122,6 +122,15 @@ impl Node {
         self.runtime.remove(name).await.unwrap();
         self.runtime.remove_pod(name).await.unwrap();
         fs::remove_dir_all(self.pod_cgroup(name)).unwrap();
+    }
+
+    /// Runs a command that talks to the daemon, and returns what it printed as its answer or as its error.
+    pub(crate) async fn ask(&self, verb: &str) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+        command.arg(verb).arg("--state-dir").arg(self.path("state"));
+        let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }
 
     pub(crate) fn log(&self) -> String {

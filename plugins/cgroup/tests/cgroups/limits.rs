@@ -39,7 +39,7 @@ fn the_same_calls_read_and_set_each_versions_files() {
         hierarchy.set_bandwidth(pod, half).unwrap();
         hierarchy.set_shares(pod, 1024).unwrap();
         hierarchy.set_memory_limit(pod, MemoryLimit::Bytes(8192)).unwrap();
-        hierarchy.set_cpuset(pod, "2-3".parse().unwrap(), "1".parse().unwrap()).unwrap();
+        hierarchy.set_cpuset(pod, "2-3".parse().unwrap(), "1".parse().ok()).unwrap();
         for (directory, file, _, after) in files {
             assert_eq!(node.read(directory, file), *after, "{file}");
         }

@@ -101,6 +101,25 @@ async fn a_server_that_never_answers_is_given_up_on() {
     );
 }
 
+#[tokio::test]
+async fn a_daemon_set_is_gone_only_if_the_server_says_so() {
+    use berth_cluster::Presence::{Gone, Hidden, Present};
+    let (server, actor) = started().await;
+    let failure = |code: u16| (code, json!({"kind": "Status", "status": "Failure", "code": code}));
+    for ((code, body), expected) in [
+        ((200, json!({"metadata": {}})), Some(Present)),
+        ((200, json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})), Some(Gone)),
+        (failure(404), Some(Gone)),
+        (failure(401), Some(Hidden)),
+        (failure(403), Some(Hidden)),
+        (failure(503), None),
+    ] {
+        let serve = async { server.accept().await.answer(code, body).await };
+        let (presence, ()) = tokio::join!(actor.daemon_set("berth-system", "berth"), serve);
+        assert_eq!(presence.ok(), expected, "{code}");
+    }
+}
+
 const EVICTION: &str = "/api/v1/namespaces/shop/pods/web/eviction";
 
 async fn started() -> (Server, Actor) {

@@ -87,7 +87,7 @@ impl Server {
         request
     }
 
-    async fn accept(&self) -> Request {
+    pub(crate) async fn accept(&self) -> Request {
         let mut stream = BufReader::new(self.listener.accept().await.unwrap().0);
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {

@@ -43,10 +43,24 @@ fn leaving_moves_no_exclusive_container_and_leaves_shared_ones_as_the_successor_
             ["1,5", shared, shared]
         );
 
+        node.engine.parted();
         node.engine.lifted();
         assert_eq!(node.engine.take_goals(), Some([].into()));
         let later = burstable("later");
         node.run(&later).unwrap();
         assert_eq!(node.cpus(&later, "app"), "0-7");
     }
+}
+
+#[test]
+fn leaving_also_opens_a_pod_that_is_between_restarts() {
+    let mut node = Node::new();
+    let looping = pod("looping", &[("app", 500)]);
+    node.run(&pod("db", &[("app", 2000)])).unwrap();
+    node.run(&looping).unwrap();
+    node.stop(&looping, "app");
+    node.engine.leave(Successor::Nobody, node.now).unwrap();
+    node.reply();
+    node.start_unseen(&looping, "app", None);
+    assert_eq!(node.cpus(&looping, "app"), "0-7");
 }

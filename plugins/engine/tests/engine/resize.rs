@@ -64,3 +64,16 @@ fn a_resize_while_berth_was_away_takes_effect_on_its_return() {
     node.restart(Some(&[&db]));
     assert_eq!((node.cpus(&db, "app"), node.unlimited(&db, "app")), ("1-2,5-6".into(), (true, true)));
 }
+
+#[test]
+fn failed_growth_leaves_a_container_on_the_very_cpus_that_it_had() {
+    let mut node = Node::new();
+    let (first, db) = (pod("first", &[("app", 4000)]), pod("db", &[("app", 2000)]));
+    node.run(&first).unwrap();
+    node.run(&db).unwrap();
+    node.delete(&first);
+    node.resize(&db, "app", 4000, false).unwrap();
+    node.resize(&db, "app", 4000, false).unwrap();
+    node.wait(121);
+    assert_eq!([node.held(), node.cpus(&db, "app")], ["3,7", "3,7"]);
+}
