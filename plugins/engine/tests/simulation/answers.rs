@@ -30,7 +30,11 @@ impl World {
         let Some((before, cpus)) = before.zip(after.cpus.clone()) else { return };
         self.story.count("pinned containers grown", cpus.len() > before.len());
         self.story.count("pinned containers shrunk", cpus.len() < before.len());
-        self.check(|world| world.is_on_disk(&world.pods[at], world.pods[at].runs[run].index, &after));
+        self.check(|world| {
+            let stays = world.pods[at].runs[run].place.resize_to(cpus.clone());
+            ensure!(stays, RunningWorkStaysPut, "the resize takes it from CPUs {before} to {cpus}");
+            world.is_on_disk(&world.pods[at], world.pods[at].runs[run].index, &after)
+        });
     }
 
     /// For just after a reply that can carry updates.

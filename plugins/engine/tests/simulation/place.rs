@@ -63,18 +63,21 @@ impl Place {
     /// Takes on a goal that the container's cgroup has met, and returns whether it was free to.
     pub(crate) fn follow(&mut self, goal: &Goal, pool: &CpuSet, may_conflict: bool) -> bool {
         let Self { cpus, mems, .. } = Self::given(goal);
-        let keeps_cpus = match (&self.cpus, self.leeway) {
-            (None, _) | (_, Leeway::Any) => true,
-            // It cannot be told from a shared container.
-            (Some(own), _) if self.is_forgotten && pool.is_subset(own) => true,
-            (Some(own), Leeway::Overlap) => cpus.as_ref().is_some_and(|cpus| cpus.intersects(own)),
-            (Some(_), Leeway::None) => self.cpus == cpus,
-        };
+        let looks_shared = self.is_forgotten && self.cpus.as_ref().is_none_or(|own| pool.is_subset(own));
+        let keeps_cpus = looks_shared || self.may_go_to(cpus.as_ref());
         // The kernel keeps the memory nodes, but berth adopts them only as far as the present settings allow.
-        let is_lost = (may_conflict && mems.is_none()) || (self.is_forgotten && self.leeway == Leeway::Any);
+        let is_lost = (may_conflict && (mems.is_none() || looks_shared))
+            || (self.is_forgotten && self.leeway == Leeway::Any);
         let keeps_mems = self.mems.is_none() || self.mems == mems || is_lost;
         (self.cpus, self.mems) = (cpus, mems);
         keeps_cpus && keeps_mems
+    }
+
+    /// Takes on the CPUs that a resize is answered with, and returns whether it was free to.
+    pub(crate) fn resize_to(&mut self, cpus: CpuSet) -> bool {
+        let is_allowed = self.may_go_to(Some(&cpus));
+        self.cpus = Some(cpus);
+        is_allowed
     }
 
     pub(crate) fn is_fixed(&self) -> bool {
@@ -85,6 +88,14 @@ impl Place {
     pub(crate) fn is_in(&self, grant: Option<&Grant>) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| grant.is_some_and(|grant| cpus.is_subset(&grant.cpus)))
             && self.mems.as_ref().is_none_or(|mems| grant.is_some_and(|grant| grant.mems == *mems))
+    }
+
+    fn may_go_to(&self, cpus: Option<&CpuSet>) -> bool {
+        match (&self.cpus, self.leeway) {
+            (None, _) | (_, Leeway::Any) => true,
+            (Some(own), Leeway::Overlap) => cpus.is_some_and(|cpus| cpus.intersects(own)),
+            (Some(own), Leeway::None) => cpus == Some(own),
+        }
     }
 
     fn allow(&mut self, leeway: Leeway) {

@@ -151,6 +151,10 @@ impl World {
                     Phase::Running => running.push(run.container.clone()),
                     _ => created.push(run.container.clone()),
                 }
+                // It may be put on a grant that has an offline CPU, and get that back later.
+                if run.place.cpus.is_none() && self.host.cgroups.online != *self.host.hardware.cpus() {
+                    run.place.hotplug(&self.host.cgroups.online);
+                }
             }
             listed.push(Listed { sandbox: pod.sandbox.clone(), running, created });
         }
