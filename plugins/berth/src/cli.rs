@@ -24,6 +24,8 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Check that this node is ready for berth, without changing anything
+    Doctor(commands::doctor::Args),
     /// Give the node back to the kubelet's static policies, while the kubelet is stopped
     Handback(commands::handover::HandbackArgs),
     /// Show what would happen to some pods on a machine, without a cluster
@@ -32,6 +34,8 @@ enum Command {
     Release(DaemonArgs),
     /// Place this node's containers, until stopped
     Run(Box<daemon::Args>),
+    /// Show who holds what on this node, what is free, and who waits
+    Status(commands::status::Args),
     /// Take the node over from the kubelet's static policies, while the kubelet is stopped
     Takeover(DaemonArgs),
     /// Show a machine's sockets, NUMA nodes, caches, cores and devices
@@ -69,6 +73,8 @@ pub(crate) enum Format {
 impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self.command {
+            Command::Doctor(args) => commands::doctor::run(&args).map(drop),
+            Command::Status(args) => commands::status::run(&args),
             Command::Handback(args) => commands::handover::handback(args),
             Command::Release(args) => commands::handover::release(&args),
             Command::Takeover(args) => commands::handover::takeover(&args),

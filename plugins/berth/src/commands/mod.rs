@@ -1,7 +1,9 @@
 //! The commands that print an answer and exit.
 
+pub(crate) mod doctor;
 pub(crate) mod handover;
 pub(crate) mod plan;
+pub(crate) mod status;
 pub(crate) mod topology;
 
 use std::io::{self, ErrorKind, Write};

@@ -24,6 +24,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
+    Status,
     Takeover,
     Handback { kubelet_config: Option<PathBuf> },
     Release,

@@ -27,6 +27,7 @@ use super::metrics::Metrics;
 use super::sources::{Loaded, Sources};
 use super::storage::StateFile;
 use super::uninstall::Installation;
+use super::waiting::Waiting;
 
 /// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -56,6 +57,7 @@ pub(super) struct Dispatcher {
     /// What the device plugin is to serve.
     pub(super) resources: watch::Sender<Vec<Resource>>,
     pub(super) handover: Handover,
+    pub(super) waiting: Waiting,
     pub(super) installation: Installation,
     pub(super) watch: Receiver<WatchEvent>,
     pub(super) upkeep: Interval,
@@ -166,6 +168,7 @@ impl Dispatcher {
 
     async fn carry_out(&mut self, request: Request) -> anyhow::Result<String> {
         match request {
+            Request::Status => self.status().await,
             Request::Takeover => self.take_over().await,
             Request::Handback { kubelet_config } => self.hand_back(kubelet_config.as_deref()).await,
             Request::Release => self.release(RELEASE_LIMIT).await,
@@ -175,6 +178,7 @@ impl Dispatcher {
     fn on_watch(&mut self, event: WatchEvent) {
         self.measuring.on_watch(&event);
         self.installation.on_watch(&event);
+        self.waiting.on_watch(&event);
         let now = Instant::now();
         match event {
             WatchEvent::ListAsked => self.engine.pod_list_asked(),
@@ -254,6 +258,7 @@ impl Dispatcher {
         self.metrics.missed.inc_by(self.engine.take_missed());
         for notice in self.engine.take_notices() {
             self.events.notice(&notice);
+            self.waiting.on_notice(&notice);
             if notice.is_warning() { warn!("{notice}") } else { info!("{notice}") }
         }
     }

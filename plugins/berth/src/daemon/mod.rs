@@ -13,9 +13,11 @@ mod metrics;
 mod reload;
 mod runtime;
 mod sources;
+mod status;
 mod storage;
 mod translate;
 mod uninstall;
+mod waiting;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -43,6 +45,7 @@ use self::metrics::Metrics;
 use self::sources::Sources;
 use self::storage::StateFile;
 use self::uninstall::Installation;
+use self::waiting::Waiting;
 use crate::cli::MachineArgs;
 use crate::settings::Settings;
 
@@ -183,6 +186,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         handover: Handover::new(args.kubelet_dir),
         installation: Installation::new(actor, args.pod_uid.as_deref().map(Into::into)),
         watch,
+        waiting: Waiting::default(),
         upkeep: dispatch::upkeep_timer(),
     };
     dispatcher.run(Inboxes { runtime, inquiries, placements, throttles, calls, signals }).await
