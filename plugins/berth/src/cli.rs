@@ -1,6 +1,7 @@
 //! The command line, and the options that several commands share.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use berth_topology::{Machine, PciDevice, Source};
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -9,10 +10,19 @@ use crate::{commands, daemon};
 
 const EXAMPLES: &str = "\
 Examples:
+  berth doctor                    Check that this node is ready for berth
+  berth status                    Show who holds what, in the daemon's container
   berth topology                  Draw this machine
   berth plan pods.yaml            Show where these pods would go on it
-  berth run                       Place this node's containers, as the DaemonSet does
-  berth help plan                 Show one command's options";
+  berth help plan                 Show one command's options
+
+Exit status:
+  0  Success
+  1  The command failed
+  2  The command line is wrong
+  3  `berth doctor` found a check that fails";
+
+const UNFIT: u8 = 3;
 
 /// Places containers on a Kubernetes node's CPUs, memory and devices, and measures their CPI
 #[derive(Debug, Parser)]
@@ -26,20 +36,25 @@ pub(crate) struct Cli {
 enum Command {
     /// Check that this node is ready for berth, without changing anything
     Doctor(commands::doctor::Args),
-    /// Give the node back to the kubelet's static policies, while the kubelet is stopped
-    Handback(commands::handover::HandbackArgs),
-    /// Show what would happen to some pods on a machine, without a cluster
-    Plan(commands::plan::Args),
-    /// Stop managing the node, and let shared containers use every CPU again
-    Release(DaemonArgs),
-    /// Place this node's containers, until stopped
-    Run(Box<daemon::Args>),
     /// Show who holds what on this node, what is free, and who waits
     Status(commands::status::Args),
-    /// Take the node over from the kubelet's static policies, while the kubelet is stopped
-    Takeover(DaemonArgs),
     /// Show a machine's sockets, NUMA nodes, caches, cores and devices
     Topology(commands::topology::Args),
+    /// Show what would happen to some pods on a machine, without a cluster
+    Plan(commands::plan::Args),
+    /// Place this node's containers, until stopped
+    Run(Box<daemon::Args>),
+    /// Take the node over from the kubelet's static policies, while the kubelet is stopped
+    #[command(after_help = commands::handover::TAKEOVER_EXAMPLE)]
+    Takeover(DaemonArgs),
+    /// Give the node back to the kubelet's static policies, while the kubelet is stopped
+    #[command(after_help = commands::handover::HANDBACK_EXAMPLE)]
+    Handback(commands::handover::HandbackArgs),
+    /// Stop managing the node, and let shared containers use every CPU again
+    #[command(after_help = commands::handover::RELEASE_EXAMPLE)]
+    Release(DaemonArgs),
+    /// Print a script that completes berth's commands and options in a shell
+    Completions(commands::completions::Args),
 }
 
 /// Which machine a command is about. Without either option it is this one.
@@ -71,17 +86,21 @@ pub(crate) enum Format {
 }
 
 impl Cli {
-    pub(crate) fn run(self) -> anyhow::Result<()> {
+    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
-            Command::Doctor(args) => commands::doctor::run(&args).map(drop),
-            Command::Status(args) => commands::status::run(&args),
-            Command::Handback(args) => commands::handover::handback(args),
-            Command::Release(args) => commands::handover::release(&args),
-            Command::Takeover(args) => commands::handover::takeover(&args),
-            Command::Plan(args) => commands::plan::run(&args),
-            Command::Run(args) => daemon::run(*args),
-            Command::Topology(args) => commands::topology::run(&args),
+            Command::Doctor(args) => {
+                return Ok(if commands::doctor::run(&args)? { ExitCode::SUCCESS } else { UNFIT.into() });
+            }
+            Command::Run(args) => return Ok(daemon::run(*args)),
+            Command::Status(args) => commands::status::run(&args)?,
+            Command::Topology(args) => commands::topology::run(&args)?,
+            Command::Plan(args) => commands::plan::run(&args)?,
+            Command::Takeover(args) => commands::handover::takeover(&args)?,
+            Command::Handback(args) => commands::handover::handback(args)?,
+            Command::Release(args) => commands::handover::release(&args)?,
+            Command::Completions(args) => commands::completions::run(&args)?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -15,7 +15,7 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     match cli::Cli::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             // If standard error is closed too, only the exit status is left to tell.
             let _ = writeln!(io::stderr(), "error: {error:#}");

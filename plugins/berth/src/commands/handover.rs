@@ -5,6 +5,25 @@ use std::path::PathBuf;
 use crate::cli::DaemonArgs;
 use crate::daemon::control::{self, Request};
 
+pub(crate) const TAKEOVER_EXAMPLE: &str = "\
+Example, as root on the node:
+  systemctl stop kubelet
+  crictl exec \"$(crictl ps --quiet --name '^berth$')\" berth takeover
+  # set cpuManagerPolicy: none and memoryManagerPolicy: None, then
+  systemctl start kubelet";
+
+pub(crate) const HANDBACK_EXAMPLE: &str = "\
+Example, as root on the node:
+  systemctl stop kubelet
+  # put the static policies back in the kubelet's configuration, then
+  crictl exec \"$(crictl ps --quiet --name '^berth$')\" \\
+    berth handback --kubelet-config /var/lib/kubelet/config.yaml
+  systemctl start kubelet";
+
+pub(crate) const RELEASE_EXAMPLE: &str = "\
+Example, before a node is taken out of berth's DaemonSet:
+  kubectl -n berth-system exec POD -- berth release";
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct HandbackArgs {
     /// The KubeletConfiguration that the kubelet will start with [default: one with berth's settings]

@@ -1,5 +1,6 @@
 //! The commands that print an answer and exit.
 
+pub(crate) mod completions;
 pub(crate) mod doctor;
 pub(crate) mod handover;
 pub(crate) mod plan;

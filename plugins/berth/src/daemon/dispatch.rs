@@ -58,6 +58,8 @@ pub(super) struct Dispatcher {
     pub(super) resources: watch::Sender<Vec<Resource>>,
     pub(super) handover: Handover,
     pub(super) waiting: Waiting,
+    /// When the runtime last asked about a change to a container.
+    pub(super) resized_at: Option<Instant>,
     pub(super) installation: Installation,
     pub(super) watch: Receiver<WatchEvent>,
     pub(super) upkeep: Interval,
@@ -103,6 +105,7 @@ impl Dispatcher {
             (Mode::Enforce, _) => info!("{}", Mode::Enforce),
             (Mode::Observe, _) => warn!("{}", Mode::Observe),
         }
+        self.publish_metrics();
         loop {
             self.flush();
             let input = tokio::select! {
@@ -134,7 +137,10 @@ impl Dispatcher {
                 Input::Placements(ask) => drop(ask.send(self.placements())),
                 Input::Kubelet => self.follow_kubelet(),
                 Input::Throttle(ask) => self.throttle(ask),
-                Input::Publish => self.measuring.publish(&self.engine),
+                Input::Publish => {
+                    self.measuring.publish(&self.engine);
+                    self.publish_metrics();
+                }
                 Input::Loaded(loaded) => self.reload(*loaded),
                 Input::Call(Call { request, reply }) => drop(reply.send(self.carry_out(request).await)),
                 Input::Signal => self.installation.ask_why(),
@@ -154,10 +160,18 @@ impl Dispatcher {
                     self.sweep();
                     self.catch_up(MAX_PATIENCE).await;
                     self.observe(MAX_PATIENCE).await;
+                    if self.waiting.iter().next().is_some() {
+                        self.publish_metrics();
+                    }
                     self.enforcer.recheck();
                 }
                 Input::Runtime(event) => {
+                    let (call, start) = (call_name(&event), Instant::now());
+                    if matches!(*event, Event::Update { .. }) {
+                        self.resized_at = Some(start);
+                    }
                     self.on_runtime(*event).await;
+                    call.inspect(|call| self.metrics.time_reply(call, start.elapsed()));
                     self.measuring.note_change();
                     // Let the reply go out before the work that it does not depend on.
                     tokio::task::yield_now().await;
@@ -227,6 +241,7 @@ impl Dispatcher {
     }
 
     pub(super) fn sweep(&mut self) {
+        self.metrics.sweeps.inc();
         let mut survey = self.engine.begin_sweep(Instant::now());
         survey.look(|cgroup| occupancy(&self.hierarchy, cgroup));
         self.engine.finish_sweep(survey, Instant::now());
@@ -252,15 +267,7 @@ impl Dispatcher {
         if let Some(goals) = self.engine.take_goals() {
             self.enforcer.submit(goals);
         }
-        for cgroup in self.enforcer.take_repairs() {
-            warn!("{cgroup} had been changed by someone else, and was set right");
-        }
-        self.metrics.missed.inc_by(self.engine.take_missed());
-        for notice in self.engine.take_notices() {
-            self.events.notice(&notice);
-            self.waiting.on_notice(&notice);
-            if notice.is_warning() { warn!("{notice}") } else { info!("{notice}") }
-        }
+        self.report();
     }
 }
 
@@ -269,6 +276,18 @@ impl Drop for Dispatcher {
     fn drop(&mut self) {
         self.engine.storage().allow(BACKGROUND_SAVE_LIMIT);
         self.lift_throttles(None);
+    }
+}
+
+/// The name of an event that the runtime waits for an answer to.
+fn call_name(event: &Event) -> Option<&'static str> {
+    match event {
+        Event::Synchronize { .. } => Some("synchronize"),
+        Event::Create { .. } => Some("create"),
+        Event::Start { .. } => Some("start"),
+        Event::Update { .. } => Some("update"),
+        Event::Stop { .. } => Some("stop"),
+        _ => None,
     }
 }
 

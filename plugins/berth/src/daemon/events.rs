@@ -1,8 +1,10 @@
-//! Kubernetes events, sent by a task of their own so that nothing waits for the API server.
+//! Kubernetes events, sent by a thread of their own so that no reply waits for a TLS handshake or the API server.
 
 use std::collections::HashMap;
+use std::thread;
 use std::time::Duration;
 
+use anyhow::Context;
 use berth_cluster::{ActError, Actor, Event};
 use berth_engine::{News, Notice};
 use tokio::sync::mpsc;
@@ -15,6 +17,9 @@ const QUEUE: usize = 512;
 /// An event that says what an earlier one said is left out for this long.
 const QUIET: Duration = Duration::from_secs(600);
 
+/// What is free changes with every other pod, and with it the words of a refusal.
+const REFUSAL_QUIET: Duration = Duration::from_secs(60);
+
 /// Between any two, so that a fleet of nodes cannot flood the API server.
 const SPACING: Duration = Duration::from_millis(200);
 
@@ -25,10 +30,14 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(super) struct Events(mpsc::Sender<(Event, Instant)>);
 
 impl Events {
-    pub(super) fn start(actor: Actor) -> Self {
+    pub(super) fn start(actor: Actor) -> anyhow::Result<Self> {
         let (sender, queue) = mpsc::channel(QUEUE);
-        tokio::spawn(deliver(actor, queue));
-        Self(sender)
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let thread = thread::Builder::new().name("events".into());
+        runtime
+            .and_then(|runtime| thread.spawn(move || runtime.block_on(deliver(actor, queue))))
+            .context("cannot start the thread that sends events")?;
+        Ok(Self(sender))
     }
 
     pub(super) fn notice(&self, notice: &Notice) {
@@ -49,21 +58,22 @@ impl Events {
         self.send(Event { pod: None, is_warning: true, reason, message });
     }
 
-    fn send(&self, event: Event) {
+    pub(super) fn send(&self, event: Event) {
         let _ = self.0.try_send((event, Instant::now()));
     }
 }
 
 fn reason(news: &News) -> Option<&'static str> {
     match news {
+        News::Placed(_) => Some("Placed"),
+        News::Refused(..) => Some("PlacementRefused"),
+        News::Misaligned(..) => Some("Misaligned"),
         News::Moved(_) => Some("PlacedLate"),
         News::Resized(_) => Some("PlacementResized"),
         News::Unpinned(..) => Some("Unpinned"),
         News::LostCpus(_) => Some("CPULost"),
         News::Misfit(..) | News::Conflicts(_) => Some("PlacementConflict"),
-        News::Placed(_) | News::Adopted(_) | News::Released(_) | News::Refused(..) | News::Misaligned(..) => {
-            None
-        }
+        News::Adopted(_) | News::Released(_) => None,
     }
 }
 
@@ -72,7 +82,7 @@ async fn deliver(actor: Actor, mut queue: mpsc::Receiver<(Event, Instant)>) {
     let mut was_failing = false;
     while let Some((event, raised)) = queue.recv().await {
         sent.retain(|_, time| time.elapsed() < QUIET);
-        if sent.contains_key(&event) {
+        if is_repeat(&sent, &event) {
             continue;
         }
         let mut outcome = actor.record(&event).await;
@@ -88,5 +98,35 @@ async fn deliver(actor: Actor, mut queue: mpsc::Receiver<(Event, Instant)>) {
         }
         was_failing = is_failing;
         sleep(SPACING).await;
+    }
+}
+
+fn is_repeat(sent: &HashMap<Event, Instant>, event: &Event) -> bool {
+    let is_recent_refusal = |(earlier, time): (&Event, &Instant)| {
+        (earlier.reason, &earlier.pod) == (event.reason, &event.pod) && time.elapsed() < REFUSAL_QUIET
+    };
+    sent.contains_key(event) || (event.reason == "PlacementRefused" && sent.iter().any(is_recent_refusal))
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_managers::PodName;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_hears_the_same_words_once_and_of_a_refusal_once_a_minute() {
+        let event = |uid: &str, reason, message: &str| Event {
+            pod: Some((PodName { namespace: "default".into(), name: "db".into() }, uid.into())),
+            is_warning: true,
+            reason,
+            message: message.into(),
+        };
+        let earlier = [event("a", "PlacementRefused", "1 free"), event("a", "Placed", "app")];
+        let sent = earlier.map(|event| (event, Instant::now())).into();
+        assert!(is_repeat(&sent, &event("a", "PlacementRefused", "2 free")));
+        assert!(is_repeat(&sent, &event("a", "Placed", "app")));
+        assert!(!is_repeat(&sent, &event("a", "Placed", "sidecar")));
+        assert!(!is_repeat(&sent, &event("b", "PlacementRefused", "1 free")));
     }
 }

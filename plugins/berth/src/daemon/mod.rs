@@ -9,8 +9,10 @@ mod handover;
 mod health;
 mod hugepages;
 mod kubelet;
+mod logging;
 mod metrics;
 mod reload;
+mod report;
 mod runtime;
 mod sources;
 mod status;
@@ -21,6 +23,7 @@ mod waiting;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::Context;
@@ -32,7 +35,7 @@ use berth_nri::Plugin;
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
-use tracing::{Level, info};
+use tracing::{error, info};
 
 use self::cpi::Measuring;
 use self::dispatch::{Dispatcher, Inboxes};
@@ -41,6 +44,7 @@ use self::handover::Handover;
 use self::health::Health;
 use self::hugepages::Hugepages;
 use self::kubelet::Kubelet;
+use self::logging::LogArgs;
 use self::metrics::Metrics;
 use self::sources::Sources;
 use self::storage::StateFile;
@@ -52,7 +56,13 @@ use crate::settings::Settings;
 /// Plugins run in the order of their index. An early one lets later plugins see the placement.
 const PLUGIN_INDEX: u8 = 10;
 
+const EXAMPLES: &str = "\
+Examples:
+  berth run --cgroup-root /host/sys/fs/cgroup --dev-root /host/dev    As the DaemonSet does
+  berth run --node-name node-1 --kubeconfig berth.kubeconfig          On the host, as root";
+
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// Settings, or a whole KubeletConfiguration [default: /etc/berth/config.yaml, if it exists]
     #[arg(long, value_name = "FILE")]
@@ -93,20 +103,20 @@ pub(crate) struct Args {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9847")]
     listen: SocketAddr,
-    /// The least severe messages to log: error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", env = "BERTH_LOG_LEVEL", default_value = "info")]
-    log_level: Level,
+    #[command(flatten)]
+    log: LogArgs,
     #[command(flatten)]
     machine: MachineArgs,
 }
 
 /// Runs the daemon until it is told to stop. Stopping ends any throttle, and containers stay where they are.
-pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
-        .with_max_level(args.log_level)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .init();
+pub(crate) fn run(args: Args) -> ExitCode {
+    args.log.start();
+    // Through the log, so that this line too is in its format.
+    block_on(args).inspect_err(|error| error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn block_on(args: Args) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the async runtime")?;
     let outcome = runtime.block_on(serve(args));
@@ -137,7 +147,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tokio::spawn(berth_cluster::watch_pods(args.node_name, access, watch_sender));
 
     let mut registry = Registry::default();
-    let (events, metrics) = (Events::start(actor.clone()), Metrics::register(&mut registry));
+    let (events, metrics) = (Events::start(actor.clone())?, Metrics::register(&mut registry));
     reload::report(&loaded, &events, &metrics);
     let Settings { allocator, resources, cpi } = loaded.settings;
     let hugepages = Hugepages::of(&allocator, sources.is_live());
@@ -187,6 +197,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         installation: Installation::new(actor, args.pod_uid.as_deref().map(Into::into)),
         watch,
         waiting: Waiting::default(),
+        resized_at: None,
         upkeep: dispatch::upkeep_timer(),
     };
     dispatcher.run(Inboxes { runtime, inquiries, placements, throttles, calls, signals }).await

@@ -33,6 +33,7 @@ impl Dispatcher {
             warn!("{error:#}");
         }
         self.engine.reconfigure(allocator, Instant::now());
+        self.measuring.note_change();
     }
 }
 

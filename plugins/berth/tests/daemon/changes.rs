@@ -65,3 +65,27 @@ async fn a_released_node_is_left_alone_although_the_kubelets_policies_are_off() 
     node.ask("release").await.unwrap();
     assert_eq!(node.run("db", 2000).await.unwrap(), berth_nri::Adjustment::default());
 }
+
+#[tokio::test]
+async fn the_metrics_follow_placements_and_a_repeated_refusal_is_logged_once() {
+    let mut node = started().await;
+    node.run("db", 4000).await.unwrap();
+    for _ in 0..3 {
+        node.run("huge", 14_000).await.unwrap_err();
+    }
+    node.until(|node| node.get("/metrics").contains("\nberth_waiting_containers 1\n")).await;
+    let metrics = node.get("/metrics");
+    for line in [
+        r#"berth_exclusive_cpus{numa_node="0"} 4"#,
+        r#"berth_free_cpus{numa_node="0"} 3"#,
+        r#"berth_free_cpus{numa_node="1"} 8"#,
+        "berth_shared_pool_cpus 12",
+        r#"berth_placements_total{resource="cpu"} 1"#,
+        r#"berth_aligned_placements_total{boundary="physical_cpu"} 1"#,
+        r#"berth_refusals_total{reason="UnexpectedAdmissionError"} 3"#,
+        r#"berth_reply_duration_seconds_count{event="create"} 4"#,
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
+    }
+    assert_eq!(node.log().lines().filter(|line| line.contains("WARN pod default/huge")).count(), 1);
+}

@@ -142,13 +142,17 @@ impl Node {
     }
 
     pub(crate) fn is_ready(&self) -> bool {
+        self.get("/readyz").starts_with("HTTP/1.0 200")
+    }
+
+    pub(crate) fn get(&self, path: &str) -> String {
         let log = self.log();
         let address = log.lines().find_map(|line| line.split_once("serving probes on ")).unwrap().1;
         let mut stream = TcpStream::connect(address).unwrap();
-        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
-        response.starts_with("HTTP/1.0 200")
+        response
     }
 
     pub(crate) async fn until(&self, holds: impl Fn(&Self) -> bool) {
