@@ -19,7 +19,7 @@ BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
 GUEST_PACKAGES := busybox-static ca-certificates curl debian-archive-keyring e2fsprogs mmdebstrap mount \
 	openssh-client openssl qemu-system-x86
 
-.PHONY: help test soak fuzz lint bench image demo e2e e2e-node harness build-packages
+.PHONY: help test soak fuzz lint manifest bench image demo e2e e2e-node harness build-packages
 # apt allows one installer at a time, and a guest wants the machine to itself.
 .NOTPARALLEL:
 
@@ -36,14 +36,19 @@ soak: build-packages ## Simulate a faulty node [STEPS=10000000], or replay one r
 fuzz: build-packages ## Fuzz the parsers [SECONDS=60]
 	scripts/fuzz $(or $(SECONDS),60)
 
-lint: build-packages ## Run rustfmt, clippy and shellcheck
-	@scripts/install-packages shellcheck
+lint: build-packages ## Run rustfmt, clippy and shellcheck, and check the chart and manifests
+	@scripts/install-packages ca-certificates curl shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck $(SHELL_SCRIPTS)
+	scripts/lint-chart $(VERSION)
 
-bench: build-packages ## Measure admission; see docs/performance.md
+manifest: ## Generate the plain manifests in deploy/ from the chart
+	scripts/render-manifests deploy
+
+bench: build-packages ## Measure admission and the daemon; see docs/performance.md
 	$(CARGO) bench --locked --package berth-engine --bench admission
+	$(CARGO) bench --locked --package berth --bench daemon
 
 image: build-packages ## Build the container image as a tar file [IMAGE=name:tag]
 	$(CARGO) build --locked --release --package berth

@@ -1,11 +1,14 @@
-# Lets berth evict pods. Apply it, after berth.yaml, only where `cpi.response` is `evict`.
+# Generated from deploy/chart by `make manifest`.
 #
-# The Eviction API honours disruption budgets. berth still cannot delete or change a pod directly.
+# Lets berth evict pods. Apply it, after berth.yaml, only where `cpi.response` is `evict`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth-eviction
+  labels:
+    app.kubernetes.io/name: berth
 rules:
+  # The Eviction API honours disruption budgets. berth still cannot delete or change a pod directly.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -14,6 +17,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: berth-eviction
+  labels:
+    app.kubernetes.io/name: berth
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

@@ -1,5 +1,8 @@
+# Generated from deploy/chart by `make manifest`.
+#
 # berth on every Linux node. The runtime must have NRI on, and the kubelet must have
 # `cpuManagerPolicy: none` and `memoryManagerPolicy: None`; until it does, berth only observes.
+# The image has the name that `make image` gives it. Import it on each node, or push it and change that.
 #
 # Without settings berth runs the static policy with one reserved CPU. To give it some, at any
 # time:
@@ -18,17 +21,21 @@ kind: ServiceAccount
 metadata:
   name: berth
   namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth
+  labels:
+    app.kubernetes.io/name: berth
 rules:
   # The runtime shows one container at a time. Admitting a whole pod takes its spec.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # To tell pods and the node what concerns them. The right to evict is in allow-eviction.yaml.
+  # To tell pods and the node what concerns them.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -42,6 +49,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: berth
+  labels:
+    app.kubernetes.io/name: berth
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -62,6 +71,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: berth
+      berth.dev/pool: "default"
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -72,6 +82,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: berth
+        berth.dev/pool: "default"
     spec:
       serviceAccountName: berth
       priorityClassName: system-node-critical
@@ -84,7 +95,6 @@ spec:
       terminationGracePeriodSeconds: 10
       containers:
         - name: berth
-          # The name that `make image` gives it. Import it on each node, or push it and change this.
           image: localhost/berth:0.1.0
           imagePullPolicy: IfNotPresent
           command: [berth, run, --cgroup-root, /host/sys/fs/cgroup, --dev-root, /host/dev]
@@ -97,6 +107,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.uid
+            - name: BERTH_LOG_LEVEL
+              value: info
+            - name: BERTH_LOG_FORMAT
+              value: text
           ports:
             - name: http
               containerPort: 9847
@@ -117,11 +131,11 @@ spec:
           # Burstable, so that berth needs no exclusive CPU of its own to start. It has no CPU
           # limit because the runtime drops a plugin that answers late.
           resources:
+            limits:
+              memory: 256Mi
             requests:
               cpu: 50m
               memory: 32Mi
-            limits:
-              memory: 256Mi
           securityContext:
             # Root owns the sockets and files below, so they need no capability.
             runAsUser: 0
@@ -180,7 +194,7 @@ spec:
         # the kubelet's two state files, at takeover and handback.
         - name: kubelet
           hostPath:
-            path: /var/lib/kubelet
+            path: "/var/lib/kubelet"
             type: Directory
         # To see which device files exist. berth opens none of them.
         - name: dev
@@ -188,10 +202,11 @@ spec:
             path: /dev
             type: Directory
         # systemd's bus. A cpuset or quota set behind systemd's back is undone at its next reload.
+        # A node without D-Bus gets an empty folder, so that the pod still starts.
         - name: dbus
           hostPath:
             path: /run/dbus
-            type: Directory
+            type: DirectoryOrCreate
         # To read back what is in force, and to write it directly when systemd is late. berth also
         # measures containers here, and writes any throttle.
         - name: cgroup

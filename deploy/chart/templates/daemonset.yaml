@@ -1,0 +1,203 @@
+{{- if (.Values.resources.limits).cpu }}
+  {{- fail "resources.limits.cpu: berth must stay Burstable and must never be throttled; remove the limit" }}
+{{- end }}
+{{- $kubeletDir := clean .Values.kubeletDir }}
+{{- /* The kubelet's --root-dir does not move device-plugins/. */}}
+{{- $pluginsApart := or (not .Values.migration.enabled) (ne $kubeletDir "/var/lib/kubelet") }}
+{{- range $name, $pool := include "berth.pools" . | fromYaml }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "berth.labels" $ | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "berth.labels" $ | nindent 6 }}
+      berth.dev/pool: {{ quote $pool.pool }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # Two copies must never overlap on a node.
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        {{- include "berth.labels" $ | nindent 8 }}
+        berth.dev/pool: {{ quote $pool.pool }}
+    spec:
+      serviceAccountName: berth
+      {{- with $.Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- with $.Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $.Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $pool.values }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: {{ quote $.Values.poolLabel }}
+                    operator: {{ $pool.operator }}
+                    values: {{ toJson . }}
+      {{- end }}
+      {{- with $.Values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      # berth looks up no names, so it need not depend on the cluster's DNS.
+      dnsPolicy: Default
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: berth
+          image: {{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [berth, run, --cgroup-root, /host/sys/fs/cgroup, --dev-root, /host/dev]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
+            - name: BERTH_LOG_LEVEL
+              value: {{ $.Values.log.level }}
+            - name: BERTH_LOG_FORMAT
+              value: {{ $.Values.log.format }}
+          ports:
+            - name: http
+              containerPort: 9847
+          # Ready means synchronized with the runtime.
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # Burstable, so that berth needs no exclusive CPU of its own to start. It has no CPU
+          # limit because the runtime drops a plugin that answers late.
+          resources:
+            {{- toYaml $.Values.resources | nindent 12 }}
+          securityContext:
+            # Root owns the sockets and files below, so they need no capability.
+            runAsUser: 0
+            capabilities:
+              drop: [ALL]
+              # To count other containers' cycles. Without it CPI is unavailable and the rest works.
+              add: [PERFMON]
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            # Where D-Bus consults AppArmor, the runtime's default profile may not call systemd.
+            appArmorProfile:
+              type: Unconfined
+          volumeMounts:
+            - name: settings
+              mountPath: /etc/berth
+              readOnly: true
+            - name: state
+              mountPath: /var/lib/berth
+            - name: nri
+              mountPath: /var/run/nri
+              readOnly: true
+            {{- if $.Values.migration.enabled }}
+            - name: kubelet
+              mountPath: /var/lib/kubelet
+              # Or this pod would keep other pods' volumes mounted after they have gone.
+              mountPropagation: HostToContainer
+            {{- else }}
+            - name: pod-resources
+              mountPath: /var/lib/kubelet/pod-resources
+              readOnly: true
+            {{- end }}
+            {{- if $pluginsApart }}
+            - name: device-plugins
+              mountPath: /var/lib/kubelet/device-plugins
+            {{- end }}
+            - name: dev
+              mountPath: /host/dev
+              readOnly: true
+            - name: dbus
+              mountPath: /run/dbus
+              readOnly: true
+            - name: cgroup
+              mountPath: /host/sys/fs/cgroup
+      # Sockets are mounted by folder, since their owners create them anew at each restart.
+      volumes:
+        # config.yaml, if it is there. A change applies without a restart.
+        - name: settings
+          configMap:
+            name: {{ $name }}
+            optional: true
+        # Who holds which CPUs and memory. It must outlive this pod. berth's own sockets and its last
+        # good settings are here too.
+        - name: state
+          hostPath:
+            path: /var/lib/berth
+            type: DirectoryOrCreate
+        # The runtime's plugin socket, over which berth places each container before it starts.
+        - name: nri
+          hostPath:
+            path: /var/run/nri
+            type: DirectoryOrCreate
+        {{- if $.Values.migration.enabled }}
+        # pod-resources/ tells who holds which devices, and whether the kubelet's static policies are
+        # on. device-plugins/ is where berth registers its own. The folder itself is needed only for
+        # the kubelet's two state files, at takeover and handback.
+        - name: kubelet
+          hostPath:
+            path: {{ quote $kubeletDir }}
+            type: Directory
+        {{- else }}
+        # To learn who holds which devices, and whether the kubelet's static policies are on.
+        - name: pod-resources
+          hostPath:
+            path: {{ print $kubeletDir "/pod-resources" | quote }}
+            type: Directory
+        {{- end }}
+        {{- if $pluginsApart }}
+        # Where berth registers its own devices. The kubelet keeps it here whatever its root folder is.
+        - name: device-plugins
+          hostPath:
+            path: /var/lib/kubelet/device-plugins
+            type: Directory
+        {{- end }}
+        # To see which device files exist. berth opens none of them.
+        - name: dev
+          hostPath:
+            path: /dev
+            type: Directory
+        # systemd's bus. A cpuset or quota set behind systemd's back is undone at its next reload.
+        # A node without D-Bus gets an empty folder, so that the pod still starts.
+        - name: dbus
+          hostPath:
+            path: /run/dbus
+            type: DirectoryOrCreate
+        # To read back what is in force, and to write it directly when systemd is late. berth also
+        # measures containers here, and writes any throttle.
+        - name: cgroup
+          hostPath:
+            path: /sys/fs/cgroup
+            type: Directory
+{{- end }}

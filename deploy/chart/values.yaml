@@ -1,0 +1,63 @@
+image:
+  # The name that `make image` gives it. Import it on each node, or push it and change this.
+  repository: localhost/berth
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# berth's config.yaml; see docs/settings.md. A change applies without a restart.
+settings: {}
+
+# Nodes that need other settings, told apart by the value of one label. All other nodes get `settings`.
+#
+#   poolLabel: example.com/pool
+#   pools:
+#     latency:
+#       values: [trading, telco]
+#       settings: {topologyManagerPolicy: single-numa-node}
+poolLabel: ""
+pools: {}
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+# A CPU limit is refused, which keeps the pod Burstable.
+resources:
+  requests:
+    cpu: 50m
+    memory: 32Mi
+  limits:
+    memory: 256Mi
+
+log:
+  # error, warn, info or debug
+  level: info
+  # text or json
+  format: text
+
+# The kubelet's --root-dir.
+kubeletDir: /var/lib/kubelet
+migration:
+  # Mounts all of kubeletDir, which takeover and handback need. That includes every pod's volumes and secrets.
+  enabled: true
+
+# Grants the right that `cpi.response: evict` needs.
+allowEviction: false
+
+# These two need the Prometheus Operator. `labels` are for its selectors.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
