@@ -1,7 +1,7 @@
 //! `berth topology`.
 
-use berth_topology::{CpuSet, Machine, NodeId, NodeSet, NumaNode, PciDevice};
-use serde::Serialize;
+use berth_topology::{Cache, CpuSet, Machine, NodeId, NodeSet, NumaNode, Parts, PciDevice, Socket};
+use serde::{Deserialize, Serialize};
 
 use crate::cli::{Format, MachineArgs};
 use crate::draw;
@@ -34,7 +34,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             ];
             super::print(&sections.join("\n"))
         }
-        Format::Json => super::print_json(&Report::new(&machine, &devices)),
+        Format::Json => super::print_json(&Report {
+            layout: Layout::new(&machine),
+            pci_devices: devices.iter().map(Device::new).collect(),
+        }),
     }
 }
 
@@ -42,25 +45,33 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report<'a> {
-    cpus: &'a CpuSet,
-    sockets: Vec<Group<'a>>,
-    numa_nodes: Vec<Node<'a>>,
-    l3_caches: Vec<Group<'a>>,
-    cores: Vec<Core<'a>>,
+    #[serde(flatten)]
+    layout: Layout,
     pci_devices: Vec<Device<'a>>,
 }
 
-#[derive(Serialize)]
-struct Group<'a> {
-    id: u32,
-    cpus: &'a CpuSet,
+/// The part that `berth status` reports too.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Layout {
+    cpus: CpuSet,
+    sockets: Vec<Group>,
+    numa_nodes: Vec<Node>,
+    l3_caches: Vec<Group>,
+    cores: Vec<Core>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
+struct Group {
+    id: u32,
+    cpus: CpuSet,
+}
+
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Node<'a> {
+struct Node {
     id: NodeId,
-    cpus: &'a CpuSet,
+    cpus: CpuSet,
     memory_bytes: u64,
     hugepages: Vec<Hugepages>,
     gpu_memory: bool,
@@ -68,16 +79,16 @@ struct Node<'a> {
     distances: Option<Vec<u32>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Hugepages {
     page_bytes: u64,
     count: u64,
 }
 
-#[derive(Serialize)]
-struct Core<'a> {
-    cpus: &'a CpuSet,
+#[derive(Serialize, Deserialize)]
+struct Core {
+    cpus: CpuSet,
     kind: u8,
 }
 
@@ -95,33 +106,55 @@ struct Device<'a> {
     names: &'a [String],
 }
 
-impl<'a> Report<'a> {
-    fn new(machine: &'a Machine, devices: &'a [PciDevice]) -> Self {
+impl Layout {
+    pub(crate) fn new(machine: &Machine) -> Self {
         Self {
-            cpus: machine.cpus(),
+            cpus: machine.cpus().clone(),
             sockets: machine
                 .sockets()
                 .iter()
-                .map(|socket| Group { id: socket.id, cpus: &socket.cpus })
+                .map(|socket| Group { id: socket.id, cpus: socket.cpus.clone() })
                 .collect(),
             numa_nodes: machine.nodes().iter().map(|node| Node::new(machine, node)).collect(),
             l3_caches: machine
                 .caches()
                 .iter()
-                .map(|cache| Group { id: cache.id, cpus: &cache.cpus })
+                .map(|cache| Group { id: cache.id, cpus: cache.cpus.clone() })
                 .collect(),
-            cores: machine.cores().iter().map(|core| Core { cpus: &core.cpus, kind: core.kind }).collect(),
-            pci_devices: devices.iter().map(Device::new).collect(),
+            cores: machine
+                .cores()
+                .iter()
+                .map(|core| Core { cpus: core.cpus.clone(), kind: core.kind })
+                .collect(),
         }
+    }
+
+    /// The machine again, without its distances.
+    pub(crate) fn to_machine(&self) -> anyhow::Result<Machine> {
+        let node = |node: &Node| NumaNode {
+            id: node.id,
+            cpus: node.cpus.clone(),
+            memory: node.memory_bytes,
+            hugepages: node.hugepages.iter().map(|pool| (pool.page_bytes, pool.count)).collect(),
+            gpu_memory: node.gpu_memory,
+        };
+        let core = |core: &Core| berth_topology::Core { cpus: core.cpus.clone(), kind: core.kind };
+        Ok(Machine::new(Parts {
+            sockets: self.sockets.iter().map(|one| Socket { id: one.id, cpus: one.cpus.clone() }).collect(),
+            nodes: self.numa_nodes.iter().map(node).collect(),
+            caches: self.l3_caches.iter().map(|one| Cache { id: one.id, cpus: one.cpus.clone() }).collect(),
+            cores: self.cores.iter().map(core).collect(),
+            ..Parts::default()
+        })?)
     }
 }
 
-impl<'a> Node<'a> {
-    fn new(machine: &Machine, node: &'a NumaNode) -> Self {
+impl Node {
+    fn new(machine: &Machine, node: &NumaNode) -> Self {
         let distances = machine.nodes().iter().map(|to| machine.distance(node.id, to.id));
         Self {
             id: node.id,
-            cpus: &node.cpus,
+            cpus: node.cpus.clone(),
             memory_bytes: node.memory,
             hugepages: node
                 .hugepages

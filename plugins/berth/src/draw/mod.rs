@@ -1,15 +1,21 @@
-//! Draws a machine as plain text, within 100 columns.
+//! Draws a machine, and who holds what on it, as plain text, within 100 columns.
 
 mod devices;
 mod distances;
+mod holders;
 mod map;
 mod page;
+mod policies;
+mod room;
 
 use berth_topology::{Bytes, Machine};
 
 pub(crate) use self::distances::distances;
+pub(crate) use self::holders::{Holders, container_row, place};
 pub(crate) use self::map::map;
-pub(crate) use self::page::Page;
+pub(crate) use self::page::{Page, column_widths, padded};
+pub(crate) use self::policies::Policies;
+pub(crate) use self::room::{Room, remainder};
 
 /// The machine's totals, on one line.
 pub(crate) fn summary(machine: &Machine) -> String {

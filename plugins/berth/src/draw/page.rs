@@ -2,6 +2,9 @@
 
 pub(super) const WIDTH: usize = 100;
 
+/// A cell that is wider than this does not widen its whole column.
+const MAX_COLUMN: usize = 32;
+
 #[derive(Default)]
 pub(crate) struct Page {
     text: String,
@@ -45,6 +48,22 @@ impl Page {
     pub(crate) fn finish(self) -> String {
         self.text
     }
+}
+
+pub(crate) fn column_widths(rows: impl IntoIterator<Item: AsRef<[String]>>) -> Vec<usize> {
+    let mut widths = Vec::new();
+    for row in rows {
+        widths.resize(widths.len().max(row.as_ref().len()), 0);
+        for (width, cell) in widths.iter_mut().zip(row.as_ref()).filter(|(_, cell)| cell.len() <= MAX_COLUMN)
+        {
+            *width = cell.len().max(*width);
+        }
+    }
+    widths
+}
+
+pub(crate) fn padded(row: &[String], widths: &[usize]) -> impl Iterator<Item = String> {
+    row.iter().zip(widths).map(|(cell, &width)| format!("{cell:width$}"))
 }
 
 /// Every character that is drawn takes one column.

@@ -4,6 +4,7 @@
 
 mod changes;
 mod node;
+mod status;
 
 use std::fs;
 

@@ -42,6 +42,25 @@ pub(super) struct Series {
 }
 
 impl Metrics {
+    /// What `each` makes of every container's CPI in its latest turn, over all kinds of core. If there is no CPI,
+    /// the error is the reason that `berth_cpi_available` gives.
+    pub fn latest_cpi<T>(
+        &self,
+        each: impl Fn(&PodName, &ContainerName, f64) -> T,
+    ) -> Result<Vec<T>, &'static str> {
+        let snapshot = lock(&self.0).clone();
+        if snapshot.status != Status::Available {
+            return Err(snapshot.status.reason());
+        }
+        let measured = snapshot.containers.iter().filter_map(|one| {
+            let sum =
+                |count: fn(&Counts) -> u64| one.latest.iter().map(count).fold(0, u64::saturating_add) as f64;
+            let cpi = sum(|counts| counts.cycles) / sum(|counts| counts.instructions);
+            cpi.is_finite().then(|| each(&one.pod, &one.container, cpi))
+        });
+        Ok(measured.collect())
+    }
+
     pub(super) fn publish(&self, snapshot: Snapshot) {
         *lock(&self.0) = Arc::new(snapshot);
     }

@@ -11,6 +11,8 @@ use berth_managers::{
 use berth_topology::{NodeSet, PciDevice};
 use itertools::Itertools;
 
+use crate::draw::place;
+
 #[derive(Default)]
 pub(super) struct Inventory {
     all: Devices,
@@ -110,15 +112,6 @@ pub(super) fn by_place(devices: &[Device]) -> BTreeMap<&NodeSet, Vec<&DeviceId>>
     let mut places = BTreeMap::<_, Vec<_>>::new();
     devices.iter().for_each(|device| places.entry(&device.nodes).or_default().push(&device.id));
     places
-}
-
-/// Words that follow a device or a count, as in `2 on node 0`.
-pub(super) fn place(nodes: &NodeSet) -> String {
-    match nodes.len() {
-        0 => "of unknown locality".to_owned(),
-        1 => format!("on node {nodes}"),
-        _ => format!("on nodes {nodes}"),
-    }
 }
 
 fn keys(devices: &PodDevices) -> impl Iterator<Item = (ResourceName, DeviceId)> {

@@ -70,10 +70,10 @@ struct Node {
 
 impl<'a> Report<'a> {
     pub(super) fn new(plan: &'a Plan<'_>) -> Self {
-        let nodes = plan.nodes().map(|node| Node {
+        let nodes = plan.nodes().into_iter().map(|node| Node {
             id: node.id,
-            free_cpus: plan.free_cpus(node),
-            free_bytes: plan.memory(node.id).map(|(kind, free, _)| (kind, free)).collect(),
+            free_cpus: node.free_cpus,
+            free_bytes: node.memory.iter().flatten().map(|memory| (memory.kind, memory.free_bytes)).collect(),
         });
         Self {
             pods: plan.pods.iter().map(|outcome| Pod::new(plan.allocator.machine(), outcome)).collect(),

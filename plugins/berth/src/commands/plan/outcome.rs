@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use berth_cluster::Step;
 use berth_managers::{
-    Allocation, Allocator, ContainerSpec, Device, Ledger, MemoryKind, Misalignment, PodDevices, PodSpec,
-    Refusal, ResourceName, Role,
+    Allocation, Allocator, ContainerSpec, Device, Ledger, Misalignment, PodDevices, PodSpec, Refusal,
+    ResourceName, Role,
 };
-use berth_topology::{CpuSet, Machine, NodeId, NodeSet, NumaNode};
+use berth_topology::{CpuSet, Machine, NodeSet};
 
 use super::inventory::Inventory;
+use crate::draw::Room;
 
 /// What became of each pod, and the node as they leave it.
 pub(super) struct Plan<'a> {
@@ -65,21 +66,8 @@ impl<'a> Plan<'a> {
         self.allocator.shared_pool(&self.ledger)
     }
 
-    /// The nodes that have CPUs, or memory that pods are bound to.
-    pub(super) fn nodes(&self) -> impl Iterator<Item = &NumaNode> {
-        let nodes = self.allocator.machine().nodes().iter();
-        nodes.filter(|node| !node.cpus.is_empty() || self.allocator.memory_nodes().contains(node.id))
-    }
-
-    /// A node's CPUs that are neither reserved nor held.
-    pub(super) fn free_cpus(&self, node: &NumaNode) -> CpuSet {
-        &(&node.cpus - self.allocator.reserved_cpus()) - self.ledger.exclusive_cpus()
-    }
-
-    /// The free and the allocatable bytes of each kind that a node has. Only the Static policy counts them.
-    pub(super) fn memory(&self, node: NodeId) -> impl Iterator<Item = (MemoryKind, u64, u64)> {
-        let kinds = self.allocator.allocatable(node);
-        kinds.map(move |(kind, total)| (kind, total.saturating_sub(self.ledger.charged(node, kind)), total))
+    pub(super) fn nodes(&self) -> Vec<Room> {
+        Room::list(self.allocator, &self.ledger)
     }
 
     fn admit(&mut self, pod: &PodSpec) -> Result<Admitted, Refusal> {

@@ -131,6 +131,11 @@ impl Measuring {
         Ok(())
     }
 
+    /// Those of the collector that is at work.
+    pub(super) fn metrics(&self) -> Metrics {
+        self.series.borrow().clone()
+    }
+
     pub(super) fn on_watch(&mut self, event: &WatchEvent) {
         match event {
             WatchEvent::Listed(pods) => {

@@ -1,0 +1,86 @@
+//! The JSON form of the status, which the daemon makes and the text is drawn from. Scripts depend on it.
+
+use berth_topology::{CpuSet, NodeSet};
+use serde::{Deserialize, Serialize};
+
+use crate::commands::topology::Layout;
+use crate::draw::{Policies, Room};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Report {
+    pub(crate) version: String,
+    pub(crate) mode: Mode,
+    pub(crate) synchronized: bool,
+    pub(crate) settings_valid: bool,
+    pub(crate) conflicts: Vec<String>,
+    pub(crate) policies: Policies,
+    pub(crate) reserved_cpus: CpuSet,
+    /// This and `numa_nodes` are unknown while berth only observes, since the kubelet may be giving out CPUs.
+    pub(crate) shared_pool: Option<CpuSet>,
+    pub(crate) numa_nodes: Option<Vec<Room>>,
+    pub(crate) pods: Vec<Pod>,
+    pub(crate) waiting: Vec<Waiter>,
+    pub(crate) devices: Option<Vec<Device>>,
+    pub(crate) devices_unavailable: Option<String>,
+    pub(crate) cpi: Option<Vec<Cpi>>,
+    pub(crate) cpi_unavailable: Option<String>,
+    pub(crate) machine: Layout,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Mode {
+    Enforce,
+    Observe,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pod {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) containers: Vec<Container>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Container {
+    pub(crate) name: String,
+    /// Null on the shared pool.
+    pub(crate) cpus: Option<CpuSet>,
+    /// Null if its memory comes from anywhere.
+    pub(crate) mems: Option<NodeSet>,
+}
+
+/// Names a container of a pod.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Who {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) container: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Waiter {
+    #[serde(flatten)]
+    pub(crate) who: Who,
+    pub(crate) reason: String,
+    /// It was refused a start or a resize. Otherwise it runs, unpinned.
+    pub(crate) refused: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Device {
+    pub(crate) resource: String,
+    pub(crate) id: String,
+    /// Null if its locality is unknown.
+    pub(crate) nodes: Option<NodeSet>,
+    pub(crate) held_by: Vec<Who>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Cpi {
+    #[serde(flatten)]
+    pub(crate) who: Who,
+    pub(crate) cpi: f64,
+}

@@ -1,0 +1,212 @@
+//! The text form of the status.
+
+use std::collections::BTreeMap;
+
+use berth_topology::{CpuSet, Machine};
+use itertools::Itertools;
+
+use super::report::{Container, Device, Mode, Pod, Report, Who};
+use crate::draw::{self, Holders, Page, column_widths, padded};
+
+/// The most that are shown of conflicts, of devices on a line, and of CPI figures. The JSON has them all.
+const MAX_LISTED: usize = 8;
+
+pub(super) fn render(report: &Report) -> anyhow::Result<String> {
+    let machine = report.machine.to_machine()?;
+    let placements = match report.shared_pool.as_ref().zip(report.numa_nodes.as_ref()) {
+        Some((pool, nodes)) => {
+            holdings(report, &machine, pool) + "\n" + &draw::remainder(&machine, pool, nodes, "")
+        }
+        None => {
+            draw::map(&machine, &[], &|_| None) + "Who holds what is unknown while berth only observes.\n"
+        }
+    };
+    Ok([heading(report, &machine), placements, devices(report), cpi(report), waiting(report)].join("\n"))
+}
+
+fn heading(report: &Report, machine: &Machine) -> String {
+    let mode = match report.mode {
+        Mode::Enforce => berth_engine::Mode::Enforce,
+        Mode::Observe => berth_engine::Mode::Observe,
+    };
+    let mut title = Page::default();
+    title.prose(&format!("berth {},", report.version), &mode.to_string());
+
+    let mut trouble = Page::default();
+    if !report.synchronized {
+        trouble.prose("NOT SYNCHRONIZED:", "the container runtime is not connected; is NRI enabled?");
+    }
+    if !report.settings_valid {
+        trouble.prose("SETTINGS REFUSED:", "the last good ones are in force; berth's log says why");
+    }
+    for conflict in shortened(report.conflicts.iter().map(|conflict| escaped(conflict))) {
+        trouble.prose("CONFLICT:", &conflict);
+    }
+    [title.finish(), draw::summary(machine), report.policies.draw(), trouble.finish()].concat()
+}
+
+/// The map, and the pods that it marks.
+fn holdings(report: &Report, machine: &Machine, pool: &CpuSet) -> String {
+    let row = |one: &Container| draw::container_row(escaped(&one.name), one.cpus.as_ref(), one.mems.as_ref());
+    let widths = column_widths(report.pods.iter().flat_map(|pod| &pod.containers).map(row));
+    let mut unnamed = &(machine.cpus() - pool) - &report.reserved_cpus;
+    let (mut holders, mut page) = (Holders::default(), Page::default());
+    for Pod { namespace, name, containers } in &report.pods {
+        let name = escaped(&format!("{namespace}/{name}"));
+        let cpus: CpuSet = containers.iter().filter_map(|container| container.cpus.as_ref()).collect();
+        unnamed -= &cpus;
+        page.flow(&holders.add(&name, &cpus).to_string(), "", "  ", [name]);
+        for container in containers {
+            page.flow("   ", "", "  ", padded(&row(container), &widths));
+        }
+    }
+    if report.pods.is_empty() {
+        page.line("No pod holds CPUs or memory of its own.");
+    }
+    // A pod that is ending still holds its CPUs after its name has passed to a newer one.
+    holders.add_unnamed(&unnamed);
+    holders.draw(machine, &report.reserved_cpus) + "\n" + &page.finish()
+}
+
+fn devices(report: &Report) -> String {
+    let mut page = Page::default();
+    match report.devices.as_deref() {
+        None => unavailable(&mut page, "Devices:", report.devices_unavailable.as_deref()),
+        Some([]) => page.line("Devices: none"),
+        Some(all) => all.chunk_by(|a, b| a.resource == b.resource).for_each(|some| resource(&mut page, some)),
+    }
+    page.finish()
+}
+
+/// The devices of one resource: the free ones, and then those of each holder.
+fn resource(page: &mut Page, devices: &[Device]) {
+    let Some(first) = devices.first() else { return };
+    let free = devices.iter().filter(|device| device.held_by.is_empty()).count();
+    page.prose("Devices", &format!("{}: {free} of {} free", escaped(&first.resource), devices.len()));
+
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for device in devices {
+        let holders = device.held_by.iter().map(Some).chain(device.held_by.is_empty().then_some(None));
+        for holder in holders {
+            groups
+                .entry((holder, device.nodes.clone().unwrap_or_default()))
+                .or_default()
+                .push(escaped(&device.id));
+        }
+    }
+    for ((holder, nodes), ids) in groups {
+        let state = holder.map_or_else(|| "free".to_owned(), |holder| format!("held by {}", named(holder)));
+        page.prose("  ", &format!("{state}, {}: {}", draw::place(&nodes), shortened(ids).join(" ")));
+    }
+}
+
+fn cpi(report: &Report) -> String {
+    let mut page = Page::default();
+    match report.cpi.as_deref() {
+        None => unavailable(&mut page, "CPI:", report.cpi_unavailable.as_deref()),
+        Some([]) => page.line("CPI: no container has been measured yet"),
+        Some(all) => {
+            page.line("CPI, highest first:");
+            let sorted = all.iter().sorted_by(|a, b| b.cpi.total_cmp(&a.cpi));
+            for line in shortened(sorted.map(|one| format!("{:.2}  {}", one.cpi, named(&one.who)))) {
+                page.prose("  ", &line);
+            }
+        }
+    }
+    page.finish()
+}
+
+fn waiting(report: &Report) -> String {
+    let mut page = Page::default();
+    page.line(if report.waiting.is_empty() { "Waiting: none" } else { "Waiting:" });
+    for waiter in &report.waiting {
+        let state = if waiter.refused { "REFUSED" } else { "RUNS UNPINNED" };
+        page.flow("!", "", "  ", [named(&waiter.who), state.to_owned()]);
+        page.prose("    ", &escaped(&waiter.reason));
+    }
+    page.finish()
+}
+
+fn unavailable(page: &mut Page, lead: &str, reason: Option<&str>) {
+    page.prose(lead, &format!("unavailable ({})", escaped(reason.unwrap_or_default())));
+}
+
+fn named(Who { namespace, name, container }: &Who) -> String {
+    escaped(&format!("{namespace}/{name} ({container})"))
+}
+
+fn shortened(items: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut items = items.into_iter().fuse();
+    let mut shown: Vec<_> = items.by_ref().take(MAX_LISTED).collect();
+    let rest = items.count();
+    shown.extend((rest > 0).then(|| format!("and {rest} more")));
+    shown
+}
+
+/// Leaves only printable ASCII, which cannot steer a terminal and takes one column for each character.
+fn escaped(text: &str) -> String {
+    let escape =
+        |c: char| if matches!(c, ' '..='~') { c.to_string() } else { c.escape_default().to_string() };
+    text.chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_managers::Ledger;
+    use berth_topology::Shape;
+
+    use super::*;
+    use crate::commands::status::report::{Cpi, Waiter};
+    use crate::commands::topology::Layout;
+    use crate::draw::{Policies, Room};
+
+    #[test]
+    fn a_crowded_machine_with_long_and_hostile_names_stays_within_100_harmless_columns() {
+        let shape = Shape {
+            sockets: 2,
+            nodes_per_socket: 4,
+            cores_per_cache: 24,
+            threads_per_core: 2,
+            ..Shape::default()
+        };
+        let allocator = crate::settings::apply(None, Machine::uniform(shape).unwrap()).unwrap().allocator;
+        let long = |index: u16| format!("{index}\u{1b}[2J\n網{}", "x".repeat(253));
+        let who = |index| Who { namespace: long(index), name: long(index), container: long(index) };
+        let pod = |index| {
+            let cpus = format!("{index}").parse().ok();
+            let containers = vec![Container { name: long(index), cpus, mems: "0,2".parse().ok() }];
+            Pod { namespace: long(index), name: long(index), containers }
+        };
+        let device =
+            |index| Device { resource: long(0), id: long(index), nodes: None, held_by: vec![who(0)] };
+        let report = Report {
+            version: "1.0.0".into(),
+            mode: Mode::Enforce,
+            synchronized: false,
+            settings_valid: false,
+            conflicts: (0..20).map(long).collect(),
+            policies: Policies::new(allocator.policy()),
+            reserved_cpus: allocator.reserved_cpus().clone(),
+            shared_pool: (252..384).step_by(2).join(",").parse().ok(),
+            numa_nodes: Some(Room::list(&allocator, &Ledger::default())),
+            pods: (1..=250).map(pod).collect(),
+            waiting: vec![Waiter { who: who(0), reason: long(0), refused: true }],
+            devices: Some((0..100).map(device).collect()),
+            devices_unavailable: None,
+            cpi: Some(
+                (1..=250).map(|index| Cpi { who: who(index), cpi: f64::from(index) / 100.0 }).collect(),
+            ),
+            cpi_unavailable: None,
+            machine: Layout::new(allocator.machine()),
+        };
+        let text = render(&serde_json::from_str(&serde_json::to_string(&report).unwrap()).unwrap()).unwrap();
+        for line in text.lines() {
+            assert!(line.chars().count() <= 100 && !line.contains(['\u{1b}', '網']), "{line}");
+        }
+        for part in
+            ["384 CPUs", "NOT SYNCHRONIZED", "SETTINGS REFUSED", "* other pods", "2.50", "and 242 more"]
+        {
+            assert!(text.contains(part), "{part} is not in {text}");
+        }
+    }
+}
