@@ -44,6 +44,12 @@ pub(crate) fn grpcurl() -> Result<PathBuf> {
     Ok(script("fetch-grpcurl", &[&cache()?])?.join("grpcurl"))
 }
 
+/// Helm or promtool, fetched on first use.
+pub(crate) fn tool(name: &str) -> Result<PathBuf> {
+    let path = Command::new(source(&format!("scripts/fetch-{name}"))).stderr(Stdio::inherit()).run()?;
+    Ok(path.trim_end().into())
+}
+
 /// A folder with the arm64 guest's kernel and initrd.
 pub(crate) fn arm64_guest() -> Result<PathBuf> {
     script("build-arm64-guest", &[&cache()?])

@@ -1,4 +1,4 @@
-//! berth on the node, installed from `deploy/berth.yaml` as it is.
+//! berth on the node, installed from `deploy/berth.yaml` as it is unless a case does that itself.
 
 use std::path::Path;
 
@@ -6,13 +6,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use crate::assets;
+use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::wait::{self, Hopeless};
 use crate::workload::Container;
 
 pub(crate) const STATE_FILE: &str = "/var/lib/berth/state.json";
 
-const NAMESPACE: &str = "berth-system";
+pub(crate) const NAMESPACE: &str = "berth-system";
 const HTTP_PORT: u16 = 9847;
 
 #[derive(Clone, Copy)]
@@ -142,7 +143,7 @@ impl<'a> Berth<'a> {
     }
 
     pub(crate) fn log(self) -> Result<String> {
-        self.kubectl(&["logs", "daemonset/berth"])
+        self.kubectl(&["logs", &self.pod_name()?])
     }
 
     /// Runs `cause`, and returns the line with `phrase` that the daemon then adds to its log.
@@ -159,22 +160,21 @@ impl<'a> Berth<'a> {
 
     /// The value of a series that has no labels.
     pub(crate) fn metric(self, name: &str) -> Result<f64> {
-        let metrics = self.metrics()?;
-        let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        let value = value.with_context(|| format!("berth does not export {name}"))?;
-        value.parse().with_context(|| format!("{name} is {value:?}"))
+        Metrics::scrape(self.0)?.value(name, &[])
     }
 
-    /// The text of one scrape. Only the guest can reach the pod's address.
-    pub(crate) fn metrics(self) -> Result<String> {
+    /// The text of one scrape that accepts this media type. Only the guest can reach the pod's address.
+    pub(crate) fn metrics(self, accept: &str) -> Result<String> {
         let pod = self.pod()?;
         let address = pod["status"]["podIP"].as_str().context("berth's pod has no address")?;
-        self.0.ssh(&format!("busybox wget -q -O - http://{address}:{HTTP_PORT}/metrics"))
+        self.0.ssh(&format!(
+            "busybox wget -q -O - --header 'Accept: {accept}' http://{address}:{HTTP_PORT}/metrics"
+        ))
     }
 
     /// Runs the `berth` command in the daemon's container.
     pub(crate) fn exec(self, args: &[&str]) -> Result<String> {
-        self.kubectl(&[&["exec", "daemonset/berth", "--", "berth"], args].concat())
+        self.kubectl(&[&["exec", &self.pod_name()?, "--", "berth"], args].concat())
     }
 
     /// The same through the runtime, which works while the kubelet is stopped.
@@ -195,7 +195,7 @@ impl<'a> Berth<'a> {
         self.container().map(drop)
     }
 
-    fn await_gone(self) -> Result<()> {
+    pub(crate) fn await_gone(self) -> Result<()> {
         wait::until("berth is gone", || {
             ensure!(self.pod()?.is_null(), "its pod is still there");
             Ok(())
@@ -204,12 +204,16 @@ impl<'a> Berth<'a> {
 
     /// Returns the pod, after changing an annotation. That makes the kubelet refresh its volumes and
     /// restart its container now, where it might otherwise wait a minute.
-    fn prod_kubelet(self) -> Result<Value> {
+    pub(crate) fn prod_kubelet(self) -> Result<Value> {
         let pod = self.pod()?;
         let field = |name| pod["metadata"][name].as_str().context("berth has no pod");
         let annotation = format!("e2e.berth.dev/prodded={}", field("resourceVersion")?);
         self.kubectl(&["annotate", "--overwrite", "pod", field("name")?, &annotation])?;
         Ok(pod)
+    }
+
+    fn pod_name(self) -> Result<String> {
+        self.pod()?["metadata"]["name"].as_str().map(str::to_owned).context("berth has no pod")
     }
 
     fn pod(self) -> Result<Value> {

@@ -8,6 +8,7 @@ mod cluster;
 mod demo;
 mod files;
 mod kind;
+mod metrics;
 mod node;
 mod pod;
 mod process;

@@ -15,6 +15,7 @@ pub(crate) struct Pod {
     name: &'static str,
     annotations: BTreeMap<&'static str, &'static str>,
     grace_seconds: u32,
+    probes: bool,
     /// The CPU and memory limits of the pod as a whole.
     overall: Option<(&'static str, &'static str)>,
     containers: Vec<Container>,
@@ -48,6 +49,7 @@ impl Pod {
             annotations: BTreeMap::new(),
             // With 0 the API server would forget a deleted pod before its containers had stopped.
             grace_seconds: 1,
+            probes: true,
             overall: None,
             containers,
             cpu_request: None,
@@ -125,6 +127,11 @@ impl Pod {
         Self { grace_seconds, ..self }
     }
 
+    /// Its containers only idle, which saves each a look at every cgroup.
+    pub(crate) fn without_probes(self) -> Self {
+        Self { probes: false, ..self }
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         self.name
     }
@@ -135,12 +142,12 @@ impl Pod {
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec(true)})
     }
 
-    /// A ReplicaSet of one such pod, whose label `app` has this one's name.
-    pub(crate) fn replica_set_manifest(&self) -> Value {
+    /// A ReplicaSet of such pods, whose label `app` has this one's name.
+    pub(crate) fn replica_set_manifest(&self, replicas: u64) -> Value {
         let labels = json!({"app": self.name});
         let metadata = json!({"labels": labels, "annotations": self.annotations});
         let template = json!({"metadata": metadata, "spec": self.spec(true)});
-        let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": template});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
         json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": self.name}, "spec": spec})
     }
 
@@ -195,7 +202,7 @@ impl Pod {
     }
 
     fn container_spec(&self, container: &Container, stays: bool) -> Value {
-        let mut command = vec!["probe".to_owned()];
+        let mut command = Vec::from_iter(self.probes.then(|| "probe".to_owned()));
         let mut mounts = vec![json!({"name": "cgroup", "mountPath": "/host/cgroup", "readOnly": true})];
         if let Some(pages) = self.hugepages {
             let file = format!("{HUGEPAGES_MOUNT}/{}", container.name);

@@ -12,7 +12,7 @@ use crate::suites::{Case, Settings};
 use crate::wait;
 use crate::workload::Workload;
 
-/// Installs berth from `image` and says whether every case passed.
+/// Runs the cases on berth from `image`, and says whether every case passed.
 pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
     let start = Instant::now();
     wait::step("loading berth's image", || Berth(node).load(image))?;
@@ -25,15 +25,16 @@ pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
         io::stdout().flush()?;
         let case_start = Instant::now();
 
-        let prepared = if case.inherits_pods && in_force == Some(case.settings) {
-            Ok(())
-        } else {
-            prepare(node, in_force, case.settings).context("cannot prepare the node")
+        let prepared = match case.settings {
+            Some(wanted) if !(case.inherits_pods && in_force == Some(wanted)) => {
+                prepare(node, in_force, wanted).context("cannot prepare the node")
+            }
+            _ => Ok(()),
         };
         match prepared.and_then(|()| (case.run)(node)) {
             Ok(()) => {
                 println!("ok ({} s)", case_start.elapsed().as_secs());
-                in_force = Some(case.settings);
+                in_force = case.settings;
             }
             Err(error) => {
                 println!("FAILED\n{error:#}");

@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::assets::Assets;
+use crate::assets::{self, Assets};
 use crate::cgroups::Cgroups;
 use crate::files;
 use crate::kind::Kind;
@@ -71,6 +71,13 @@ impl Node {
 
     pub(crate) fn kubectl(&self, args: &[&str]) -> Result<String> {
         self.kubectl_command().args(args).run()
+    }
+
+    /// Runs Helm on this cluster, with its own files in the run's folder.
+    pub(crate) fn helm(&self, args: &[&str]) -> Result<String> {
+        let mut command = self.client(&assets::tool("helm")?);
+        let homes = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"];
+        command.envs(homes.map(|home| (home, self.folder.join("helm")))).args(args).run()
     }
 
     /// `kubectl get`, parsed.
@@ -145,7 +152,11 @@ impl Node {
     }
 
     fn kubectl_command(&self) -> Command {
-        let mut command = tethered(&self.kubectl);
+        self.client(&self.kubectl)
+    }
+
+    fn client(&self, program: &Path) -> Command {
+        let mut command = tethered(program);
         command.env("KUBECONFIG", self.folder.join("kubeconfig"));
         command.env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
         command

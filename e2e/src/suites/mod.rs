@@ -5,6 +5,8 @@ mod cpu;
 mod devices;
 mod faults;
 mod migration;
+mod operations;
+mod start_cost;
 mod topology;
 
 use anyhow::{Context, Result, ensure};
@@ -12,8 +14,16 @@ use anyhow::{Context, Result, ensure};
 use crate::cluster::Hardware;
 use crate::node::Node;
 
-const SUITES: &[Suite] =
-    &[cpu::SUITE, topology::SUITE, devices::SUITE, cpi::SUITE, faults::SUITE, migration::SUITE];
+const SUITES: &[Suite] = &[
+    cpu::SUITE,
+    topology::SUITE,
+    devices::SUITE,
+    cpi::SUITE,
+    faults::SUITE,
+    migration::SUITE,
+    operations::SUITE,
+    start_cost::SUITE,
+];
 
 pub(crate) struct Suite {
     pub(crate) name: &'static str,
@@ -25,7 +35,8 @@ pub(crate) struct Suite {
 /// A case starts with berth ready and no other pod on the node. It need not delete its pods.
 pub(crate) struct Case {
     pub(crate) name: &'static str,
-    pub(crate) settings: Settings,
+    /// With none, the case finds the node as it was left, and installs berth itself.
+    pub(crate) settings: Option<Settings>,
     pub(crate) run: fn(&Node) -> Result<()>,
     /// It starts with the pods of the case before it instead, if that passed on the same settings.
     pub(crate) inherits_pods: bool,
@@ -43,8 +54,11 @@ pub(crate) struct Settings {
 
 /// A case named after its function's path.
 macro_rules! case {
+    ($run:path) => {
+        $crate::suites::Case { name: stringify!($run), settings: None, run: $run, inherits_pods: false }
+    };
     ($settings:expr, $run:path) => {
-        $crate::suites::Case { name: stringify!($run), settings: $settings, run: $run, inherits_pods: false }
+        $crate::suites::Case { settings: Some($settings), ..case!($run) }
     };
 }
 use case;

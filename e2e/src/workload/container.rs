@@ -28,7 +28,7 @@ impl<'a> Container<'a> {
     }
 
     /// Every container that the API server knows an id for. Pause containers are not among them.
-    pub(super) fn all(node: &'a Node) -> Result<Vec<Self>> {
+    pub(crate) fn all(node: &'a Node) -> Result<Vec<Self>> {
         let pods = node.get(&["pods", "--all-namespaces"])?;
         let mut all = Vec::new();
         for pod in pods["items"].as_array().into_iter().flatten() {

@@ -27,6 +27,11 @@ impl<'a> Workload<'a> {
         Ok(Self { node, name: pod.name().to_owned() })
     }
 
+    /// A pod that was created earlier.
+    pub(crate) fn find(node: &'a Node, name: &str) -> Self {
+        Self { node, name: name.to_owned() }
+    }
+
     /// Gives the pod straight to the kubelet. The API server sees only its mirror.
     pub(crate) fn create_static(node: &'a Node, pod: &Pod) -> Result<Self> {
         node.write(&format!("{STATIC_PODS}/{}.json", pod.name()), pod.manifest().to_string())?;
@@ -35,7 +40,7 @@ impl<'a> Workload<'a> {
 
     /// Has a ReplicaSet create the pod, and replace it if it goes. This stands for the first one.
     pub(crate) fn create_replicated(node: &'a Node, pod: &Pod) -> Result<Self> {
-        node.apply(&pod.replica_set_manifest())?;
+        node.apply(&pod.replica_set_manifest(1))?;
         let selector = format!("--selector=app={}", pod.name());
         let name = wait::until(&format!("replica set {} has a pod", pod.name()), || {
             text(&node.get(&["pods", &selector])?["items"][0]["metadata"]["name"])

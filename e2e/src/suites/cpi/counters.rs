@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, ensure};
 
 use super::ALL;
-use super::metrics::{CPU_USAGE, Metrics, labels_of};
 use super::open_log::{OpenLog, Opened};
 use crate::berth::Berth;
+use crate::metrics::{CPU_USAGE, Metrics, labels_of};
 use crate::node::Node;
 use crate::pod::Pod;
 use crate::wait;

@@ -3,7 +3,6 @@
 //! Software events stand in for the hardware counters, and a rehearsal file for measured CPI.
 
 mod counters;
-mod metrics;
 mod neighbours;
 mod open_log;
 mod responses;

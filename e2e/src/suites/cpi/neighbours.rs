@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::metrics::{CPU_USAGE, Metrics, labels_of};
 use super::{ALL, REHEARSAL_FILE};
+use crate::metrics::{CPU_USAGE, Metrics, labels_of};
 use crate::node::Node;
 use crate::pod::Pod;
 use crate::workload::{Container, Workload};

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::metrics::Metrics;
 use super::neighbours::Neighbours;
 use super::{DRY_RUN, EVICT, THROTTLE};
 use crate::berth::Berth;
+use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::{assets, wait};
 

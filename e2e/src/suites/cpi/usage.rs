@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::ALL;
-use super::metrics::{CPU_USAGE, Labels, Metrics, labels_of};
+use crate::metrics::{CPU_USAGE, Labels, Metrics, labels_of};
 use crate::node::Node;
 use crate::pod::Pod;
 use crate::workload::{Container, Workload};

@@ -35,7 +35,7 @@ pub(crate) struct Vigil(Vec<String>);
 
 impl Vigil {
     /// The CPUs of every test pod's container, and so the shared pool too.
-    pub(super) fn over_all_cpus(census: &Census) -> Self {
+    pub(crate) fn over_all_cpus(census: &Census) -> Self {
         Self(census.seats().map(|(_, seat)| format!("{}/{CPUS}", seat.cgroup)).collect())
     }
 

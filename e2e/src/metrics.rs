@@ -8,19 +8,22 @@ use crate::berth::Berth;
 use crate::node::Node;
 use crate::wait;
 
-pub(super) const CPU_USAGE: &str = "berth_container_cpu_usage_seconds_total";
+pub(crate) const CPU_USAGE: &str = "berth_container_cpu_usage_seconds_total";
 
-const FROM_HARDWARE: [&str; 4] = [
+pub(crate) const FROM_HARDWARE: [&str; 4] = [
     "berth_container_cycles_total",
     "berth_container_instructions_total",
     "berth_container_cpi",
     "berth_container_cpi_coverage_ratio",
 ];
 
-pub(super) type Labels<'a> = [(&'a str, &'a str)];
+/// The format whose last line shows that a scrape is whole.
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0";
+
+pub(crate) type Labels<'a> = [(&'a str, &'a str)];
 
 /// One scrape.
-pub(super) struct Metrics(Vec<Series>);
+pub(crate) struct Metrics(Vec<Series>);
 
 #[derive(Debug)]
 struct Series {
@@ -30,17 +33,17 @@ struct Series {
 }
 
 /// The labels of a test pod's container.
-pub(super) fn labels_of<'a>(pod: &'a str, container: &'a str) -> [(&'a str, &'a str); 3] {
+pub(crate) fn labels_of<'a>(pod: &'a str, container: &'a str) -> [(&'a str, &'a str); 3] {
     [("namespace", "default"), ("pod", pod), ("container", container)]
 }
 
 impl Metrics {
-    pub(super) fn scrape(node: &Node) -> Result<Self> {
-        Self::parse(&Berth(node).metrics()?)
+    pub(crate) fn scrape(node: &Node) -> Result<Self> {
+        Self::parse(&Berth(node).metrics(OPEN_METRICS)?)
     }
 
     /// Scrapes until `check` passes, and returns that scrape.
-    pub(super) fn until(node: &Node, goal: &str, check: impl Fn(&Self) -> Result<()>) -> Result<Self> {
+    pub(crate) fn until(node: &Node, goal: &str, check: impl Fn(&Self) -> Result<()>) -> Result<Self> {
         wait::until(goal, || {
             let metrics = Self::scrape(node)?;
             check(&metrics)?;
@@ -49,7 +52,7 @@ impl Metrics {
     }
 
     /// The value of the only series that has this name and at least these labels.
-    pub(super) fn value(&self, name: &str, labels: &Labels) -> Result<f64> {
+    pub(crate) fn value(&self, name: &str, labels: &Labels) -> Result<f64> {
         match self.matching(name, labels).collect::<Vec<_>>()[..] {
             [series] => Ok(series.value),
             _ => {
@@ -59,24 +62,28 @@ impl Metrics {
         }
     }
 
-    pub(super) fn expect(&self, name: &str, labels: &Labels, expected: u32) -> Result<()> {
+    pub(crate) fn expect(&self, name: &str, labels: &Labels, expected: u32) -> Result<()> {
         let value = self.value(name, labels)?;
         ensure!(value == f64::from(expected), "{name} with {labels:?} is {value}, not {expected}");
         Ok(())
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.matching(name, &[]).next().is_some()
+    }
+
     /// The sum of every such series. A counter that has counted nothing need not have one.
-    pub(super) fn total(&self, name: &str, labels: &Labels) -> f64 {
+    pub(crate) fn total(&self, name: &str, labels: &Labels) -> f64 {
         self.matching(name, labels).map(|series| series.value).sum()
     }
 
     /// CPI is unavailable for this reason, and nothing is exported in its place.
-    pub(super) fn expect_no_cpi(&self, reason: &str) -> Result<()> {
+    pub(crate) fn expect_no_cpi(&self, reason: &str) -> Result<()> {
         self.expect("berth_cpi_available", &[("reason", reason)], 0)?;
         self.expect_none(|series| FROM_HARDWARE.contains(&series.name.as_str()))
     }
 
-    pub(super) fn expect_nothing_on(&self, pod: &str) -> Result<()> {
+    pub(crate) fn expect_nothing_on(&self, pod: &str) -> Result<()> {
         self.expect_none(|series| series.has(&[("pod", pod)]))
     }
 
