@@ -163,13 +163,11 @@ impl<'a> Berth<'a> {
         Metrics::scrape(self.0)?.value(name, &[])
     }
 
-    /// The text of one scrape that accepts this media type. Only the guest can reach the pod's address.
-    pub(crate) fn metrics(self, accept: &str) -> Result<String> {
+    /// The text of one scrape. Only the guest can reach the pod's address.
+    pub(crate) fn metrics(self) -> Result<String> {
         let pod = self.pod()?;
         let address = pod["status"]["podIP"].as_str().context("berth's pod has no address")?;
-        self.0.ssh(&format!(
-            "busybox wget -q -O - --header 'Accept: {accept}' http://{address}:{HTTP_PORT}/metrics"
-        ))
+        self.0.ssh(&format!("busybox wget -q -O - http://{address}:{HTTP_PORT}/metrics"))
     }
 
     /// Runs the `berth` command in the daemon's container.

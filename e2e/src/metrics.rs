@@ -17,9 +17,6 @@ pub(crate) const FROM_HARDWARE: [&str; 4] = [
     "berth_container_cpi_coverage_ratio",
 ];
 
-/// The format whose last line shows that a scrape is whole.
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0";
-
 pub(crate) type Labels<'a> = [(&'a str, &'a str)];
 
 /// One scrape.
@@ -39,7 +36,7 @@ pub(crate) fn labels_of<'a>(pod: &'a str, container: &'a str) -> [(&'a str, &'a 
 
 impl Metrics {
     pub(crate) fn scrape(node: &Node) -> Result<Self> {
-        Self::parse(&Berth(node).metrics(OPEN_METRICS)?)
+        Self::parse(&Berth(node).metrics()?)
     }
 
     /// Scrapes until `check` passes, and returns that scrape.
@@ -98,8 +95,7 @@ impl Metrics {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let body = text.strip_suffix("# EOF\n").with_context(|| format!("unfinished scrape: {text:?}"))?;
-        let series = body.lines().filter(|line| !line.starts_with('#'));
+        let series = text.lines().filter(|line| !line.starts_with('#'));
         series
             .map(|line| Series::parse(line).with_context(|| format!("cannot parse the series {line:?}")))
             .collect::<Result<_>>()
@@ -137,7 +133,6 @@ berth_cpi_available{reason="no_pmu"} 0
 berth_cpi_open_descriptors 16
 berth_container_cpi{pod="web",container="main"} 1.5
 berth_container_cpi{pod="web",container="proxy"} 2.0
-# EOF
 "#;
 
     #[test]
@@ -154,10 +149,5 @@ berth_container_cpi{pod="web",container="proxy"} 2.0
     fn cpi_that_is_exported_while_unavailable_is_noticed() {
         let error = Metrics::parse(SCRAPE).unwrap().expect_no_cpi("no_pmu").unwrap_err();
         assert!(error.to_string().contains("berth_container_cpi"), "{error}");
-    }
-
-    #[test]
-    fn a_scrape_that_was_cut_short_is_not_taken_for_one_without_series() {
-        assert!(Metrics::parse(SCRAPE.trim_end_matches("# EOF\n")).is_err());
     }
 }

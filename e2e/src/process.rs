@@ -112,9 +112,9 @@ impl Services {
 fn checked(command: &Command, output: std::io::Result<Output>) -> Result<String> {
     let Output { status, stdout, stderr } =
         output.with_context(|| format!("cannot start `{}`", spelled(command)))?;
-    let complaint = String::from_utf8_lossy(&stderr);
-    ensure!(status.success(), "`{}` ended with {status}\n{}", spelled(command), complaint.trim_end());
-    Ok(String::from_utf8_lossy(&stdout).into_owned())
+    let [stdout, stderr] = [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    ensure!(status.success(), "`{}` ended with {status}\n{stdout}{}", spelled(command), stderr.trim_end());
+    Ok(stdout.into_owned())
 }
 
 fn spelled(command: &Command) -> String {

@@ -111,7 +111,7 @@ fn start_and_release(node: &Node, others: &[Container]) -> Result<Metrics> {
 
 /// The milliseconds of the one creation and the one start between two scrapes, which took no update.
 fn reply_times(before: &Metrics, after: &Metrics) -> Result<[f64; 2]> {
-    let updates = "berth_container_updates_total";
+    let updates = "berth_runtime_updates_total";
     let updates = after.value(updates, &[])? - before.value(updates, &[])?;
     ensure!(updates == 0.0, "berth sent the runtime {updates} updates of containers");
 

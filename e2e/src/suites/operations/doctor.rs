@@ -22,10 +22,12 @@ pub(super) fn healthy_node_passes(node: &Node) -> Result<()> {
         let check = report["checks"].as_array()?.iter().find(|check| check["name"] == name)?;
         check["result"].as_str()
     };
-    for name in ["runtime", "nri", "cgroups", "systemd", "kubelet", "rivals", "sockets", "settings"] {
+    for name in ["nri", "cgroups", "systemd", "kubelet", "rivals", "sockets", "settings"] {
         ensure!(result(name) == Some("ok"), "{name} should be ok: {report:#}");
     }
-    ensure!(matches!(result("counters"), Some("warn" | "skip")), "the guest has no PMU: {report:#}");
+    // Only the doctor's own pod has the right to read the runtime's version.
+    ensure!(matches!(result("runtime"), Some("ok" | "skip")), "runtime should not be at fault: {report:#}");
+    ensure!(result("counters") == Some("warn"), "the guest has no PMU: {report:#}");
     Ok(())
 }
 
@@ -43,7 +45,7 @@ pub(super) fn pod_finds_nri_off_before_berth_is_installed(node: &Node) -> Result
     files::write(&node.folder().join("doctor.txt"), &report)?;
     ensure!(exit_code == 3, "the doctor ended with {exit_code}:\n{report}");
     let is_finding = |line: &str, result, name| line.split_whitespace().take(2).eq([result, name]);
-    for name in ["cgroups", "systemd", "kubelet"] {
+    for name in ["runtime", "cgroups", "systemd", "kubelet"] {
         ensure!(report.lines().any(|line| is_finding(line, "ok", name)), "{name} should be ok:\n{report}");
     }
     let from_failure = report.lines().skip_while(|line| !is_finding(line, "FAIL", "nri"));
@@ -58,8 +60,7 @@ pub(super) fn pod_finds_nri_off_before_berth_is_installed(node: &Node) -> Result
 /// Runs `deploy/doctor.yaml` to its end, and returns its exit code and its output.
 fn run_pod(node: &Node) -> Result<(i64, String)> {
     let manifest = format!("--filename={}", assets::source("deploy/doctor.yaml").display());
-    // A pod is rejected until a controller has given its new namespace an account.
-    wait::until("the doctor's pod is accepted", || node.kubectl(&["apply", &manifest]))?;
+    node.kubectl(&["apply", &manifest])?;
     let outcome = wait::until("the doctor's pod has ended", || {
         let status = &node.get(&["pod", DOCTOR, "--namespace", DOCTOR])?["status"];
         let exit_code = status["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64();

@@ -53,10 +53,13 @@ pub(super) fn upgrade_and_rollback_move_nothing(node: &Node) -> Result<()> {
 }
 
 pub(super) fn pool_and_its_rollback_move_nothing(node: &Node) -> Result<()> {
-    let selector = json!({"kubernetes.io/hostname": node::NAME});
-    let pools = json!([{"name": "fast", "nodeSelector": selector, "settings": settings("1")}]);
+    let values = json!({
+        "settings": settings(RESERVED),
+        "poolLabel": "kubernetes.io/hostname",
+        "pools": {"latency": {"values": [node::NAME], "settings": {"reservedSystemCPUs": "1"}}},
+    });
     hold_still(node, || {
-        deploy(node, "upgrade", &json!({"settings": settings(RESERVED), "pools": pools}))?;
+        deploy(node, "upgrade", &values)?;
         await_reserved(node, "1").context("in the pool")?;
         helm(node, &["rollback", RELEASE])?;
         await_reserved(node, RESERVED).context("after the rollback")
@@ -100,9 +103,17 @@ fn await_reserved(node: &Node, cpus: &str) -> Result<()> {
         Berth(node).prod_kubelet()?;
         let status = status::json(node)?;
         ensure!(status["reservedCpus"] == cpus, "it reserves {}", status["reservedCpus"]);
-        Ok(())
-    })?;
-    Berth(node).container().map(drop)
+        node.kubectl(&[
+            "wait",
+            "--for=condition=Ready",
+            "--timeout=0",
+            "pods",
+            "--all",
+            "--namespace",
+            NAMESPACE,
+        ])
+        .map(drop)
+    })
 }
 
 /// With the `Static` memory policy, without which there are no memory gauges.

@@ -36,7 +36,7 @@ pub(super) fn gauges_match_the_node(node: &Node) -> Result<()> {
 
 pub(super) fn promtool_accepts_a_scrape(node: &Node) -> Result<()> {
     residents::settle(node)?;
-    let scrape = Berth(node).metrics("*/*")?;
+    let scrape = Berth(node).metrics()?;
     files::write(&node.folder().join("metrics.txt"), &scrape)?;
     ensure!(scrape.contains("# TYPE berth_repairs_total counter"), "this is not Prometheus text:\n{scrape}");
     Command::new(assets::tool("promtool")?).args(["check", "metrics"]).run_with(scrape.as_bytes()).map(drop)
