@@ -22,11 +22,13 @@ pub(super) fn healthy_node_passes(node: &Node) -> Result<()> {
         let check = report["checks"].as_array()?.iter().find(|check| check["name"] == name)?;
         check["result"].as_str()
     };
-    for name in ["nri", "cgroups", "systemd", "kubelet", "rivals", "sockets", "settings"] {
+    for name in ["nri", "cgroups", "systemd", "kubelet", "sockets", "settings"] {
         ensure!(result(name) == Some("ok"), "{name} should be ok: {report:#}");
     }
-    // Only the doctor's own pod has the right to read the runtime's version.
-    ensure!(matches!(result("runtime"), Some("ok" | "skip")), "runtime should not be at fault: {report:#}");
+    // Only the doctor's own pod can see all that these need.
+    for name in ["runtime", "rivals"] {
+        ensure!(matches!(result(name), Some("ok" | "skip")), "{name} should not be at fault: {report:#}");
+    }
     ensure!(result("counters") == Some("warn"), "the guest has no PMU: {report:#}");
     Ok(())
 }

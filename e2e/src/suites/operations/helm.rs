@@ -15,6 +15,7 @@ use crate::{assets, files, wait};
 pub(super) const RESERVED: &str = "0-1";
 
 const RELEASE: &str = "berth";
+const POOL_LABEL: &str = "example.com/pool";
 const ALL: &str = "0-7";
 
 pub(super) fn install_pins_pods(node: &Node) -> Result<()> {
@@ -55,14 +56,21 @@ pub(super) fn upgrade_and_rollback_move_nothing(node: &Node) -> Result<()> {
 pub(super) fn pool_and_its_rollback_move_nothing(node: &Node) -> Result<()> {
     let values = json!({
         "settings": settings(RESERVED),
-        "poolLabel": "kubernetes.io/hostname",
-        "pools": {"latency": {"values": [node::NAME], "settings": {"reservedSystemCPUs": "1"}}},
+        "poolLabel": POOL_LABEL,
+        "pools": {"latency": {"values": ["latency"], "settings": {"reservedSystemCPUs": "1"}}},
     });
+    let label = |change: &str| node.kubectl(&["label", "node", node::NAME, &format!("{POOL_LABEL}{change}")]);
     hold_still(node, || {
+        label("=latency")?;
         deploy(node, "upgrade", &values)?;
         await_reserved(node, "1").context("in the pool")?;
+
+        // The berths of a pool that is removed take that for an uninstall, so its nodes leave it first.
+        label("-")?;
+        await_reserved(node, RESERVED).context("out of the pool")?;
+        let daemon = Berth(node).container()?;
         helm(node, &["rollback", RELEASE])?;
-        await_reserved(node, RESERVED).context("after the rollback")
+        Berth(node).await_successor(&daemon).context("in the rollback")
     })
 }
 
