@@ -102,7 +102,7 @@ impl Changes {
     }
 }
 
-const PODS: &str = "/api/v1/pods";
+pub(crate) const PODS: &str = "/api/v1/pods";
 const GONE: u16 = 410;
 
 /// The answer to a version that the server has not reached, as after a restore from backup.

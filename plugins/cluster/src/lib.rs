@@ -4,10 +4,12 @@
 mod actor;
 mod api;
 mod manifest;
+mod survey;
 mod watch;
 mod wire;
 
 pub use actor::{ActError, Actor, Event, Eviction, Presence};
 pub use api::Access;
 pub use manifest::{ManifestError, Object, Script, Step, TooManyPods};
+pub use survey::{Resident, Survey, SurveyError};
 pub use watch::{WatchEvent, WatchedPod, watch_pods};

@@ -8,7 +8,9 @@ mod detect;
 mod respond;
 mod sample;
 
-pub use collect::{Backend, Collector, Config, Counters, Group, Metrics, Reading, Sampler};
+pub use collect::{
+    Backend, Collector, Config, Counters, Group, Metrics, Reading, Sampler, Unavailable, try_counters,
+};
 pub use detect::{Detector, Finding, Shared};
 pub use respond::{Action, Decision, Protection, Responder, Response};
 pub use sample::{Counts, Round, Sample, Target};

@@ -23,6 +23,7 @@ pub use self::backend::{Backend, Group, Reading};
 pub use self::metrics::Metrics;
 use self::perf::Perf;
 pub use self::sampler::Sampler;
+pub use self::self_test::{Unavailable, try_counters};
 use crate::{Round, Target};
 
 /// What to measure, and how often.

@@ -13,7 +13,28 @@ use tracing::{info, warn};
 
 use super::backend::DESCRIPTORS_PER_GROUP;
 use super::cgroup::Mounts;
+use super::perf::Perf;
 use super::{Backend, Config, Counters, Group, Reading};
+
+/// Why there is no CPI.
+#[derive(Debug, thiserror::Error)]
+#[error("CPI is unavailable ({}): {}", self.reason(), self.0)]
+pub struct Unavailable(Failure);
+
+impl Unavailable {
+    /// The `reason` label that `berth_cpi_available` would have.
+    pub fn reason(&self) -> &'static str {
+        self.0.reason()
+    }
+}
+
+/// Tries the hardware counters as a collector does at its start, and closes them again.
+pub fn try_counters(cgroup_root: &Path) -> Result<(), Unavailable> {
+    let (window, interval) = Default::default();
+    let (budget, counters) = (DESCRIPTORS_PER_GROUP, Counters::Hardware);
+    let config = Config { cgroup_root: cgroup_root.into(), window, interval, budget, counters };
+    attempt_twice(&config, &mut Perf::new(counters))
+}
 
 /// Whether there is CPI, and if not, why.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,14 +70,13 @@ pub(super) fn run(config: &Config, backend: &mut (impl Backend + Send)) -> Statu
         Counters::Hardware => (Status::Available, "CPI is available"),
         Counters::Software => (Status::SoftwareEvents, "CPI is unavailable: counting software events"),
     };
-    // One try can be spoilt by a change of berth's own cpuset, or by another user of the PMU.
-    match attempt(config, backend).or_else(|_| attempt(config, backend)) {
+    match attempt_twice(config, backend) {
         Ok(()) => {
             info!("{verdict}");
             on_success
         }
         Err(failure) => {
-            warn!("CPI is unavailable ({}): {failure}", failure.reason());
+            warn!("{failure}");
             Status::Failed(failure.reason())
         }
     }
@@ -64,7 +84,7 @@ pub(super) fn run(config: &Config, backend: &mut (impl Backend + Send)) -> Statu
 
 const ITERATIONS: u64 = 2_000_000;
 
-/// Only ever logged, so each message includes its cause.
+/// Only ever shown, so each message includes its cause.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("a budget of {0} descriptors is too small for one CPU")]
@@ -98,6 +118,11 @@ impl Failure {
             Self::Root { .. } | Self::Pin(_) => "self_test_failed",
         }
     }
+}
+
+/// One try can be spoilt by a change of berth's own cpuset, or by another user of the PMU.
+fn attempt_twice(config: &Config, backend: &mut (impl Backend + Send)) -> Result<(), Unavailable> {
+    attempt(config, backend).or_else(|_| attempt(config, backend)).map_err(Unavailable)
 }
 
 fn attempt(config: &Config, backend: &mut (impl Backend + Send)) -> Result<(), Failure> {
