@@ -1,0 +1,66 @@
+//! Other software that sets containers' cpusets, known by the names of its images and files.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use berth_cluster::Resident;
+
+use super::{Answer, Finding};
+
+/// A part of an image's or a plugin's name, and whose it is.
+const RIVALS: [(&str, &str); 10] = [
+    ("topology-aware", "the topology-aware NRI policy"),
+    ("balloons", "the balloons NRI policy"),
+    ("nri-resource-policy", "an NRI resource policy"),
+    ("koordlet", "Koordinator"),
+    ("dra-driver-cpu", "the DRA driver for CPUs"),
+    ("katalyst-agent", "Katalyst"),
+    ("cri-resmgr", "CRI Resource Manager"),
+    ("cri-resource-manager", "CRI Resource Manager"),
+    ("crane-agent", "Crane"),
+    ("cpusetter", "CPU Pooler"),
+];
+
+const REMOVE: &str =
+    "Take it off this node, or keep berth off the node. Each would undo the other's cpusets.";
+
+pub(super) fn check(pods: &Answer<Vec<Resident>>, plugin_dir: Option<&Path>) -> Finding {
+    let plugins = match plugin_dir {
+        Some(dir) => file_names(dir).map_err(|error| format!("cannot list {}: {error}", dir.display())),
+        None => Err("this pod cannot see /opt/nri/plugins".into()),
+    };
+    let in_pods = pods.iter().flatten().filter_map(|pod| {
+        let rival = pod.images.iter().find_map(|image| rival(image_name(image)))?;
+        Some(format!("{rival} runs in pod {}", pod.name))
+    });
+    let in_files =
+        plugins.iter().flatten().filter_map(|file| Some(format!("{} is installed as {file}", rival(file)?)));
+    let found: Vec<_> = in_pods.chain(in_files).collect();
+    if !found.is_empty() {
+        return Finding::fail(found.join("; "), REMOVE);
+    }
+    match (pods, plugins) {
+        (Ok(_), Ok(_)) => Finding::ok("no known rival among the node's pods or installed NRI plugins"),
+        (Ok(_), Err(why)) => Finding::skip(format!("no known rival among the node's pods, but {why}")),
+        (Err(why), Ok(_)) => Finding::skip(format!("no known rival among installed NRI plugins, but {why}")),
+        (Err(pods), Err(plugins)) => Finding::skip(format!("{pods}; {plugins}")),
+    }
+}
+
+fn rival(name: &str) -> Option<&'static str> {
+    RIVALS.into_iter().find_map(|(part, rival)| name.contains(part).then_some(rival))
+}
+
+/// Without the registry, the folders, the tag and the digest.
+fn image_name(image: &str) -> &str {
+    let last = image.rsplit_once('/').map_or(image, |(_, last)| last);
+    last.split_once([':', '@']).map_or(last, |(name, _)| name)
+}
+
+fn file_names(dir: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
+    }
+}

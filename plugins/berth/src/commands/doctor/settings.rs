@@ -1,0 +1,25 @@
+//! The settings file, against this machine.
+
+use std::path::Path;
+
+use super::Finding;
+use crate::cli::MachineArgs;
+use crate::settings;
+
+const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
+
+pub(super) fn check(config: Option<&Path>, machine: &MachineArgs) -> Finding {
+    let Some(path) = config.or_else(|| Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists())) else {
+        return Finding::skip(format!("there is no {DEFAULT_CONFIG}, so the defaults apply"));
+    };
+    let machine = match machine.load() {
+        Ok(machine) => machine,
+        Err(error) => return Finding::fail(format!("{error:#}"), "Check the machine with `berth topology`."),
+    };
+    match settings::apply(Some(path), machine) {
+        Ok(_) => Finding::ok(format!("{} fits this machine", path.display())),
+        Err(error) => {
+            Finding::fail(format!("{error:#}"), "Correct the file; docs/settings.md lists the keys.")
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Whether anything listens on a Unix socket. Nothing is sent.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use super::{Finding, LIMIT};
+
+/// Connects and hangs up. If nothing listens, the finding says `meaning` and gives `fix`.
+pub(super) async fn knock(socket: &Path, meaning: &str, fix: &str) -> Result<(), Finding> {
+    let path = socket.display();
+    let why = match timeout(LIMIT, UnixStream::connect(socket)).await {
+        Ok(Ok(_)) => return Ok(()),
+        Ok(Err(error)) => match error.kind() {
+            ErrorKind::PermissionDenied => {
+                return Err(Finding::skip(format!("this user may not connect to {path}; run as root")));
+            }
+            ErrorKind::NotFound => format!("there is no socket at {path}"),
+            ErrorKind::ConnectionRefused => format!("{path} is stale, and nothing listens on it"),
+            _ => format!("cannot connect to {path}: {error}"),
+        },
+        Err(_) => format!("{path} accepted no connection in {LIMIT:?}"),
+    };
+    Err(Finding::fail(format!("{meaning}: {why}"), fix))
+}
