@@ -174,7 +174,9 @@ impl Node {
     }
 
     async fn expect(&self, name: &str, result: &str, detail: &str) {
-        let report: Value = serde_json::from_slice(&self.run("json").await.stdout).unwrap();
+        let output = self.run("json").await;
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(output.status.code(), Some(if report["healthy"] == true { 0 } else { 3 }), "{report}");
         let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
         assert!(check["result"] == result && check["detail"].as_str().unwrap().contains(detail), "{check}");
         assert_eq!(check["fix"].is_string(), matches!(result, "warn" | "fail"), "{check}");
