@@ -1,4 +1,5 @@
-//! One state file that survives crashes, damage and downgrades.
+//! One state file that survives crashes, damage and downgrades. The [`kubelet`] module reads and writes the
+//! kubelet's own.
 //!
 //! A [`Store`] keeps the caller's JSON in `state.json`, inside a document that people and
 //! `jq` can read:

@@ -1,4 +1,6 @@
 //! The machine as plain data, sets of its CPUs and NUMA nodes, and the merge of hints over those nodes.
+//!
+//! With the `hwloc` feature it reads a machine and its PCI devices from the host, from XML or from a description.
 
 mod bytes;
 mod hints;

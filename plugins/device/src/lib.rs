@@ -1,4 +1,5 @@
-//! The kubelet's two device APIs: berth's device plugin, and both sides of pod-resources.
+//! Finds the devices that the settings select, and speaks the kubelet's two device APIs: berth's device plugin, and
+//! both sides of pod-resources.
 
 mod discovery;
 mod plugin;

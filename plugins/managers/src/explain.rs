@@ -192,10 +192,7 @@ impl Admission<'_> {
         let is_absent =
             |&&kind: &&MemoryKind| memory.nodes().iter().all(|node| memory.allocatable(node, kind) == 0);
         if let Some(kind) = demand.memory.keys().find(is_absent) {
-            return (
-                format!("no NUMA node has any {kind}"),
-                "set some up and restart berth, or ask for another kind".into(),
-            );
+            return (format!("no NUMA node has any {kind}"), "set some up, or ask for another kind".into());
         }
         let cause = match shortage {
             Shortage::NoRoom if self.usage.groups.is_empty() => {

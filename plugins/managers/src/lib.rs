@@ -2,7 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock. An [`Allocator`] looks at a [`Ledger`] and proposes an
 //! [`Allocation`]; the caller makes it durable and only then acts on it. [`audit`] checks a ledger with code
-//! that shares nothing with the allocator.
+//! that shares nothing with the allocator. [`Readmission`] foresees what a kubelet would make of one.
 
 mod admission;
 mod alignment;

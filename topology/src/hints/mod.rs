@@ -75,7 +75,7 @@ impl Hints {
 
 impl Need {
     /// Whether `nodes` have the amount between them.
-    pub fn is_met_by(&self, nodes: &NodeSet) -> bool {
+    pub(crate) fn is_met_by(&self, nodes: &NodeSet) -> bool {
         self.supply.sum(nodes) >= self.amount
     }
 }

@@ -1,10 +1,12 @@
 //! `berth run`: starts the edges and wires them to the engine.
 
+mod args;
 pub(crate) mod control;
 mod cpi;
 mod devices;
 mod dispatch;
 mod events;
+mod gauges;
 mod handover;
 mod health;
 mod hugepages;
@@ -21,8 +23,6 @@ mod translate;
 mod uninstall;
 mod waiting;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -37,6 +37,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tracing::{error, info};
 
+pub(crate) use self::args::Args;
 use self::cpi::Measuring;
 use self::dispatch::{Dispatcher, Inboxes};
 use self::events::Events;
@@ -44,70 +45,15 @@ use self::handover::Handover;
 use self::health::Health;
 use self::hugepages::Hugepages;
 use self::kubelet::Kubelet;
-use self::logging::LogArgs;
 use self::metrics::Metrics;
 use self::sources::Sources;
 use self::storage::StateFile;
 use self::uninstall::Installation;
 use self::waiting::Waiting;
-use crate::cli::MachineArgs;
 use crate::settings::Settings;
 
 /// Plugins run in the order of their index. An early one lets later plugins see the placement.
 const PLUGIN_INDEX: u8 = 10;
-
-const EXAMPLES: &str = "\
-Examples:
-  berth run --cgroup-root /host/sys/fs/cgroup --dev-root /host/dev    As the DaemonSet does
-  berth run --node-name node-1 --kubeconfig berth.kubeconfig          On the host, as root";
-
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
-    /// Settings, or a whole KubeletConfiguration [default: /etc/berth/config.yaml, if it exists]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The name of this node in the cluster
-    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
-    node_name: String,
-    /// The UID of berth's own pod, by which it tells an uninstall from a restart
-    #[arg(long, value_name = "UID", env = "POD_UID")]
-    pod_uid: Option<String>,
-    /// How to reach the API server [default: the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Where the state file and berth's sockets are kept
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/berth")]
-    state_dir: PathBuf,
-    /// The container runtime's NRI socket
-    #[arg(long, value_name = "PATH", default_value = "/var/run/nri/nri.sock")]
-    nri_socket: PathBuf,
-    /// The folder of the kubelet's state files, for takeover and handback
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
-    kubelet_dir: PathBuf,
-    /// The kubelet's pod-resources socket
-    #[arg(long, value_name = "PATH", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
-    kubelet_socket: PathBuf,
-    /// The folder of the kubelet's device-plugin sockets
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins")]
-    device_plugin_dir: PathBuf,
-    /// Where the host's /dev is mounted
-    #[arg(long, value_name = "DIR", default_value = "/dev")]
-    dev_root: PathBuf,
-    /// The system bus, through which systemd is asked to change cgroups
-    #[arg(long, value_name = "PATH", default_value = "/run/dbus/system_bus_socket")]
-    dbus_socket: PathBuf,
-    /// Where the host's cgroup hierarchy is mounted
-    #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
-    cgroup_root: PathBuf,
-    /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9847")]
-    listen: SocketAddr,
-    #[command(flatten)]
-    log: LogArgs,
-    #[command(flatten)]
-    machine: MachineArgs,
-}
 
 /// Runs the daemon until it is told to stop. Stopping ends any throttle, and containers stay where they are.
 pub(crate) fn run(args: Args) -> ExitCode {
@@ -128,13 +74,13 @@ fn block_on(args: Args) -> anyhow::Result<()> {
 async fn serve(args: Args) -> anyhow::Result<()> {
     let signals = Signals::listen()?;
     let hierarchy = Hierarchy::open(&args.cgroup_root)?;
-    let (storage, saved) = StateFile::open(&args.state_dir)?;
+    let (storage, saved) = StateFile::open(&args.daemon.state_dir)?;
     // First of all, so that not even bad settings make a throttle last.
     for throttle in saved.throttles() {
         cpi::undo_throttle(&hierarchy, throttle);
     }
 
-    let mut sources = Sources::new(args.config, args.machine, &args.state_dir);
+    let mut sources = Sources::new(args.config, args.machine, &args.daemon.state_dir);
     sources.look();
     let loaded = sources.loaded().await?;
     info!("berth {}: {}", env!("CARGO_PKG_VERSION"), reload::summary(&loaded));
@@ -155,10 +101,10 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     measuring.configure(cpi, allocator.machine())?;
     let health = Health::serve(args.listen, registry).await?;
 
-    let calls = control::serve(&args.state_dir)?;
+    let calls = control::serve(&args.daemon.state_dir)?;
     let pod_resources = PodResources::new(args.kubelet_socket);
     let (placements_sender, placements) = mpsc::channel(16);
-    let endpoint = args.state_dir.join("pod-resources/kubelet.sock");
+    let endpoint = args.daemon.state_dir.join("pod-resources/kubelet.sock");
     berth_device::serve_pod_resources(&endpoint, pod_resources.clone(), placements_sender)?;
 
     // Before anything is waited for: after a reboot the kubelet fails pods whose plugin is late.

@@ -34,7 +34,7 @@ impl Dispatcher {
         self.waiting.prune(|uid, name| {
             engine.running().any(|(pod, container)| pod.uid == *uid && container.name == *name)
         });
-        self.metrics.publish(engine, &self.waiting, self.health.is_synchronized());
+        self.metrics.gauges.publish(engine, &self.waiting, self.health.is_synchronized());
     }
 
     fn report_repair(&self, cgroup: &CgroupPath) {

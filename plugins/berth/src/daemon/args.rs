@@ -1,0 +1,59 @@
+//! The options of `berth run`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::logging::LogArgs;
+use crate::cli::{DaemonArgs, MachineArgs};
+
+const EXAMPLES: &str = "\
+Examples:
+  berth run --cgroup-root /host/sys/fs/cgroup --dev-root /host/dev    As the DaemonSet does
+  berth run --node-name node-1 --kubeconfig berth.kubeconfig          On the host, as root";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Settings, or a whole KubeletConfiguration [default: /etc/berth/config.yaml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// The name of this node in the cluster
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    pub(super) node_name: String,
+    /// The UID of berth's own pod, by which it tells an uninstall from a restart
+    #[arg(long, value_name = "UID", env = "POD_UID")]
+    pub(super) pod_uid: Option<String>,
+    /// How to reach the API server [default: the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub(super) kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) daemon: DaemonArgs,
+    /// The container runtime's NRI socket
+    #[arg(long, value_name = "PATH", default_value = "/var/run/nri/nri.sock")]
+    pub(super) nri_socket: PathBuf,
+    /// The folder of the kubelet's state files, for takeover and handback
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+    pub(super) kubelet_dir: PathBuf,
+    /// The kubelet's pod-resources socket
+    #[arg(long, value_name = "PATH", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    pub(super) kubelet_socket: PathBuf,
+    /// The folder of the kubelet's device-plugin sockets
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins")]
+    pub(super) device_plugin_dir: PathBuf,
+    /// Where the host's /dev is mounted
+    #[arg(long, value_name = "DIR", default_value = "/dev")]
+    pub(super) dev_root: PathBuf,
+    /// The system bus, through which systemd is asked to change cgroups
+    #[arg(long, value_name = "PATH", default_value = "/run/dbus/system_bus_socket")]
+    pub(super) dbus_socket: PathBuf,
+    /// Where the host's cgroup hierarchy is mounted
+    #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
+    pub(super) cgroup_root: PathBuf,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9847")]
+    pub(super) listen: SocketAddr,
+    #[command(flatten)]
+    pub(super) log: LogArgs,
+    #[command(flatten)]
+    pub(super) machine: MachineArgs,
+}
