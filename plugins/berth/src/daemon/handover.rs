@@ -25,13 +25,15 @@ pub(super) struct Handover {
     kubelet_dir: PathBuf,
     /// Why the kubelet's files could not be read last time, so that it is said once.
     complaint: Option<String>,
+    /// The ledger is a record of those files, as of the last look.
+    pub(super) is_recording: bool,
     /// berth was told to leave the node alone, whatever the kubelet's policies are.
     pub(super) is_released: bool,
 }
 
 impl Handover {
     pub(super) fn new(kubelet_dir: PathBuf) -> Self {
-        Self { kubelet_dir, complaint: None, is_released: false }
+        Self { kubelet_dir, complaint: None, is_recording: false, is_released: false }
     }
 }
 
@@ -42,7 +44,9 @@ impl Dispatcher {
             return;
         }
         self.finish_lifting(patience).await;
-        match migration::read(&self.handover.kubelet_dir) {
+        let read = migration::read(&self.handover.kubelet_dir);
+        self.handover.is_recording = matches!(read, Ok(Some(_)));
+        match read {
             Ok(placements) => {
                 self.handover.complaint = None;
                 placements.inspect(|placements| self.engine.record(placements));

@@ -23,7 +23,8 @@ impl Dispatcher {
 
         let (allocator, ledger) = (self.engine.allocator(), self.engine.ledger());
         let enforces = self.engine.mode() == Mode::Enforce;
-        let holders = self.engine.allocations().filter(|(_, held)| enforces && !held.grants.is_empty());
+        let is_current = enforces || self.handover.is_recording;
+        let holders = self.engine.allocations().filter(|(_, held)| is_current && !held.grants.is_empty());
         let waiting = self.waiting.iter().map(|wait| Waiter {
             who: who(&wait.pod, &wait.container),
             reason: wait.reason.clone(),

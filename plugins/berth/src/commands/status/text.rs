@@ -17,8 +17,13 @@ pub(super) fn render(report: &Report) -> anyhow::Result<String> {
         Some((pool, nodes)) => {
             holdings(report, &machine, pool) + "\n" + &draw::remainder(&machine, pool, nodes, "")
         }
+        None if report.pods.is_empty() => {
+            draw::map(&machine, &[], &|_| None) + "berth has no record of placements by the kubelet.\n"
+        }
         None => {
-            draw::map(&machine, &[], &|_| None) + "Who holds what is unknown while berth only observes.\n"
+            let unreserved = machine.cpus() - &report.reserved_cpus;
+            holdings(report, &machine, &unreserved)
+                + "These are the kubelet's placements. A takeover keeps them, and reserves the CPUs marked R.\n"
         }
     };
     Ok([heading(report, &machine), placements, devices(report), cpi(report), waiting(report)].join("\n"))
