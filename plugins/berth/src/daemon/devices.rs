@@ -25,12 +25,13 @@ pub(super) struct Inquiry {
 pub(super) async fn serve(
     mut resources: watch::Receiver<Vec<Resource>>,
     roots: Roots,
+    kubelet: PodResources,
     questions: mpsc::Sender<Question>,
 ) {
     loop {
         let named = resources.borrow_and_update().clone();
         let changed = tokio::select! {
-            () = berth_device::serve_plugins(named, roots.clone(), questions.clone()) => resources.changed().await,
+            () = berth_device::serve_plugins(named, roots.clone(), kubelet.clone(), questions.clone()) => resources.changed().await,
             changed = resources.changed() => changed,
         };
         if changed.is_err() {

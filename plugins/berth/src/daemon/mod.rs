@@ -111,7 +111,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let ((questions_sender, questions), (inquiries_sender, inquiries)) = (mpsc::channel(4), mpsc::channel(4));
     let roots = Roots { plugin_dir: args.device_plugin_dir, sysfs: "/sys".into(), dev: args.dev_root };
     let resources = watch::Sender::new(resources);
-    tokio::spawn(devices::serve(resources.subscribe(), roots, questions_sender));
+    tokio::spawn(devices::serve(resources.subscribe(), roots, pod_resources.clone(), questions_sender));
     tokio::spawn(devices::inquire(pod_resources.clone(), questions, inquiries_sender));
 
     // The mode is settled first, so that the runtime's list is answered in it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_engine::Mode;
-use berth_managers::{Allocation, ContainerName, DeviceListing, Devices, PodName};
+use berth_managers::{Allocation, ContainerName, DeviceListing, Devices, PodName, Violation};
 use itertools::Itertools;
 
 use super::dispatch::{Dispatcher, MAX_PATIENCE};
@@ -33,9 +33,10 @@ impl Dispatcher {
         Ok(serde_json::to_string(&Report {
             version: env!("CARGO_PKG_VERSION").into(),
             mode: if enforces { report::Mode::Enforce } else { report::Mode::Observe },
+            released: self.handover.is_released,
             synchronized: self.health.is_synchronized(),
             settings_valid: self.metrics.settings_valid.get() != 0,
-            conflicts: self.engine.audit().iter().map(ToString::to_string).collect(),
+            conflicts: self.engine.audit().iter().map(|conflict| self.by_name(conflict)).collect(),
             policies: Policies::new(allocator.policy()),
             reserved_cpus: allocator.reserved_cpus().clone(),
             shared_pool: enforces.then(|| allocator.shared_pool(ledger)),
@@ -48,6 +49,13 @@ impl Dispatcher {
             cpi: cpi.ok(),
             machine: Layout::new(allocator.machine()),
         })?)
+    }
+
+    /// The audit knows pods by UID only.
+    fn by_name(&self, conflict: &Violation) -> String {
+        let owner = self.engine.running().find(|(pod, _)| conflict.pod() == Some(&pod.uid));
+        let text = conflict.to_string();
+        owner.map_or(text.clone(), |(pod, _)| text.replace(pod.uid.as_str(), &pod.name.to_string()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod preference;
 mod registration;
+mod renamed;
 mod service;
 mod socket;
 mod stock;
@@ -22,9 +23,10 @@ use berth_managers::{Device, DeviceId, ResourceName};
 use futures::future::join_all;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use self::renamed::Renamed;
 use self::service::Plugin;
 use self::stock::Stock;
-use crate::{Resource, discovery};
+use crate::{PodResources, Resource, discovery};
 
 /// Where the host's folders are.
 #[derive(Clone, Debug)]
@@ -53,12 +55,23 @@ pub struct Question {
 }
 
 /// Serves `resources` to whichever kubelet comes, until dropped. With no resources it returns at once.
-pub async fn serve_plugins(resources: Vec<Resource>, roots: Roots, questions: mpsc::Sender<Question>) {
-    serve(resources, roots, questions, Duration::from_secs(1)).await;
+pub async fn serve_plugins(
+    resources: Vec<Resource>,
+    roots: Roots,
+    kubelet: PodResources,
+    questions: mpsc::Sender<Question>,
+) {
+    serve(resources, roots, kubelet, questions, Duration::from_secs(1)).await;
 }
 
 /// The sockets are looked at every `tick`, and the devices every third.
-async fn serve(resources: Vec<Resource>, roots: Roots, questions: mpsc::Sender<Question>, tick: Duration) {
+async fn serve(
+    resources: Vec<Resource>,
+    roots: Roots,
+    kubelet: PodResources,
+    questions: mpsc::Sender<Question>,
+    tick: Duration,
+) {
     if resources.is_empty() {
         return;
     }
@@ -67,6 +80,7 @@ async fn serve(resources: Vec<Resource>, roots: Roots, questions: mpsc::Sender<Q
         resources: resources.into(),
         roots: roots.clone(),
         stocks,
+        renamed: Renamed::new(kubelet),
         warned: BTreeSet::new(),
         offered: BTreeSet::new(),
     };
@@ -93,6 +107,7 @@ struct Keeper {
     resources: Arc<[Resource]>,
     roots: Roots,
     stocks: Vec<watch::Sender<Stock>>,
+    renamed: Renamed,
     warned: BTreeSet<String>,
     offered: discovery::Offered,
 }
@@ -104,7 +119,8 @@ impl Keeper {
             discovery::survey(&resources, &roots.sysfs, &roots.dev, &before)
         });
         // This fails only while the runtime shuts down.
-        let Ok(survey) = survey.await else { return };
+        let Ok(mut survey) = survey.await else { return };
+        self.renamed.withhold(&self.resources, &mut survey.units).await;
         survey.warnings.difference(&self.warned).for_each(|warning| tracing::warn!("{warning}"));
         self.offered = survey.offered();
         self.warned = survey.warnings;

@@ -11,6 +11,8 @@ use crate::draw::{Policies, Room};
 pub(crate) struct Report {
     pub(crate) version: String,
     pub(crate) mode: Mode,
+    /// It observes because `berth release` told it to.
+    pub(crate) released: bool,
     pub(crate) synchronized: bool,
     pub(crate) settings_valid: bool,
     pub(crate) conflicts: Vec<String>,

@@ -35,7 +35,12 @@ fn heading(report: &Report, machine: &Machine) -> String {
         Mode::Observe => berth_engine::Mode::Observe,
     };
     let mut title = Page::default();
-    title.prose(&format!("berth {},", report.version), &mode.to_string());
+    let state = if report.released {
+        "released: it places nothing until this pod is restarted".into()
+    } else {
+        mode.to_string()
+    };
+    title.prose(&format!("berth {},", report.version), &state);
 
     let mut trouble = Page::default();
     if !report.synchronized {
@@ -185,6 +190,7 @@ mod tests {
         let device =
             |index| Device { resource: long(0), id: long(index), nodes: None, held_by: vec![who(0)] };
         let report = Report {
+            released: false,
             version: "1.0.0".into(),
             mode: Mode::Enforce,
             synchronized: false,

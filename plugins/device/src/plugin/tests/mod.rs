@@ -33,7 +33,7 @@ impl Node {
         let roots = Roots { plugin_dir: host.path("p"), sysfs: host.path("sys"), dev: host.path("dev") };
         let (asked, questions) = mpsc::channel(1);
         let mut plugin = JoinSet::new();
-        plugin.spawn(serve(resources, roots, asked, TICK));
+        plugin.spawn(serve(resources, roots, crate::PodResources::new(host.path("none")), asked, TICK));
         Self { questions, plugin, host }
     }
 
