@@ -43,21 +43,24 @@ impl Cgroup<'_> {
     /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
     pub(crate) fn gap(&self, goal: &Goal) -> Result<Option<Parts>, HierarchyError> {
         let directory = self.hierarchy.directory("cpuset", self.path)?;
-        if unless_gone(&directory, directory.metadata())?.is_none() {
-            return Ok(None);
-        }
+        let gap = self.gap_at(&directory, goal);
+        // Last, so that a cgroup that is removed while it is being read does not seem to have drifted.
+        unless_gone(&directory, directory.metadata())?.map(|_| gap).transpose()
+    }
+
+    fn gap_at(&self, directory: &Path, goal: &Goal) -> Result<Parts, HierarchyError> {
         let mut gap = Parts::QUOTA.when(goal.no_quota && self.hierarchy.has_quota(self.path)?);
         if let Some(cpus) = &goal.cpus {
             gap |= Parts::CPUS.when(if self.lifts_fence(cpus) {
-                self.v2(&directory).is_fenced(self.hierarchy.possible_cpus())?
+                self.v2(directory).is_fenced(self.hierarchy.possible_cpus())?
             } else {
-                !self.holds(&directory, cpus)?
+                !self.holds(directory, cpus)?
             });
         }
         if let Some(mems) = &goal.mems {
-            gap |= Parts::MEMS.when(!self.holds(&directory, mems)?);
+            gap |= Parts::MEMS.when(!self.holds(directory, mems)?);
         }
-        Ok(Some(gap))
+        Ok(gap)
     }
 
     /// Writes what `change` states to the files. One part's failure does not stop the others.

@@ -7,7 +7,8 @@ use std::{io, thread};
 use berth_managers::{CgroupPath, Goals};
 use tokio::sync::oneshot;
 
-use crate::worker::{self, Mailbox, Waiter};
+use crate::mailbox::{Mailbox, Waiter};
+use crate::worker;
 use crate::{Bus, Hierarchy};
 
 /// Makes cgroups meet their goals, on a thread of its own that ends when the last clone is dropped.

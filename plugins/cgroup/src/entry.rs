@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use berth_managers::Goal;
-use tracing::warn;
+use berth_managers::{Goal, describe};
+use tracing::{debug, warn};
 
 use crate::HierarchyError;
 use crate::cgroup::Cgroup;
 use crate::parts::Parts;
-use crate::tracker::{Route, describe};
+use crate::tracker::Route;
 
 pub(crate) struct Entry {
     pub(crate) goal: Goal,
@@ -75,7 +75,7 @@ impl Entry {
     fn read_and_act(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Result<Stage, HierarchyError> {
         let Some(gap) = cgroup.gap(&self.goal)? else { return Ok(Stage::Absent) };
         if self.stage == Stage::Doubted && !gap.is_empty() {
-            warn!(cgroup = %cgroup.path, "something else changed a cgroup's {gap}; repairing it");
+            debug!(cgroup = %cgroup.path, "something else changed a cgroup's {gap}; repairing it");
             self.drifted = true;
         }
         let for_systemd = (gap & cgroup.unit_parts()).when(route == Route::Systemd);

@@ -1,14 +1,15 @@
 //! Reading and writing a cgroup's files. A cgroup can vanish at any moment, so absence is no failure to read.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::str::FromStr;
 
 use crate::HierarchyError;
 
 pub(crate) fn read(path: &Path) -> Result<Option<String>, HierarchyError> {
-    unless_gone(path, fs::read_to_string(path))
+    // Behind `take`, the file is not asked for its size, which a cgroup's files do not know.
+    unless_gone(path, File::open(path).and_then(|file| io::read_to_string(file.take(u64::MAX))))
 }
 
 /// Reads a file that holds one number or one set.

@@ -10,6 +10,7 @@ mod entry;
 mod files;
 mod hierarchy;
 mod limits;
+mod mailbox;
 mod names;
 mod parts;
 mod systemd;

@@ -1,9 +1,8 @@
 //! How far each cgroup is on the way to its goal, and what systemd has yet to be told.
 
 use std::collections::{BTreeMap, HashSet};
-use std::error::Error;
+use std::mem;
 use std::time::{Duration, Instant};
-use std::{iter, mem};
 
 use berth_managers::{CgroupPath, Goal, Goals};
 use berth_topology::CpuSet;
@@ -189,12 +188,6 @@ impl Tracker {
         }
         settled
     }
-}
-
-/// An error and its causes, on one line.
-pub(crate) fn describe(error: &dyn Error) -> String {
-    let chain = iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// How long a change that systemd accepted may take to show.

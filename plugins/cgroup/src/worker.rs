@@ -3,79 +3,19 @@
 //! At most one call to systemd is under way, so calls take effect in order. Passes go on beside it, so a
 //! call that hangs holds up nothing but later calls.
 
-use std::collections::BTreeSet;
 use std::future::pending;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_managers::{CgroupPath, Goals};
-use tokio::sync::{Notify, mpsc, oneshot};
+use berth_managers::describe;
+use tokio::sync::mpsc;
 use tracing::{info, warn};
 
+use crate::mailbox::{Mailbox, Waiter};
 use crate::systemd::{Answer, Outage, Systemd};
-use crate::tracker::{Call, Route, Tracker, describe};
-use crate::{Bus, Hierarchy, Settled};
-
-/// What the handles and the worker share.
-#[derive(Default)]
-pub(crate) struct Mailbox {
-    inbox: Mutex<Inbox>,
-    posted: Notify,
-}
-
-/// All that was asked since the worker last looked.
-#[derive(Default)]
-pub(crate) struct Requests {
-    pub(crate) goals: Option<Goals>,
-    pub(crate) recheck: bool,
-    pub(crate) waiters: Vec<Waiter>,
-    pub(crate) stop: bool,
-}
-
-/// A caller of `settle`.
-pub(crate) struct Waiter {
-    pub(crate) deadline: Instant,
-    pub(crate) reply: oneshot::Sender<Settled>,
-}
-
-impl Mailbox {
-    pub(crate) fn post(&self, request: impl FnOnce(&mut Requests)) {
-        request(self.lock().requests.get_or_insert_default());
-        self.posted.notify_one();
-    }
-
-    /// Whether a pass would find nothing to do and nothing to report.
-    pub(crate) fn is_at_rest(&self) -> bool {
-        let inbox = self.lock();
-        inbox.requests.is_none() && !inbox.outstanding
-    }
-
-    pub(crate) fn owes_systemd(&self) -> bool {
-        self.lock().owes_systemd
-    }
-
-    pub(crate) fn take_repairs(&self) -> BTreeSet<CgroupPath> {
-        mem::take(&mut self.lock().repairs)
-    }
-
-    async fn filled(&self) {
-        // A notice can outlive its request, and must not cause a pass of its own.
-        while self.lock().requests.is_none() {
-            self.posted.notified().await;
-        }
-    }
-
-    fn take(&self) -> Requests {
-        let mut inbox = self.lock();
-        inbox.outstanding |= inbox.requests.is_some();
-        inbox.requests.take().unwrap_or_default()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Inbox> {
-        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+use crate::tracker::{Call, Route, Tracker};
+use crate::{Bus, Hierarchy};
 
 /// Serves the mailbox until it is told to stop.
 pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
@@ -128,14 +68,6 @@ pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
 const READ_BACK_EVERY: Duration = Duration::from_millis(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-struct Inbox {
-    requests: Option<Requests>,
-    outstanding: bool,
-    owes_systemd: bool,
-    repairs: BTreeSet<CgroupPath>,
-}
 
 /// The way to the task that talks to systemd.
 struct Line {

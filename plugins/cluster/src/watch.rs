@@ -1,10 +1,9 @@
 //! Following one node's pods through restarts and outages of the API server.
 
-use std::error::Error;
+use std::mem;
 use std::time::Duration;
-use std::{iter, mem};
 
-use berth_managers::{PodSpec, PodTraits, PodUid};
+use berth_managers::{PodSpec, PodTraits, PodUid, describe};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -145,13 +144,4 @@ impl Watch<'_> {
         // This fails only once the receiver is gone, and `watch_pods` then drops the whole watch.
         let _ = self.events.send(event).await;
     }
-}
-
-/// An error and its causes on one line, without those that an outer message has already quoted.
-fn describe(error: &dyn Error) -> String {
-    let causes = iter::successors(error.source(), |&error| error.source()).map(ToString::to_string);
-    causes.fold(
-        error.to_string(),
-        |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") },
-    )
 }

@@ -1,40 +1,11 @@
-//! The engine's side of devices: when to learn a pod's, and what to advise the kubelet when it picks some.
+//! When to learn a pod's devices, and what follows from knowing them or not.
 
-use std::collections::BTreeSet;
-use std::time::Instant;
+use berth_managers::{DeviceListing, Grant, Misalignment, PodDevices, PodSpec, Role, TopologyPolicy};
 
-use berth_managers::{
-    ContainerName, ContainerSpec, Device, DeviceId, DeviceListing, Devices, Grant, Misalignment, PodDevices,
-    PodName, PodSpec, Qos, ResourceName, Role, TopologyPolicy,
-};
-
-use crate::watch::Watched;
-use crate::{Container, Denied, Engine, Facts, Mode, News, Notice, Sandbox, Storage};
+use crate::{Container, Denied, Engine, Facts, News, Notice, Sandbox, Storage};
 
 /// The kubelet's list of who holds which devices, or why there is none.
 pub type Learnt = Result<DeviceListing, String>;
-
-/// The kubelet's question which devices to give one container. It does not say which.
-#[derive(Clone, Debug)]
-pub struct DeviceAsk {
-    /// The resource.
-    pub resource: ResourceName,
-    /// What may be chosen, with the plugin's favourites first.
-    pub available: Vec<Device>,
-    /// What must be, since an init container has it.
-    pub must_include: Vec<Device>,
-    /// How many in all.
-    pub count: usize,
-}
-
-/// What the kubelet knows of the devices of all plugins.
-#[derive(Clone, Debug)]
-pub struct Inventory {
-    /// The healthy ones, held or not.
-    pub allocatable: Devices,
-    /// Who holds which.
-    pub listing: DeviceListing,
-}
 
 impl<S: Storage> Engine<S> {
     /// Whether the decision about this container could depend on its pod's devices.
@@ -54,48 +25,6 @@ impl<S: Storage> Engine<S> {
             .iter()
             .chain(&self.misfits())
             .any(|(sandbox, container)| self.needs_devices(sandbox, container))
-    }
-
-    /// Whether a short wait for the watch could show the pod that the question is about.
-    pub fn awaits_asker(&self, ask: &DeviceAsk, inventory: Option<&Inventory>, now: Instant) -> bool {
-        self.asker(ask, inventory).is_none() && !self.watch.is_overdue(now)
-    }
-
-    /// The devices to advise. Nothing is set aside, so a pod that never starts leaks nothing.
-    pub fn advise(&mut self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Vec<DeviceId> {
-        let (pod, container) = self
-            .asker(ask, inventory)
-            .map_or_else(|| stand_in(ask), |(pod, container)| (pod.spec.clone(), container.clone()));
-        let listing = inventory.map(|inventory| &inventory.listing);
-
-        // The kubelet admits pods in bursts, long before the runtime gets to the first. Those ahead take their room.
-        let mut ledger = self.ledger().clone();
-        for ahead in self
-            .unplaced()
-            .into_iter()
-            .filter(|ahead| ahead.spec.uid != pod.uid && self.mode() == Mode::Enforce)
-        {
-            let allocation = listing
-                .and_then(|listing| listing.get(&ahead.spec.name))
-                .map(|held| self.allocator.admit(&ledger, &ahead.spec, held));
-            if let Some(Ok(allocation)) = allocation {
-                ledger.insert(ahead.spec.uid.clone(), allocation);
-            }
-        }
-
-        let mut held: PodDevices =
-            listing.and_then(|listing| listing.get(&pod.name)).cloned().unwrap_or_default();
-        held.entry(container.clone()).or_default().insert(ask.resource.clone(), ask.must_include.clone());
-        let mut free = inventory.map(|inventory| inventory.free_for(&pod)).unwrap_or_default();
-
-        free.insert(ask.resource.clone(), without(&ask.available, &ask.must_include));
-
-        let chosen = self.allocator.choose_devices(&ledger, &pod, &held, &free);
-        let chosen = chosen.get(&container).and_then(|devices| devices.get(&ask.resource));
-        if let Some(watched) = self.watch.get_mut(&pod.uid) {
-            watched.advised.insert((container, ask.resource.clone()));
-        }
-        chosen.into_iter().flatten().map(|device| device.id.clone()).collect()
     }
 
     /// The pod's devices, if they matter and are known. Not knowing them is an error where alignment is demanded.
@@ -158,78 +87,4 @@ impl<S: Storage> Engine<S> {
             && self.allocator.policy().topology != TopologyPolicy::None
             && self.watch.spec(&sandbox.uid).is_none_or(asks)
     }
-
-    /// The pods that have neither started nor ended, in the order in which they came.
-    fn unplaced(&self) -> Vec<&Watched> {
-        let is_new = |pod: &&Watched| {
-            !pod.finished
-                && self.runtime.pod(&pod.spec.uid).is_none()
-                && self.books.entry(&pod.spec.uid).is_none()
-        };
-        let mut pods: Vec<&Watched> = self.watch.pods().filter(is_new).collect();
-        pods.sort_by_key(|pod| pod.arrival);
-        pods
-    }
-
-    /// The container that the question is most likely about. The kubelet lists a pod from just before it admits it,
-    /// and serves its containers in order.
-    fn asker(&self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Option<(&Watched, &ContainerName)> {
-        self.unplaced().into_iter().find_map(|pod| {
-            let listed = match inventory {
-                Some(inventory) => Some(inventory.listing.get(&pod.spec.name)?),
-                None => None,
-            };
-            let is_served = |container: &ContainerSpec| {
-                listed
-                    .and_then(|listed| listed.get(&container.name))
-                    .is_some_and(|devices| devices.contains_key(&ask.resource))
-            };
-            let after_served = pod.spec.containers.rsplit(is_served).next()?;
-            let fits = |container: &&ContainerSpec| {
-                container.devices.get(&ask.resource) == Some(&ask.count)
-                    && !pod.advised.contains(&(container.name.clone(), ask.resource.clone()))
-            };
-            Some((pod, &after_served.iter().find(fits)?.name))
-        })
-    }
-}
-
-impl Inventory {
-    /// The free devices of the resources that `pod` asks for.
-    fn free_for(&self, pod: &PodSpec) -> Devices {
-        let holders = || self.listing.values().flat_map(PodDevices::values);
-        let is_asked =
-            |resource| pod.containers.iter().any(|container| container.devices.contains_key(resource));
-        let free = |(resource, all): (&ResourceName, &Vec<Device>)| {
-            let held = holders().filter_map(|devices| devices.get(resource)).flatten();
-            (resource.clone(), without(all, held))
-        };
-        self.allocatable.iter().filter(|&(resource, _)| is_asked(resource)).map(free).collect()
-    }
-}
-
-fn without<'a>(all: &[Device], taken: impl IntoIterator<Item = &'a Device>) -> Vec<Device> {
-    let taken: BTreeSet<&DeviceId> = taken.into_iter().map(|device| &device.id).collect();
-    all.iter().filter(|device| !taken.contains(&device.id)).cloned().collect()
-}
-
-/// A pod that asks for nothing but the devices, for a question about one that the watch has not shown.
-fn stand_in(ask: &DeviceAsk) -> (PodSpec, ContainerName) {
-    let container = ContainerSpec {
-        name: "".into(),
-        role: Role::App,
-        cpu: Default::default(),
-        memory: Default::default(),
-        devices: [(ask.resource.clone(), ask.count)].into(),
-    };
-    let name = container.name.clone();
-    let pod = PodSpec {
-        uid: "".into(),
-        name: PodName { namespace: String::new(), name: String::new() },
-        qos: Qos::BestEffort,
-        containers: vec![container],
-        pod_level_resources: false,
-        node_critical: false,
-    };
-    (pod, name)
 }

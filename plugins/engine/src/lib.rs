@@ -5,10 +5,12 @@
 //! and the state is saved through a [`Storage`] before any answer that depends on it.
 
 mod adoption;
+mod advice;
 mod books;
 mod catch_up;
 mod devices;
 mod engine;
+mod figures;
 mod format;
 mod goals;
 mod handover;
@@ -22,8 +24,9 @@ mod sweep;
 mod throttle;
 mod watch;
 
+pub use advice::{DeviceAsk, Inventory};
 pub use books::{SaveError, Storage};
-pub use devices::{DeviceAsk, Inventory, Learnt};
+pub use devices::Learnt;
 pub use engine::{Engine, Mode};
 pub use format::{DecodeError, FORMAT_VERSION, Saved};
 pub use goals::Nesting;

@@ -1,9 +1,8 @@
 //! The runtime's events for one container or sandbox.
 
-use std::error::Error;
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerId, FreeHugepages, Goal, PodUid, Qos, Refusal};
+use berth_managers::{ContainerId, FreeHugepages, Goal, PodUid, Qos, Refusal, describe};
 
 use crate::runtime::Live;
 use crate::{Container, Engine, Learnt, Mode, News, Notice, Sandbox, SaveError, Storage};
@@ -56,10 +55,7 @@ pub enum Denied {
 
 impl Denied {
     pub(crate) fn unsaved(error: &SaveError) -> Self {
-        let error: &dyn Error = error.as_ref();
-        let chain: Vec<String> =
-            std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
-        Self::Unsaved(chain.join(": "))
+        Self::Unsaved(describe(error.as_ref()))
     }
 }
 
@@ -103,7 +99,7 @@ impl<S: Storage> Engine<S> {
                     self.notices.push(unpinned(denied.to_string()));
                 }
                 Err(denied) => {
-                    self.notices.push(Notice::of(sandbox, News::Refused(name, denied.to_string())));
+                    self.notices.push(Notice::of(sandbox, News::Refused(name, denied.clone())));
                     return Err(denied);
                 }
             }

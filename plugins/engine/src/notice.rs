@@ -5,7 +5,7 @@ use std::fmt;
 use berth_managers::{ContainerName, Grant, PodName, PodUid, Violation};
 use berth_topology::CpuSet;
 
-use crate::{Mode, Sandbox};
+use crate::{Denied, Mode, Sandbox};
 
 /// More conflicts than this are only counted, so that a notice stays one readable line.
 const CONFLICTS_SHOWN: usize = 3;
@@ -39,7 +39,7 @@ pub enum News {
     /// It gave back these CPUs.
     Released(CpuSet),
     /// A container was not allowed to start or change, for this reason.
-    Refused(ContainerName, String),
+    Refused(ContainerName, Denied),
     /// A container runs without the place that it is due, for this reason.
     Unpinned(ContainerName, String),
     /// A container was resized without berth, and its place cannot follow for this reason.

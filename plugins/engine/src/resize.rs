@@ -56,7 +56,7 @@ impl<S: Storage> Engine<S> {
         figures.cpu = if sets_cpu { change.figures.cpu } else { figures.cpu };
         figures.memory.extend(change.figures.memory.clone());
         let grant = self.make_way(sandbox, &container, &figures, facts).inspect_err(|denied| {
-            self.notices.push(Notice::of(sandbox, News::Refused(container.name.clone(), denied.to_string())));
+            self.notices.push(Notice::of(sandbox, News::Refused(container.name.clone(), denied.clone())));
         })?;
 
         if let Some(live) = self.runtime.find_mut(&container.id) {

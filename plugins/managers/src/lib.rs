@@ -11,6 +11,7 @@ mod audit;
 mod cgroup;
 mod cpu;
 mod device;
+mod error;
 mod explain;
 mod ledger;
 mod memory;
@@ -27,6 +28,7 @@ pub use allocator::Allocator;
 pub use audit::{Violation, audit};
 pub use cgroup::{Bandwidth, Goal, Goals, Occupancy};
 pub use device::{Device, DeviceListing, Devices, Misalignment, PodDevices};
+pub use error::describe;
 pub use ledger::{Allocation, Charge, Grant, Ledger};
 pub use pod::{
     CgroupPath, ContainerId, ContainerName, ContainerSpec, DeviceId, Figures, Owner, PodName, PodSpec,

@@ -23,12 +23,22 @@ pub enum Reason {
     UnexpectedAdmission,
 }
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Reason {
+    /// Every reason.
+    pub const ALL: [Self; 3] = [Self::TopologyAffinity, Self::SmtAlignment, Self::UnexpectedAdmission];
+
+    /// The kubelet's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
             Self::TopologyAffinity => "TopologyAffinityError",
             Self::SmtAlignment => "SMTAlignmentError",
             Self::UnexpectedAdmission => "UnexpectedAdmissionError",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use berth_engine::{News, Notice};
-use berth_managers::Grant;
+use berth_engine::{Denied, News, Notice};
+use berth_managers::{Grant, Reason};
 use berth_topology::Machine;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -16,8 +16,8 @@ use super::gauges::Gauges;
 /// Metrics that differ in one label, whose values are berth's own words.
 type Split<M> = Family<[(&'static str, &'static str); 1], M>;
 
-const REASONS: [&str; 4] =
-    ["TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError", "StateNotSaved"];
+/// The one reason for a refusal that the kubelet has no name for.
+const NOT_SAVED: &str = "StateNotSaved";
 
 pub(super) struct Metrics {
     pub(super) missed: Counter,
@@ -81,7 +81,7 @@ impl Metrics {
                 "berth_refusals",
                 "Refused attempts to create or resize a container",
                 "reason",
-                &REASONS,
+                &[Reason::ALL.map(Reason::name).as_slice(), &[NOT_SAVED]].concat(),
             ),
             misaligned: add(
                 registry,
@@ -103,8 +103,12 @@ impl Metrics {
             Notice::Pod(_, _, News::Placed(grant) | News::Moved(grant)) => {
                 self.count_placement(grant, machine)
             }
-            Notice::Pod(_, _, News::Refused(_, why)) => {
-                let reason = REASONS.into_iter().find(|reason| why.starts_with(reason)).unwrap_or(REASONS[3]);
+            Notice::Pod(_, _, News::Refused(_, denied)) => {
+                let reason = match denied {
+                    Denied::Refused(refusal) => refusal.reason.name(),
+                    Denied::DevicesUnknown(_) => Reason::TopologyAffinity.name(),
+                    Denied::Unsaved(_) => NOT_SAVED,
+                };
                 self.refusals.get_or_create(&[("reason", reason)]).inc();
             }
             Notice::Pod(_, _, News::Misaligned(..)) => _ = self.misaligned.inc(),

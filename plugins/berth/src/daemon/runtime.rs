@@ -119,7 +119,7 @@ impl Dispatcher {
         }
         match self.engine.create(sandbox, container, &facts, Instant::now()) {
             Ok(created) => {
-                let updates = translate::updates(&created.updates);
+                let updates = self.outgoing(&created.updates);
                 self.settle_before(&updates, &reply).await;
                 reply.send(Created { adjust: translate::adjustment(&created.settings), updates });
             }
@@ -157,7 +157,7 @@ impl Dispatcher {
         }
         match outcome {
             Ok(updates) => {
-                let updates = translate::updates(&updates);
+                let updates = self.outgoing(&updates);
                 self.settle_before(&updates, &reply).await;
                 reply.send(updates);
             }
@@ -188,8 +188,15 @@ impl Dispatcher {
         }
     }
 
+    /// Updates that a reply is about to carry.
+    fn outgoing(&self, updates: &[berth_engine::Update]) -> Vec<Update> {
+        self.metrics.updates.inc_by(updates.len() as u64);
+        translate::updates(updates)
+    }
+
     fn updates(&mut self) -> Vec<Update> {
-        translate::updates(&self.engine.take_updates())
+        let updates = self.engine.take_updates();
+        self.outgoing(&updates)
     }
 }
 

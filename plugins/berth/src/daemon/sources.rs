@@ -11,9 +11,7 @@ use tokio::task::JoinHandle;
 use tracing::warn;
 
 use crate::cli::MachineArgs;
-use crate::settings::{Settings, Text};
-
-const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
+use crate::settings::{self, Settings, Text};
 
 /// A copy of the last good settings, in the state folder, so that a restart under bad ones changes nothing either.
 const LAST_GOOD: &str = "settings.yaml";
@@ -69,8 +67,7 @@ impl Sources {
         if self.loading.is_some() {
             return;
         }
-        let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
-        let text = Text::read(self.config.as_deref().or(default)).map_err(|error| format!("{error:#}"));
+        let text = Text::read(settings::locate(self.config.as_deref())).map_err(|error| format!("{error:#}"));
         let look = Look { text, hardware: self.hardware() };
         if self.seen.as_ref().is_some_and(|seen| seen.is_same_as(&look)) {
             return;

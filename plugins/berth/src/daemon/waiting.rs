@@ -28,17 +28,21 @@ impl Waiting {
 
     /// Returns whether the notice is new, and not the answer to one more try.
     pub(super) fn on_notice(&mut self, notice: &Notice) -> bool {
+        let mut note = |pod: &PodName,
+                        uid: &PodUid,
+                        container: &ContainerName,
+                        reason: String,
+                        refused_at| {
+            let wait =
+                Wait { pod: pod.clone(), container: container.clone(), reason: reason.clone(), refused_at };
+            self.0.insert((uid.clone(), container.clone()), wait).is_none_or(|former| former.reason != reason)
+        };
         match notice {
-            Notice::Pod(
-                pod,
-                uid,
-                news @ (News::Refused(container, why) | News::Unpinned(container, why)),
-            ) => {
-                let refused_at = matches!(news, News::Refused(..)).then(Instant::now);
-                let wait =
-                    Wait { pod: pod.clone(), container: container.clone(), reason: why.clone(), refused_at };
-                let former = self.0.insert((uid.clone(), container.clone()), wait);
-                return former.is_none_or(|former| former.reason != *why);
+            Notice::Pod(pod, uid, News::Refused(container, why)) => {
+                return note(pod, uid, container, why.to_string(), Some(Instant::now()));
+            }
+            Notice::Pod(pod, uid, News::Unpinned(container, why)) => {
+                return note(pod, uid, container, why.clone(), None);
             }
             Notice::Pod(
                 _,

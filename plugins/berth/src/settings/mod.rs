@@ -29,6 +29,8 @@ use self::reserved::Reserved;
 use self::topology::TopologyFields;
 use crate::input::{self, InputError};
 
+pub(crate) const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
+
 /// The most that a ConfigMap can hold.
 const MAX_SIZE: Bytes = Bytes(1 << 20);
 
@@ -54,6 +56,11 @@ pub(crate) struct Text {
     /// What messages call it.
     pub(crate) origin: String,
     pub(crate) bytes: Vec<u8>,
+}
+
+/// The file that was named, or else the default one if it is there.
+pub(crate) fn locate(named: Option<&Path>) -> Option<&Path> {
+    named.or_else(|| Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists()))
 }
 
 /// Applies the settings in `path` to `machine`. No file is the same as an empty one.

@@ -1,12 +1,11 @@
 //! Keeps one resource registered. The kubelet never calls back by itself, so starting over is the normal path.
 
-use std::error::Error;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
+use berth_managers::describe;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::codegen::tokio_stream::wrappers::UnixListenerStream;
@@ -33,8 +32,8 @@ pub(super) async fn maintain(plugin: Arc<Plugin>, folder: &Path, tick: Duration)
                 (String::new(), tick)
             }
             // The kubelet logs each refusal.
-            Err(failure @ Failure::Refused(_)) => (chain(&failure), 5 * tick),
-            Err(failure) => (chain(&failure), tick),
+            Err(failure @ Failure::Refused(_)) => (describe(&failure), 5 * tick),
+            Err(failure) => (describe(&failure), tick),
         };
         if !failure.is_empty() && failure != logged {
             tracing::warn!("{}: {failure}; trying again", plugin.resource.name);
@@ -99,10 +98,4 @@ async fn connect(socket: PathBuf) -> Result<RegistrationClient<Channel>, Failure
     let address = format!("unix://{}", socket.display());
     let channel = async { Endpoint::from_shared(address)?.connect().await };
     channel.await.map(RegistrationClient::new).map_err(|source| Failure::Connect { socket, source })
-}
-
-/// The failure and its causes. tonic's repeat each other.
-fn chain(failure: &Failure) -> String {
-    let causes = std::iter::successors(Some(failure as &dyn Error), |&error| error.source());
-    causes.map(ToString::to_string).dedup().join(": ")
 }

@@ -4,12 +4,10 @@ use std::path::Path;
 
 use super::Finding;
 use crate::cli::MachineArgs;
-use crate::settings;
-
-const DEFAULT_CONFIG: &str = "/etc/berth/config.yaml";
+use crate::settings::{self, DEFAULT_CONFIG};
 
 pub(super) fn check(config: Option<&Path>, machine: &MachineArgs) -> Finding {
-    let Some(path) = config.or_else(|| Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists())) else {
+    let Some(path) = settings::locate(config) else {
         return Finding::skip(format!("there is no {DEFAULT_CONFIG}, so the defaults apply"));
     };
     let machine = match machine.load() {

@@ -1,0 +1,79 @@
+//! What the enforcer's handles and its thread tell each other.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use berth_managers::{CgroupPath, Goals};
+use tokio::sync::{Notify, oneshot};
+
+use crate::Settled;
+
+/// What the handles and the worker share.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    inbox: Mutex<Inbox>,
+    posted: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    requests: Option<Requests>,
+    pub(crate) outstanding: bool,
+    pub(crate) owes_systemd: bool,
+    pub(crate) repairs: BTreeSet<CgroupPath>,
+}
+
+/// All that was asked since the worker last looked.
+#[derive(Default)]
+pub(crate) struct Requests {
+    pub(crate) goals: Option<Goals>,
+    pub(crate) recheck: bool,
+    pub(crate) waiters: Vec<Waiter>,
+    pub(crate) stop: bool,
+}
+
+/// A caller of `settle`.
+pub(crate) struct Waiter {
+    pub(crate) deadline: Instant,
+    pub(crate) reply: oneshot::Sender<Settled>,
+}
+
+impl Mailbox {
+    pub(crate) fn post(&self, request: impl FnOnce(&mut Requests)) {
+        request(self.lock().requests.get_or_insert_default());
+        self.posted.notify_one();
+    }
+
+    /// Whether a pass would find nothing to do and nothing to report.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        let inbox = self.lock();
+        inbox.requests.is_none() && !inbox.outstanding
+    }
+
+    pub(crate) fn owes_systemd(&self) -> bool {
+        self.lock().owes_systemd
+    }
+
+    pub(crate) fn take_repairs(&self) -> BTreeSet<CgroupPath> {
+        mem::take(&mut self.lock().repairs)
+    }
+
+    pub(crate) async fn filled(&self) {
+        // A notice can outlive its request, and must not cause a pass of its own.
+        while self.lock().requests.is_none() {
+            self.posted.notified().await;
+        }
+    }
+
+    pub(crate) fn take(&self) -> Requests {
+        let mut inbox = self.lock();
+        inbox.outstanding |= inbox.requests.is_some();
+        inbox.requests.take().unwrap_or_default()
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Inbox> {
+        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
