@@ -149,6 +149,7 @@ impl Dispatcher {
             self.engine.storage().allow(reply.time_left() / 4);
             self.sweep();
         }
+        let id = container.id.clone();
         let outcome = self.engine.update(sandbox, container, change, &facts, Instant::now());
         if may_resize {
             // The kubelet has put the pod's quota back, and neighbours must be off any new CPUs before the answer.
@@ -157,7 +158,9 @@ impl Dispatcher {
         }
         match outcome {
             Ok(updates) => {
-                let updates = self.outgoing(&updates);
+                // The container's own rides on the kubelet's call, and costs nothing more.
+                self.metrics.updates.inc_by(updates.iter().filter(|update| update.id != id).count() as u64);
+                let updates = translate::updates(&updates);
                 self.settle_before(&updates, &reply).await;
                 reply.send(updates);
             }
