@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::timeout;
 
 use crate::workload::Workload;
+
+/// A real server breaks its silence this often, and berth takes a longer one for a dead connection.
+const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
+const BOOKMARK: &str = "{\"type\":\"BOOKMARK\",\"object\":{\"metadata\":{\"resourceVersion\":\"1\"}}}\n";
 
 #[derive(Clone, Default)]
 pub(crate) struct Api(Arc<Mutex<State>>);
@@ -88,7 +94,9 @@ impl Api {
         } else if head.contains("watch=true") {
             let mut changes = self.state().unwatched.take().context("a watch came without a list")?;
             self.state().is_watched = true;
-            while let Some(line) = changes.recv().await {
+            while let Some(line) =
+                timeout(BOOKMARK_EVERY, changes.recv()).await.unwrap_or_else(|_| Some(BOOKMARK.into()))
+            {
                 stream.write_all(line.as_bytes()).await?;
             }
         } else {

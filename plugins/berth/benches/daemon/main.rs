@@ -4,6 +4,7 @@
 
 mod api;
 mod cgroups;
+mod echo;
 mod node;
 mod workload;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
+use crate::echo::Echo;
 use crate::node::Node;
 use crate::workload::Class;
 
@@ -55,8 +57,14 @@ async fn main() -> Result<()> {
 
 async fn replies() -> Result<()> {
     let [small, large] = [time_replies(SIZES[0]).await?, time_replies(SIZES[1]).await?];
-    let names = ["Shared reply, Burstable", "Shared reply, Guaranteed", "Exclusive reply", "Bare replace"];
-    let targets = [Some(0.3), Some(0.3), Some(2.0 * percentile(&small[3], 99)), None];
+    let names = [
+        "Shared reply, Burstable",
+        "Shared reply, Guaranteed",
+        "Exclusive reply",
+        "Bare replace",
+        "Bare round trip",
+    ];
+    let targets = [Some(0.3), Some(0.3), Some(2.0 * percentile(&small[3], 99)), None, None];
     for (at, (name, target)) in names.into_iter().zip(targets).enumerate() {
         let figures = |percent| [&small[at], &large[at]].map(|times| percentile(times, percent));
         row(&format!("{name}, median"), " ms", figures(50), None);
@@ -65,10 +73,12 @@ async fn replies() -> Result<()> {
     Ok(())
 }
 
-/// Takes turns between the replies for Burstable, fractional and exclusive containers, and a bare replace.
-async fn time_replies(residents: usize) -> Result<[Vec<Duration>; 4]> {
+/// Takes turns between the replies for Burstable, fractional and exclusive containers, a bare round trip and a
+/// bare replace.
+async fn time_replies(residents: usize) -> Result<[Vec<Duration>; 5]> {
     let mut node = Node::with(residents).await?;
-    let [mut burstable, mut fractional, mut exclusive, mut bare] = [const { Vec::new() }; 4];
+    let [mut burstable, mut fractional, mut exclusive, mut bare, mut floor] = [const { Vec::new() }; 5];
+    let mut echo = Echo::start()?;
     for _ in 0..REPLIES {
         let mut state = Vec::new();
         for (class, times) in [
@@ -83,10 +93,12 @@ async fn time_replies(residents: usize) -> Result<[Vec<Duration>; 4]> {
             node.delete(&workload).await?;
         }
         sleep(PAUSE).await;
+        floor.push(echo.time().await?);
+        sleep(PAUSE).await;
         bare.push(node.bare_replace(&state)?);
     }
     node.finish()?;
-    Ok([burstable, fractional, exclusive, bare])
+    Ok([burstable, fractional, exclusive, bare, floor])
 }
 
 async fn start() -> Result<()> {
