@@ -135,6 +135,7 @@ impl Node {
     async fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let path = |name: &str| dir.path().join(name);
+        fs::create_dir(path("pods")).unwrap();
         fs::create_dir_all(path("cgroup/kubepods.slice")).unwrap();
         fs::write(path("cgroup/cgroup.controllers"), "cpuset cpu memory\n").unwrap();
         fs::write(path("config.yaml"), "reservedSystemCPUs: \"0\"").unwrap();

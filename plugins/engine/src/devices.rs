@@ -59,11 +59,13 @@ impl<S: Storage> Engine<S> {
                 misaligned.iter().flatten().map(ToString::to_string).collect()
             }
         };
-        self.notices.extend(
-            reasons
-                .into_iter()
-                .map(|why| Notice::of(sandbox, News::Misaligned(grant.container.clone(), why))),
-        );
+        // One notice, however many devices it has.
+        let why = match reasons.as_slice() {
+            [] => return,
+            [only] => only.clone(),
+            [first, others @ ..] => format!("{first}; likewise for {} more of its devices", others.len()),
+        };
+        self.notices.push(Notice::of(sandbox, News::Misaligned(grant.container.clone(), why)));
     }
 
     fn lookup<'a>(&self, sandbox: &Sandbox, facts: &'a Facts) -> Option<Result<&'a PodDevices, &'a str>> {

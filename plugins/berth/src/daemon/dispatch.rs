@@ -7,7 +7,7 @@ use berth_cgroup::{Enforcer, Hierarchy};
 use berth_cluster::WatchEvent;
 use berth_device::{PlacementsAsk, PodResources, Resource};
 use berth_engine::{Engine, Mode};
-use berth_managers::{CgroupPath, Occupancy};
+use berth_managers::{CgroupPath, Occupancy, PodUid};
 use berth_nri::Event;
 use tokio::sync::mpsc::Receiver;
 use tokio::sync::watch;
@@ -58,8 +58,8 @@ pub(super) struct Dispatcher {
     pub(super) resources: watch::Sender<Vec<Resource>>,
     pub(super) handover: Handover,
     pub(super) waiting: Waiting,
-    /// When the runtime last asked about a change to a container.
-    pub(super) resized_at: Option<Instant>,
+    /// The pods that were resized just now, and when.
+    pub(super) resizes: Vec<(PodUid, Instant)>,
     pub(super) installation: Installation,
     pub(super) watch: Receiver<WatchEvent>,
     pub(super) upkeep: Interval,
@@ -167,8 +167,8 @@ impl Dispatcher {
                 }
                 Input::Runtime(event) => {
                     let (call, start) = (call_name(&event), Instant::now());
-                    if matches!(*event, Event::Update { .. }) {
-                        self.resized_at = Some(start);
+                    if let Event::Update { pod, .. } = &*event {
+                        self.note_resize(pod.uid.as_str().into());
                     }
                     self.on_runtime(*event).await;
                     call.inspect(|call| self.metrics.time_reply(call, start.elapsed()));

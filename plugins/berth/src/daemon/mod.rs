@@ -143,7 +143,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         installation: Installation::new(actor, args.pod_uid.as_deref().map(Into::into)),
         watch,
         waiting: Waiting::default(),
-        resized_at: None,
+        resizes: Vec::new(),
         upkeep: dispatch::upkeep_timer(),
     };
     dispatcher.run(Inboxes { runtime, inquiries, placements, throttles, calls, signals }).await

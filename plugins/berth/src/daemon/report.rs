@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use berth_cluster::Event;
-use berth_managers::CgroupPath;
+use berth_managers::{CgroupPath, PodUid};
 use tracing::{debug, info, warn};
 
 use super::dispatch::Dispatcher;
@@ -37,12 +37,18 @@ impl Dispatcher {
         self.metrics.gauges.publish(engine, &self.waiting, self.health.is_synchronized());
     }
 
+    pub(super) fn note_resize(&mut self, pod: PodUid) {
+        self.resizes.retain(|(uid, time)| *uid != pod && time.elapsed() < RESIZE_WAKE);
+        self.resizes.push((pod, Instant::now()));
+    }
+
     fn report_repair(&self, cgroup: &CgroupPath) {
         let mut running = self.engine.running();
         let owner = running
             .find(|(pod, container)| pod.cgroup == *cgroup || container.cgroup.as_ref() == Some(cgroup));
-        let is_after_resize = self.resized_at.is_some_and(|time: Instant| time.elapsed() < RESIZE_WAKE);
-        if is_after_resize && owner.is_some_and(|(pod, _)| pod.cgroup == *cgroup) {
+        let was_resized =
+            |pod: &PodUid| self.resizes.iter().any(|(uid, time)| uid == pod && time.elapsed() < RESIZE_WAKE);
+        if owner.is_some_and(|(pod, _)| pod.cgroup == *cgroup && was_resized(&pod.uid)) {
             return;
         }
         let message =

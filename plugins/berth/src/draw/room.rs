@@ -43,7 +43,7 @@ impl Room {
             .map(|node| Self {
                 id: node.id,
                 cpus: node.cpus.clone(),
-                free_cpus: &(&node.cpus - allocator.reserved_cpus()) - ledger.exclusive_cpus(),
+                free_cpus: &(&node.cpus & &allocator.allocatable_cpus()) - ledger.exclusive_cpus(),
                 memory: (!counted.is_empty()).then(|| memory(node.id).collect()),
             })
             .collect()

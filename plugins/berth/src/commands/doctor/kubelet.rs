@@ -42,8 +42,9 @@ pub(super) async fn check_sockets(host: &Host) -> Finding {
 
 fn check_state_files(host: &Host) -> Finding {
     let (off, dir) = ("the kubelet pins neither CPUs nor memory", host.kubelet_dir.display());
-    if !host.kubelet_dir.is_dir() {
-        return Finding::skip(format!("{off}; its state files were not checked, as there is no {dir}"));
+    // The folder itself also exists where only its sockets are mounted.
+    if !host.kubelet_dir.join("pods").is_dir() {
+        return Finding::skip(format!("{off}; its state files were not checked, as {dir} is not all there"));
     }
     match migration::read(&host.kubelet_dir) {
         Ok(None) => Finding::ok(off),
