@@ -23,15 +23,11 @@ impl Cpuset<'_> {
 
     /// Whether the cgroup's tasks get exactly as much of `wanted` as its parent has to give.
     pub(crate) fn holds<T: Resource>(&self, wanted: &IdSet<T>) -> Result<bool, HierarchyError> {
-        let effective = read_value(&self.directory.join(T::V2_EFFECTIVE))?;
-        // The usual case in every check for drift, and it needs no look at the parent.
-        if effective.as_ref() == Some(wanted) && !wanted.is_empty() {
-            return Ok(true);
-        }
         let parent = Cpuset { root: self.root, directory: self.directory.parent().unwrap_or(self.root) };
         let inherited = parent.effective()?;
         let expected = wanted & &inherited;
-        Ok(!expected.is_empty() && effective.unwrap_or(inherited) == expected)
+        let effective = read_value(&self.directory.join(T::V2_EFFECTIVE))?.unwrap_or(inherited);
+        Ok(!expected.is_empty() && effective == expected)
     }
 
     pub(crate) fn set<T: Resource>(&self, wanted: &IdSet<T>) -> Result<(), HierarchyError> {
