@@ -21,6 +21,9 @@ use crate::{Round, Target};
 /// How often usage is read and open turns are checked.
 const REFRESH: Duration = Duration::from_secs(3);
 
+/// With counters off there are no turns, and only a scrape reads the usage.
+const REFRESH_WHILE_OFF: Duration = Duration::from_secs(15);
+
 /// All that a [`Collector`](super::Collector) does, without its thread, clock and self-test.
 ///
 /// An interval starts with as many windows as fit in it, back to back. Times count from the sampler's making.
@@ -177,7 +180,8 @@ impl<B: Backend> Sampler<B> {
     }
 
     fn refresh(&mut self, now: Duration) {
-        self.next_refresh = now.saturating_add(REFRESH);
+        let pause = if self.config.counters == Counters::Off { REFRESH_WHILE_OFF } else { REFRESH };
+        self.next_refresh = now.saturating_add(pause);
         let mut spoilt = Vec::new();
         for (id, container) in &mut self.containers {
             container.read_usage(now);
