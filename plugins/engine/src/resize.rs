@@ -135,7 +135,7 @@ impl<S: Storage> Engine<S> {
         for held in allocation.grants.iter_mut().filter(|held| held.container == grant.container) {
             *held = Grant { role: held.role, ..grant.clone() };
         }
-        allocation.grants.retain(|held| !(held.cpus.is_empty() && held.mems.is_empty()));
+        allocation.grants.retain(|held| !held.is_empty());
         self.put(&sandbox.uid, Some(self.entry_with(sandbox, allocation)));
         self.notices.push(Notice::of(sandbox, News::Resized(grant)));
     }

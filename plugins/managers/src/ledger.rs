@@ -136,7 +136,7 @@ impl Grant {
     }
 
     /// Whether it places its container in any way.
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.cpus.is_empty() && self.mems.is_empty()
     }
 }
