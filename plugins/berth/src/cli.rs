@@ -1,11 +1,10 @@
-//! The command line, and the options that several commands share.
+//! The command line.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use berth_topology::{Machine, PciDevice, Source};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::args::DaemonArgs;
 use crate::{commands, daemon};
 
 const EXAMPLES: &str = "\
@@ -57,34 +56,6 @@ enum Command {
     Completions(commands::completions::Args),
 }
 
-/// Which machine a command is about. Without either option it is this one.
-#[derive(Clone, Debug, Args)]
-#[group(multiple = false)]
-pub(crate) struct MachineArgs {
-    /// Use the machine in this hwloc XML file, as `lstopo FILE.xml` writes it
-    #[arg(long, value_name = "FILE")]
-    topology: Option<PathBuf>,
-
-    /// Use an imagined machine, such as "package:2 numa:2 l3:1 core:8 pu:2"
-    #[arg(long, value_name = "DESCRIPTION")]
-    synthetic: Option<String>,
-}
-
-/// Which daemon a command is for.
-#[derive(Debug, Args)]
-pub(crate) struct DaemonArgs {
-    /// Where the daemon keeps its state and its sockets
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/berth")]
-    pub(crate) state_dir: PathBuf,
-}
-
-/// The form of a command's output.
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub(crate) enum Format {
-    Text,
-    Json,
-}
-
 impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
@@ -98,30 +69,8 @@ impl Cli {
             Command::Takeover(args) => commands::handover::takeover(&args)?,
             Command::Handback(args) => commands::handover::handback(args)?,
             Command::Release(args) => commands::handover::release(&args)?,
-            Command::Completions(args) => commands::completions::run(&args)?,
+            Command::Completions(args) => commands::completions::run(&args, Self::command())?,
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-impl MachineArgs {
-    pub(crate) fn is_live(&self) -> bool {
-        self.topology.is_none() && self.synthetic.is_none()
-    }
-
-    pub(crate) fn load(&self) -> anyhow::Result<Machine> {
-        Ok(Machine::load(&self.source())?)
-    }
-
-    pub(crate) fn load_with_devices(&self) -> anyhow::Result<(Machine, Vec<PciDevice>)> {
-        Ok(Machine::load_with_devices(&self.source())?)
-    }
-
-    fn source(&self) -> Source {
-        match (&self.topology, &self.synthetic) {
-            (Some(path), _) => Source::Xml(path.clone()),
-            (None, Some(description)) => Source::Synthetic(description.clone()),
-            (None, None) => Source::Live,
-        }
     }
 }

@@ -1,8 +1,11 @@
 //! berth gives each container its place on a Kubernetes node.
 //!
 //! `daemon` wires the edge crates to the engine, and `commands` has everything else that `cli` offers. They share
-//! `settings` and `input` for what users write, `draw` for what they read, and `migration` for the kubelet's files.
+//! `args`, `settings` and `input` for what users write, and talk through `api`. `draw` is for what users read, and
+//! `migration` for the kubelet's files.
 
+mod api;
+mod args;
 mod cli;
 mod commands;
 mod daemon;

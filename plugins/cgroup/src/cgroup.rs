@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use berth_managers::{CgroupPath, Goal, Goals, Occupancy};
+use berth_model::{CgroupPath, CgroupSettings, Occupancy, SettingsByCgroup};
 use berth_topology::{CpuId, CpuSet, IdSet, NodeSet};
 use tracing::warn;
 
@@ -16,7 +16,7 @@ pub(crate) struct Cgroup<'a> {
     pub(crate) hierarchy: &'a Hierarchy,
     pub(crate) path: &'a CgroupPath,
     /// The goals of all cgroups, since on v1 a change reaches above and below.
-    pub(crate) goals: &'a Goals,
+    pub(crate) goals: &'a SettingsByCgroup,
 }
 
 impl Hierarchy {
@@ -28,8 +28,8 @@ impl Hierarchy {
         cpus: CpuSet,
         mems: Option<NodeSet>,
     ) -> Result<(), HierarchyError> {
-        let change = Goal { mems, ..Goal::on(cpus) };
-        Cgroup { hierarchy: self, path: cgroup, goals: &Goals::new() }.apply(&change)
+        let change = CgroupSettings { mems, ..CgroupSettings::on(cpus) };
+        Cgroup { hierarchy: self, path: cgroup, goals: &SettingsByCgroup::new() }.apply(&change)
     }
 }
 
@@ -41,14 +41,14 @@ impl Cgroup<'_> {
     }
 
     /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
-    pub(crate) fn gap(&self, goal: &Goal) -> Result<Option<Parts>, HierarchyError> {
+    pub(crate) fn gap(&self, goal: &CgroupSettings) -> Result<Option<Parts>, HierarchyError> {
         let directory = self.hierarchy.directory("cpuset", self.path)?;
         let gap = self.gap_at(&directory, goal);
         // Last, so that a cgroup that is removed while it is being read does not seem to have drifted.
         unless_gone(&directory, directory.metadata())?.map(|_| gap).transpose()
     }
 
-    fn gap_at(&self, directory: &Path, goal: &Goal) -> Result<Parts, HierarchyError> {
+    fn gap_at(&self, directory: &Path, goal: &CgroupSettings) -> Result<Parts, HierarchyError> {
         let mut gap = Parts::QUOTA.when(goal.no_quota && self.hierarchy.has_quota(self.path)?);
         if let Some(cpus) = &goal.cpus {
             gap |= Parts::CPUS.when(if self.lifts_fence(cpus) {
@@ -64,7 +64,7 @@ impl Cgroup<'_> {
     }
 
     /// Writes what `change` states to the files. One part's failure does not stop the others.
-    pub(crate) fn apply(&self, change: &Goal) -> Result<(), HierarchyError> {
+    pub(crate) fn apply(&self, change: &CgroupSettings) -> Result<(), HierarchyError> {
         let directory = self.hierarchy.directory("cpuset", self.path)?;
         let cpus = change.cpus.as_ref().map(|cpus| self.set_cpus(&directory, cpus));
         let mems = change.mems.as_ref().map(|mems| self.set(&directory, mems));
@@ -73,7 +73,7 @@ impl Cgroup<'_> {
     }
 
     /// `change` as systemd can carry it out: it cannot empty the cpuset of a cgroup with tasks.
-    pub(crate) fn for_systemd(&self, mut change: Goal) -> Goal {
+    pub(crate) fn for_systemd(&self, mut change: CgroupSettings) -> CgroupSettings {
         if change.cpus.as_ref().is_some_and(|cpus| self.lifts_fence(cpus)) && self.is_populated() {
             change.cpus = Some(self.hierarchy.possible_cpus().clone());
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use berth_managers::{CgroupPath, Goals};
+use berth_model::{CgroupPath, SettingsByCgroup};
 use tokio::sync::oneshot;
 
 use crate::mailbox::{Mailbox, Waiter};
@@ -64,7 +64,7 @@ impl Enforcer {
     }
 
     /// Replaces all goals, and returns at once. A cgroup that no longer has a goal is left as it is.
-    pub fn submit(&self, goals: Goals) {
+    pub fn submit(&self, goals: SettingsByCgroup) {
         self.mailbox().post(|requests| requests.goals = Some(goals));
     }
 

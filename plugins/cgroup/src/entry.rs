@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use berth_managers::{Goal, describe};
+use berth_model::{CgroupSettings, describe};
 use tracing::{debug, warn};
 
 use crate::HierarchyError;
@@ -11,7 +11,7 @@ use crate::parts::Parts;
 use crate::tracker::Route;
 
 pub(crate) struct Entry {
-    pub(crate) goal: Goal,
+    pub(crate) goal: CgroupSettings,
     pub(crate) stage: Stage,
     /// The parts for which systemd may hold another value than the goal's, whatever the files say.
     pub(crate) owed: Parts,
@@ -48,7 +48,7 @@ impl Stage {
 impl Entry {
     pub(crate) fn new() -> Self {
         Self {
-            goal: Goal::default(),
+            goal: CgroupSettings::default(),
             stage: Stage::Unread,
             owed: Parts::NONE,
             bypassed: false,

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use berth_managers::{CgroupPath, Occupancy};
+use berth_model::{CgroupPath, Occupancy};
 use berth_topology::{CpuSet, IdSet, NodeSet};
 
 use crate::cpuset::{Resource, v2};

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use berth_managers::{Bandwidth, CgroupPath};
+use berth_model::{Bandwidth, CgroupPath};
 
 use crate::files::{read_value, read_with, write};
 use crate::{Hierarchy, HierarchyError, Version};

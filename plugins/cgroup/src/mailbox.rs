@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use berth_managers::{CgroupPath, Goals};
+use berth_model::{CgroupPath, SettingsByCgroup};
 use tokio::sync::{Notify, oneshot};
 
 use crate::Settled;
@@ -19,7 +19,7 @@ pub(crate) struct Mailbox {
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    requests: Option<Requests>,
+    requests: Option<Pending>,
     pub(crate) outstanding: bool,
     pub(crate) owes_systemd: bool,
     pub(crate) repairs: BTreeSet<CgroupPath>,
@@ -27,8 +27,8 @@ pub(crate) struct Inbox {
 
 /// All that was asked since the worker last looked.
 #[derive(Default)]
-pub(crate) struct Requests {
-    pub(crate) goals: Option<Goals>,
+pub(crate) struct Pending {
+    pub(crate) goals: Option<SettingsByCgroup>,
     pub(crate) recheck: bool,
     pub(crate) waiters: Vec<Waiter>,
     pub(crate) stop: bool,
@@ -41,7 +41,7 @@ pub(crate) struct Waiter {
 }
 
 impl Mailbox {
-    pub(crate) fn post(&self, request: impl FnOnce(&mut Requests)) {
+    pub(crate) fn post(&self, request: impl FnOnce(&mut Pending)) {
         request(self.lock().requests.get_or_insert_default());
         self.posted.notify_one();
     }
@@ -67,7 +67,7 @@ impl Mailbox {
         }
     }
 
-    pub(crate) fn take(&self) -> Requests {
+    pub(crate) fn take(&self) -> Pending {
         let mut inbox = self.lock();
         inbox.outstanding |= inbox.requests.is_some();
         inbox.requests.take().unwrap_or_default()

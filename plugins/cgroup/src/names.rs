@@ -1,6 +1,6 @@
 //! From the runtime's names for cgroups to paths below the root of the hierarchy.
 
-use berth_managers::{CgroupPath, Qos};
+use berth_model::{CgroupPath, Qos};
 
 /// Where a pod's cgroup is, and what its place says about the pod.
 #[derive(Clone, Debug, PartialEq, Eq)]

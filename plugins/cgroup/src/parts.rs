@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
-use berth_managers::Goal;
+use berth_model::CgroupSettings;
 
 /// Some of a goal's CPUs, memory nodes and quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ impl Parts {
     pub(crate) const MEMS: Self = Self(2);
     pub(crate) const QUOTA: Self = Self(4);
 
-    pub(crate) fn stated_in(goal: &Goal) -> Self {
+    pub(crate) fn stated_in(goal: &CgroupSettings) -> Self {
         Self::CPUS.when(goal.cpus.is_some())
             | Self::MEMS.when(goal.mems.is_some())
             | Self::QUOTA.when(goal.no_quota)
@@ -30,8 +30,8 @@ impl Parts {
     }
 
     /// The goal that states only these parts of `goal`.
-    pub(crate) fn of(self, goal: &Goal) -> Goal {
-        Goal {
+    pub(crate) fn of(self, goal: &CgroupSettings) -> CgroupSettings {
+        CgroupSettings {
             cpus: goal.cpus.clone().filter(|_| self.has(Self::CPUS)),
             mems: goal.mems.clone().filter(|_| self.has(Self::MEMS)),
             no_quota: goal.no_quota && self.has(Self::QUOTA),

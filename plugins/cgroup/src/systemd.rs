@@ -6,7 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_managers::Goal;
+use berth_model::CgroupSettings;
 use berth_topology::{Id, IdSet};
 use tokio::net::UnixStream;
 use zbus::Connection;
@@ -63,7 +63,7 @@ impl Systemd {
     }
 
     /// Sets what `change` states on `unit`, in one call and until the next boot.
-    pub(crate) async fn set(&mut self, unit: &str, change: &Goal) -> Result<Answer, Outage> {
+    pub(crate) async fn set(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
         let answer = tokio::time::timeout(CALL_LIMIT, self.call(unit, change)).await;
         let answer = answer.unwrap_or_else(|_| Err(Outage::Silent { unit: unit.into() }));
         if answer.is_err() {
@@ -72,7 +72,7 @@ impl Systemd {
         answer
     }
 
-    async fn call(&mut self, unit: &str, change: &Goal) -> Result<Answer, Outage> {
+    async fn call(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
         let connection = match &self.connection {
             Some(connection) => connection,
             None => self.connection.insert(self.connect().await?),
@@ -116,7 +116,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(10);
 
 const INFINITY: u64 = u64::MAX;
 
-fn properties(change: &Goal) -> Vec<(&'static str, Value<'static>)> {
+fn properties(change: &CgroupSettings) -> Vec<(&'static str, Value<'static>)> {
     let cpus = change.cpus.as_ref().map(|cpus| ("AllowedCPUs", bitmask(cpus).into()));
     let mems = change.mems.as_ref().map(|mems| ("AllowedMemoryNodes", bitmask(mems).into()));
     let quota = change.no_quota.then(|| ("CPUQuotaPerSecUSec", INFINITY.into()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::mem;
 use std::time::{Duration, Instant};
 
-use berth_managers::{CgroupPath, Goal, Goals};
+use berth_model::{CgroupPath, CgroupSettings, SettingsByCgroup};
 use berth_topology::CpuSet;
 use tracing::debug;
 
@@ -18,7 +18,7 @@ use crate::{Hierarchy, PodCgroup, Settled, Unmet, Version, names};
 pub(crate) struct Tracker {
     hierarchy: Hierarchy,
     /// As they were submitted.
-    goals: Goals,
+    goals: SettingsByCgroup,
     entries: BTreeMap<CgroupPath, Entry>,
 }
 
@@ -35,18 +35,18 @@ pub(crate) enum Route {
 pub(crate) struct Call {
     path: CgroupPath,
     pub(crate) unit: String,
-    change: Goal,
+    change: CgroupSettings,
     /// The same, in the form that systemd gets.
-    pub(crate) properties: Goal,
+    pub(crate) properties: CgroupSettings,
 }
 
 impl Tracker {
     pub(crate) fn new(hierarchy: Hierarchy) -> Self {
-        Self { hierarchy, goals: Goals::new(), entries: BTreeMap::new() }
+        Self { hierarchy, goals: SettingsByCgroup::new(), entries: BTreeMap::new() }
     }
 
     /// Takes new goals, keeping the progress of those that did not change.
-    pub(crate) fn replace(&mut self, goals: Goals) {
+    pub(crate) fn replace(&mut self, goals: SettingsByCgroup) {
         let old = mem::replace(&mut self.goals, goals);
         for dropped in old.keys().filter(|path| !self.goals.contains_key(path)) {
             self.entries.remove(dropped);
@@ -194,11 +194,11 @@ impl Tracker {
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The goal itself, or one of no fence where a tier or pod is to have all `online` CPUs.
-fn unfenced(path: &CgroupPath, goal: &Goal, online: Option<&CpuSet>) -> Goal {
+fn unfenced(path: &CgroupPath, goal: &CgroupSettings, online: Option<&CpuSet>) -> CgroupSettings {
     let has_all = goal.cpus.as_ref().zip(online).is_some_and(|(cpus, online)| online.is_subset(cpus));
     // A container's cpuset is also stored by the runtime, which would only write it again.
     let lifts = has_all && (names::is_tier(path.as_str()) || PodCgroup::parse(path.as_str()).is_some());
-    if lifts { Goal { cpus: Some(CpuSet::new()), ..goal.clone() } } else { goal.clone() }
+    if lifts { CgroupSettings { cpus: Some(CpuSet::new()), ..goal.clone() } } else { goal.clone() }
 }
 
 fn is_below(path: &CgroupPath, parents: &HashSet<&str>) -> bool {

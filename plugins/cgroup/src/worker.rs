@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_managers::describe;
+use berth_model::describe;
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 

@@ -1,6 +1,6 @@
 //! The single calls that berth makes to the API server: events, evictions, and a look at its own DaemonSet.
 
-use berth_managers::{PodName, PodUid};
+use berth_model::{PodName, PodUid};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{GetParams, PostParams};

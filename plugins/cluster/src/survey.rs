@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_managers::PodName;
+use berth_model::PodName;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{GetParams, ListParams};
 use kube::core::{ObjectList, Request};

@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::Duration;
 
-use berth_managers::{PodSpec, PodTraits, PodUid, describe};
+use berth_model::{PodSpec, PodTraits, PodUid, describe};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::{info, warn};

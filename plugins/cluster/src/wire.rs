@@ -3,7 +3,7 @@
 //! A pod's `spec` is read in a second step, so that one that makes no sense costs neither the list nor the
 //! pod's place in it.
 
-use berth_managers::{Owner, PodName, PodSpec, PodTraits, PodUid, Qos};
+use berth_model::{Owner, PodName, PodSpec, PodTraits, PodUid, Qos};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;

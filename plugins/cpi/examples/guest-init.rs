@@ -14,7 +14,7 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use berth_cpi::{Collector, Config, Counters, Target};
-use berth_managers::{PodName, Qos};
+use berth_model::{PodName, Qos};
 use berth_topology::{Machine, Shape};
 use nix::mount::{MsFlags, mount};
 use nix::sys::reboot::{RebootMode, reboot};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use berth_managers::{MilliCpu, PodTraits, Qos};
+use berth_model::{MilliCpu, PodTraits, Qos};
 
 use crate::{Finding, Target};
 

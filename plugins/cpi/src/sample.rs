@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_managers::{CgroupPath, ContainerId, ContainerName, PodName, PodTraits, PodUid, Qos};
+use berth_model::{CgroupPath, ContainerId, ContainerName, PodName, PodTraits, PodUid, Qos};
 use berth_topology::{CpuSet, NodeSet};
 
 /// A running container.

@@ -1,6 +1,6 @@
 //! Placing a container from the runtime's own figures, when its pod's manifest is not known.
 
-use berth_managers::{Allocation, ContainerSpec, Figures, Grant, MemoryKind, PodUid, Role};
+use berth_managers::{Allocation, ContainerSpec, Grant, MemoryKind, PodUid, Requests, Role};
 
 use crate::books::Entry;
 use crate::{Container, Engine, Sandbox, Storage};
@@ -93,7 +93,7 @@ struct Size {
 }
 
 impl Size {
-    fn asked(figures: &Figures) -> Self {
+    fn asked(figures: &Requests) -> Self {
         Self {
             milli_cpu: figures.cpu.0,
             memory: figures.memory.get(&MemoryKind::Ordinary).copied().unwrap_or(0),

@@ -7,7 +7,7 @@
 //! On cgroup v1 the runtime could not set a cpuset wider than its parent's. There a Guaranteed pod's cgroup stays
 //! open, and each of its shared containers gets the pool itself.
 
-use berth_managers::{Allocation, Goal, Goals, Qos};
+use berth_managers::{Allocation, CgroupSettings, Qos, SettingsByCgroup};
 use berth_topology::CpuSet;
 
 use crate::runtime::{Live, LivePod};
@@ -37,11 +37,11 @@ impl<S: Storage> Engine<S> {
     }
 
     /// The goals of all cgroups, if they may have changed since the last call.
-    pub fn take_goals(&mut self) -> Option<Goals> {
+    pub fn take_goals(&mut self) -> Option<SettingsByCgroup> {
         (self.synchronized && std::mem::take(&mut self.goals_changed)).then(|| match self.mode() {
             Mode::Enforce => self.enforcing_goals(),
             Mode::Observe if self.books.is_fenced() => self.lifting_goals(),
-            Mode::Observe => Goals::new(),
+            Mode::Observe => SettingsByCgroup::new(),
         })
     }
 
@@ -59,7 +59,7 @@ impl<S: Storage> Engine<S> {
             for live in containers.iter_mut().filter(|live| !live.foreign) {
                 let wanted = ground.container_goal(live, sandbox.qos, self.books.ledger().get(&uid));
                 let change = wanted.beyond(&live.container.settings);
-                if change != Goal::default() {
+                if change != CgroupSettings::default() {
                     live.container.settings.overlay(&change);
                     updates.push(Update { id: live.container.id.clone(), settings: change });
                 }
@@ -68,7 +68,7 @@ impl<S: Storage> Engine<S> {
         updates
     }
 
-    fn enforcing_goals(&self) -> Goals {
+    fn enforcing_goals(&self) -> SettingsByCgroup {
         let ground = self.ground(self.allocator.shared_pool(self.ledger()));
         let mut goals = self.tiers_on(&ground.pool);
         for pod in self.runtime.pods().filter(|pod| pod.has_goals()) {
@@ -83,7 +83,7 @@ impl<S: Storage> Engine<S> {
                     let goal = ground.container_goal(live, pod.sandbox.qos, allocation);
                     // Its cgroup may have a cpuset from a direct write that the runtime never heard of.
                     let open = (pod.sandbox.qos == Qos::Guaranteed).then(|| ground.online.clone());
-                    Goal { cpus: goal.cpus.or(open), ..goal }
+                    CgroupSettings { cpus: goal.cpus.or(open), ..goal }
                 };
                 state(&mut goals, live, goal);
             }
@@ -92,21 +92,24 @@ impl<S: Storage> Engine<S> {
     }
 
     /// An observer changes nothing, except to lift what it has set itself.
-    fn lifting_goals(&self) -> Goals {
+    fn lifting_goals(&self) -> SettingsByCgroup {
         let ground = self.ground(self.allocator.machine().cpus().clone());
         let mut goals = self.tiers_on(ground.online);
         goals.extend(
-            self.runtime.pod_cgroups.values().map(|pod| (pod.clone(), Goal::on(ground.online.clone()))),
+            self.runtime
+                .pod_cgroups
+                .values()
+                .map(|pod| (pod.clone(), CgroupSettings::on(ground.online.clone()))),
         );
         for pod in self.runtime.pods() {
             if pod.sandbox.qos == Qos::Guaranteed {
-                goals.insert(pod.sandbox.cgroup.clone(), Goal::on(ground.online.clone()));
+                goals.insert(pod.sandbox.cgroup.clone(), CgroupSettings::on(ground.online.clone()));
             }
             let allocation = self.ledger().get(&pod.sandbox.uid);
             for live in &pod.containers {
                 let is_shared = !live.foreign && ground.exclusive_cpus(live, allocation).is_none();
                 let parting = self.parting_pool.clone().filter(|_| is_shared);
-                state(&mut goals, live, parting.map_or_else(|| ground.left_alone(live), Goal::on));
+                state(&mut goals, live, parting.map_or_else(|| ground.left_alone(live), CgroupSettings::on));
             }
         }
         goals
@@ -116,8 +119,8 @@ impl<S: Storage> Engine<S> {
         Ground { nesting: self.nesting, online: self.allocator.machine().cpus(), pool }
     }
 
-    fn tiers_on(&self, cpus: &CpuSet) -> Goals {
-        self.runtime.tiers.iter().map(|tier| (tier.clone(), Goal::on(cpus.clone()))).collect()
+    fn tiers_on(&self, cpus: &CpuSet) -> SettingsByCgroup {
+        self.runtime.tiers.iter().map(|tier| (tier.clone(), CgroupSettings::on(cpus.clone()))).collect()
     }
 }
 
@@ -130,19 +133,19 @@ impl LivePod {
 }
 
 impl Ground<'_> {
-    fn pod_goal(&self, pod: &LivePod, allocation: Option<&Allocation>) -> Goal {
+    fn pod_goal(&self, pod: &LivePod, allocation: Option<&Allocation>) -> CgroupSettings {
         let own = &allocation.map(Allocation::cpus).unwrap_or_default() & self.online;
         let shares = pod.containers.iter().any(|live| self.exclusive_cpus(live, allocation).is_none());
         // A pod of exclusive containers alone needs no fence, and then no write when the pool changes.
         let is_fenced = shares && self.nesting == Nesting::Intersect;
         let cpus = if is_fenced { &self.pool | &own } else { self.online.clone() };
-        Goal { no_quota: !own.is_empty(), ..Goal::on(cpus) }
+        CgroupSettings { no_quota: !own.is_empty(), ..CgroupSettings::on(cpus) }
     }
 
-    fn container_goal(&self, live: &Live, qos: Qos, allocation: Option<&Allocation>) -> Goal {
+    fn container_goal(&self, live: &Live, qos: Qos, allocation: Option<&Allocation>) -> CgroupSettings {
         let mems = live.grant(allocation).map(|grant| grant.mems.clone()).filter(|mems| !mems.is_empty());
         if let Some(cpus) = self.exclusive_cpus(live, allocation) {
-            return Goal { cpus: Some(cpus), mems, no_quota: true };
+            return CgroupSettings { cpus: Some(cpus), mems, no_quota: true };
         }
         let (cpus, is_needed) = match self.nesting {
             Nesting::Intersect => {
@@ -154,13 +157,17 @@ impl Ground<'_> {
         };
         // A stored cpuset cannot be cleared, only widened.
         let is_needed = is_needed || live.container.settings.cpus.is_some();
-        Goal { cpus: Some(cpus).filter(|cpus| is_needed && !cpus.is_empty()), mems, no_quota: false }
+        CgroupSettings {
+            cpus: Some(cpus).filter(|cpus| is_needed && !cpus.is_empty()),
+            mems,
+            no_quota: false,
+        }
     }
 
     /// For a container that another manager has placed. On cgroup v1 one without a goal would follow its tier.
-    fn left_alone(&self, live: &Live) -> Goal {
+    fn left_alone(&self, live: &Live) -> CgroupSettings {
         let cpus = live.container.settings.cpus.clone().filter(|_| self.nesting == Nesting::Subset);
-        Goal { cpus, ..Goal::default() }
+        CgroupSettings { cpus, ..CgroupSettings::default() }
     }
 
     /// The CPUs that a container has to itself, as far as they are online.
@@ -169,8 +176,8 @@ impl Ground<'_> {
     }
 }
 
-fn state(goals: &mut Goals, live: &Live, goal: Goal) {
-    if let Some(cgroup) = live.container.cgroup.clone().filter(|_| goal != Goal::default()) {
+fn state(goals: &mut SettingsByCgroup, live: &Live, goal: CgroupSettings) {
+    if let Some(cgroup) = live.container.cgroup.clone().filter(|_| goal != CgroupSettings::default()) {
         goals.insert(cgroup, goal);
     }
 }

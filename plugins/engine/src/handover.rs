@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, ContainerName, ContainerSpec, Figures, Goal, Ledger, PodSpec, PodUid, Resident, Role,
+    Allocation, CgroupSettings, ContainerName, ContainerSpec, Ledger, PodSpec, PodUid, Requests, Resident,
+    Role,
 };
 
 use crate::books::Entry;
@@ -12,7 +13,7 @@ use crate::runtime::LivePod;
 use crate::{Denied, Engine, Mode, Storage};
 
 /// The size and place of each container in the kubelet's state files.
-pub type KubeletPlacements = BTreeMap<(PodUid, ContainerName), (Figures, Goal)>;
+pub type KubeletPlacements = BTreeMap<(PodUid, ContainerName), (Requests, CgroupSettings)>;
 
 /// Who has the node after berth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,16 +112,20 @@ impl<S: Storage> Engine<S> {
 
     /// A pod's containers that the kubelet has placed, live ones first. It also keeps the places of init containers
     /// that are done, and those are left out.
-    fn still_placed(&self, pod: &LivePod, placements: &KubeletPlacements) -> Vec<(ContainerSpec, Goal)> {
+    fn still_placed(
+        &self,
+        pod: &LivePod,
+        placements: &KubeletPlacements,
+    ) -> Vec<(ContainerSpec, CgroupSettings)> {
         let uid = &pod.sandbox.uid;
         let live = pod.containers.iter().map(|live| self.spec_of(&pod.sandbox, &live.container));
         let declared = self.watch.spec(uid).into_iter().flat_map(|spec| &spec.containers);
         let waiting =
             declared.filter(|spec| spec.role != Role::Init && !self.runtime.is_live(uid, &spec.name));
         let placed = |spec: ContainerSpec| {
-            let (Figures { cpu, memory }, settings) = placements.get(&(uid.clone(), spec.name.clone()))?;
+            let (Requests { cpu, memory }, settings) = placements.get(&(uid.clone(), spec.name.clone()))?;
             // The files name exclusive CPUs only, so these count as a pin whatever the quota is.
-            let pin = Goal { no_quota: true, ..settings.clone() };
+            let pin = CgroupSettings { no_quota: true, ..settings.clone() };
             Some((ContainerSpec { cpu: *cpu, memory: memory.clone(), ..spec }, pin))
         };
         live.chain(waiting.cloned()).filter_map(placed).collect()

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerId, FreeHugepages, Goal, PodUid, Qos, Refusal, describe};
+use berth_managers::{CgroupSettings, ContainerId, FreeHugepages, PodUid, Qos, Refusal, describe};
 
 use crate::runtime::Live;
 use crate::{Container, Engine, Learnt, Mode, News, Notice, Sandbox, SaveError, Storage};
@@ -23,7 +23,7 @@ pub struct Facts {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Created {
     /// For the new container.
-    pub settings: Goal,
+    pub settings: CgroupSettings,
     /// For others.
     pub updates: Vec<Update>,
 }
@@ -34,7 +34,7 @@ pub struct Update {
     /// The container.
     pub id: ContainerId,
     /// What changes.
-    pub settings: Goal,
+    pub settings: CgroupSettings,
 }
 
 /// Why the runtime must not go on.

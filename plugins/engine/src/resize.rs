@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, ContainerId, ContainerSpec, Figures, Goal, Grant, MemoryKind, PodSpec, Role,
+    Allocation, CgroupSettings, ContainerId, ContainerSpec, Grant, MemoryKind, PodSpec, Requests, Role,
 };
 
 use crate::books::Entry;
@@ -17,15 +17,15 @@ use crate::{Container, Denied, Engine, Facts, News, Notice, Sandbox, Storage, Up
 #[derive(Clone, Debug, Default)]
 pub struct Change {
     /// Its new requests.
-    pub figures: Figures,
+    pub figures: Requests,
     /// Its new settings.
-    pub settings: Goal,
+    pub settings: CgroupSettings,
 }
 
 /// A change of figures that the runtime has yet to confirm.
 #[derive(Debug)]
 pub(crate) struct Resizing {
-    figures: Figures,
+    figures: Requests,
     /// What the container is to hold afterwards, if it is pinned now or then. It may hold more meanwhile.
     pub(crate) grant: Option<Grant>,
     /// When it counts as failed.
@@ -63,8 +63,10 @@ impl<S: Storage> Engine<S> {
             let settings = &mut live.container.settings;
             // The kubelet sends the quota again with every CPU request.
             settings.no_quota &= !sets_cpu;
-            settings
-                .overlay(&Goal { no_quota: sets_cpu && change.settings.no_quota, ..change.settings.clone() });
+            settings.overlay(&CgroupSettings {
+                no_quota: sets_cpu && change.settings.no_quota,
+                ..change.settings.clone()
+            });
             live.resizing = Some(Resizing { figures, grant, until: now + CALL_LIMIT });
         }
         Ok(self.take_updates())
@@ -146,7 +148,7 @@ impl<S: Storage> Engine<S> {
         &mut self,
         sandbox: &Sandbox,
         container: &Container,
-        figures: &Figures,
+        figures: &Requests,
         facts: &Facts,
     ) -> Result<Option<Grant>, Denied> {
         let before = self.spec_of(sandbox, container);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, CgroupPath, ContainerId, ContainerName, ContainerSpec, Figures, Goal, Grant, PodName,
-    PodSpec, PodUid, Qos, Role, SandboxId,
+    Allocation, CgroupPath, CgroupSettings, ContainerId, ContainerName, ContainerSpec, Grant, PodName,
+    PodSpec, PodUid, Qos, Requests, Role, SandboxId,
 };
 
 use crate::resize::Resizing;
@@ -28,7 +28,7 @@ pub struct Sandbox {
     /// The parents of all Burstable and of all BestEffort pods.
     pub tiers: [CgroupPath; 2],
     /// The most that the pod's containers use at one time.
-    pub totals: Figures,
+    pub totals: Requests,
 }
 
 /// One run of a container, as the runtime shows it.
@@ -41,9 +41,9 @@ pub struct Container {
     /// Its cgroup, which exists from just before its start.
     pub cgroup: Option<CgroupPath>,
     /// What it asks for. The runtime has only limits for memory, which are the requests in a Guaranteed pod.
-    pub figures: Figures,
+    pub figures: Requests,
     /// What the runtime has stored for it, and applies again at every update.
-    pub settings: Goal,
+    pub settings: CgroupSettings,
 }
 
 /// A sandbox with its containers, from the runtime's list of all that exist.

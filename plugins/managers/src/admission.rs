@@ -9,8 +9,8 @@ use crate::explain::{Failure, Problem, Subject};
 use crate::ledger::Usage;
 use crate::memory::{Amounts, Claim};
 use crate::{
-    Allocation, Allocator, Charge, ContainerSpec, CpuOption, Figures, Grant, Ledger, MemoryKind, PodDevices,
-    PodUid, Refusal, Role, Scope,
+    Allocation, Allocator, Charge, ContainerSpec, CpuOption, Grant, Ledger, MemoryKind, PodDevices, PodUid,
+    Refusal, Requests, Role, Scope,
 };
 
 /// Containers of a Guaranteed pod, to be placed.
@@ -23,7 +23,7 @@ pub struct Request<'a> {
     /// What the pod holds and keeps.
     pub kept: Allocation,
     /// The pod's totals, where `containers` are not all of it.
-    pub totals: Option<&'a Figures>,
+    pub totals: Option<&'a Requests>,
     /// What the kernel says is free.
     pub free_hugepages: Option<&'a FreeHugepages>,
     /// The devices that the kubelet has given the pod.

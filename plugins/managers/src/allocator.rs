@@ -9,8 +9,8 @@ use crate::admission::Admission;
 use crate::cpu::{CpuManager, Grain};
 use crate::memory::MemoryManager;
 use crate::{
-    Allocation, ContainerSpec, CpuPolicy, Figures, Goal, Grant, Ledger, MemoryKind, MilliCpu, PodDevices,
-    PodSpec, Policy, PolicyError, Refusal, Request, Role, TopologyPolicy,
+    Allocation, CgroupSettings, ContainerSpec, CpuPolicy, Grant, Ledger, MemoryKind, MilliCpu, PodDevices,
+    PodSpec, Policy, PolicyError, Refusal, Request, Requests, Role, TopologyPolicy,
 };
 
 /// Decides what pods get, and changes nothing.
@@ -86,7 +86,7 @@ impl Allocator {
     }
 
     /// Whether a grant is as large as a container with these figures is due.
-    pub fn has_size_of(&self, grant: &Grant, figures: &Figures) -> bool {
+    pub fn has_size_of(&self, grant: &Grant, figures: &Requests) -> bool {
         let memory = figures.memory.get(&MemoryKind::Ordinary).filter(|_| grant.has_own_charges());
         grant.cpus.len() == self.cpus_due(grant, figures.cpu)
             && memory.is_none_or(|&bytes| bytes == grant.bytes(MemoryKind::Ordinary))
@@ -153,7 +153,12 @@ impl Allocator {
 
     /// A grant for a container found running with `settings`, if those can be its own. They may be reserved,
     /// partly offline, overfull or badly aligned: running work stays where it is.
-    pub fn adopt(&self, ledger: &Ledger, container: &ContainerSpec, settings: &Goal) -> Option<Grant> {
+    pub fn adopt(
+        &self,
+        ledger: &Ledger,
+        container: &ContainerSpec,
+        settings: &CgroupSettings,
+    ) -> Option<Grant> {
         let unheld = self.machine.cpus() - ledger.exclusive_cpus();
         // With a quota it may be a shared cpuset that happens to have the right size.
         let could_be_granted = |cpus: &CpuSet| {

@@ -1,9 +1,6 @@
 //! `berth completions`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
-
-use crate::cli::Cli;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,9 +15,9 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: &Args, mut command: clap::Command) -> anyhow::Result<()> {
     // Into a buffer, since the generator panics if its reader goes away.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "berth", &mut script);
+    clap_complete::generate(args.shell, &mut command, "berth", &mut script);
     super::print(&String::from_utf8_lossy(&script))
 }

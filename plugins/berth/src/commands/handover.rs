@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::cli::DaemonArgs;
-use crate::daemon::control::{self, Request};
+use crate::api::control::{self, Request};
+use crate::args::DaemonArgs;
 
 pub(crate) const TAKEOVER_EXAMPLE: &str = "\
 Example, as root on the node:

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::logging::LogArgs;
-use crate::cli::{DaemonArgs, MachineArgs};
+use crate::args::{DaemonArgs, MachineArgs};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,55 +1,28 @@
-//! The root-only socket over which commands reach the daemon: one line of JSON each way.
-//!
-//! Both ends are the same binary, so the wire is no promise to anyone.
+//! The daemon's end of the control socket.
 
 use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tracing::debug;
 
-const SOCKET: &str = "control.sock";
+use crate::api::control::{Answer, Request, SOCKET};
+
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
-const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
 /// Running out of descriptors fails every `accept` at once, and must not become a busy loop.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
-    Status,
-    Takeover,
-    Handback { kubelet_config: Option<PathBuf> },
-    Release,
-}
-
-/// What the command is to print, or why it failed.
-type Answer = Result<String, String>;
 
 /// A request on its way to the dispatcher.
 pub(super) struct Call {
     pub(super) request: Request,
     pub(super) reply: oneshot::Sender<anyhow::Result<String>>,
-}
-
-/// Has the daemon whose state is in `dir` carry out a request.
-pub(crate) fn ask(dir: &Path, request: &Request) -> anyhow::Result<String> {
-    let socket = dir.join(SOCKET);
-    let mut stream = std::os::unix::net::UnixStream::connect(&socket).with_context(|| {
-        format!("cannot reach berth at {}; run this as root, in berth's running container", socket.display())
-    })?;
-    stream.set_read_timeout(Some(ANSWER_LIMIT))?;
-    writeln!(stream, "{}", serde_json::to_string(request)?).context("cannot send the request to berth")?;
-    let answer: Answer =
-        serde_json::from_reader(io::BufReader::new(stream)).context("berth did not answer")?;
-    answer.map_err(anyhow::Error::msg)
 }
 
 /// Listens in `dir`, whose lock the caller holds.

@@ -15,7 +15,7 @@ use tokio::time::{Interval, MissedTickBehavior, interval, timeout_at};
 use tracing::{info, warn};
 
 use super::Signals;
-use super::control::{Call, Request};
+use super::control::Call;
 use super::cpi::{Measuring, ThrottleAsk};
 use super::devices::Inquiry;
 use super::events::Events;
@@ -28,6 +28,7 @@ use super::sources::{Loaded, Sources};
 use super::storage::StateFile;
 use super::uninstall::Installation;
 use super::waiting::Waiting;
+use crate::api::control::Request;
 
 /// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);

@@ -2,7 +2,7 @@
 
 use tracing::Level;
 
-use crate::cli::Format;
+use crate::args::Format;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct LogArgs {

@@ -1,7 +1,7 @@
 //! `berth run`: starts the edges and wires them to the engine.
 
 mod args;
-pub(crate) mod control;
+mod control;
 mod cpi;
 mod devices;
 mod dispatch;

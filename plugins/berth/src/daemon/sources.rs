@@ -10,7 +10,7 @@ use berth_topology::{CpuSet, Machine};
 use tokio::task::JoinHandle;
 use tracing::warn;
 
-use crate::cli::MachineArgs;
+use crate::args::MachineArgs;
 use crate::settings::{self, Settings, Text};
 
 /// A copy of the last good settings, in the state folder, so that a restart under bad ones changes nothing either.

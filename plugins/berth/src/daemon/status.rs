@@ -7,9 +7,8 @@ use berth_managers::{Allocation, ContainerName, DeviceListing, Devices, PodName,
 use itertools::Itertools;
 
 use super::dispatch::{Dispatcher, MAX_PATIENCE};
-use crate::commands::status::report::{self, Container, Cpi, Device, Pod, Report, Waiter, Who};
-use crate::commands::topology::Layout;
-use crate::draw::{Policies, Room};
+use crate::api::status::{self as report, Container, Cpi, Device, Pod, Report, Waiter, Who};
+use crate::api::{Layout, Policies, Room};
 
 impl Dispatcher {
     pub(super) async fn status(&mut self) -> anyhow::Result<String> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_cgroup::{PodCgroup, container_path};
 use berth_engine::{Container, Listed, Sandbox, Update};
-use berth_managers::{Figures, Goal, MemoryKind, MilliCpu, PodName};
+use berth_managers::{CgroupSettings, MemoryKind, MilliCpu, PodName, Requests};
 use berth_nri::{self as nri, ContainerState, Resources};
 use berth_topology::{Id, IdSet};
 
@@ -66,15 +66,15 @@ fn cpu_request(resources: &Resources) -> Option<MilliCpu> {
     }))
 }
 
-pub(super) fn settings(resources: &Resources) -> Goal {
-    Goal {
+pub(super) fn settings(resources: &Resources) -> CgroupSettings {
+    CgroupSettings {
         cpus: id_set(&resources.cpus),
         mems: id_set(&resources.mems),
         no_quota: resources.cpu_quota.is_none_or(|quota| quota < 0),
     }
 }
 
-pub(super) fn adjustment(settings: &Goal) -> nri::Adjustment {
+pub(super) fn adjustment(settings: &CgroupSettings) -> nri::Adjustment {
     nri::Adjustment {
         cpus: settings.cpus.as_ref().map(ToString::to_string),
         mems: settings.mems.as_ref().map(ToString::to_string),
@@ -90,13 +90,13 @@ pub(super) fn updates(updates: &[Update]) -> Vec<nri::Update> {
     updates.iter().map(update).collect()
 }
 
-pub(super) fn figures(resources: &Resources) -> Figures {
+pub(super) fn figures(resources: &Resources) -> Requests {
     let ordinary =
         resources.memory_limit.and_then(|limit| Some((MemoryKind::Ordinary, limit.try_into().ok()?)));
     // The runtime's `2MB` is the manifest's `2Mi`.
     let kind = |size: &str| format!("hugepages-{}i", size.strip_suffix('B')?.replace('k', "K")).parse().ok();
     let huge = resources.hugepages.iter().filter_map(|(size, limit)| Some((kind(size)?, *limit)));
-    Figures {
+    Requests {
         cpu: cpu_request(resources).unwrap_or_default(),
         memory: ordinary.into_iter().chain(huge).filter(|&(_, bytes)| bytes > 0).collect(),
     }

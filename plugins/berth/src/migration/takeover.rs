@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_checkpoint::kubelet::{CpuEntries, CpuState, MemoryState, ReadError, StateFile};
 use berth_engine::KubeletPlacements;
-use berth_managers::{Figures, Goal, MemoryKind, MilliCpu};
+use berth_managers::{CgroupSettings, MemoryKind, MilliCpu, Requests};
 use berth_topology::NodeId;
 
 const WHOLE_PODS: &str = "it sets resources aside for whole pods, which berth does not do; \
@@ -86,6 +86,6 @@ fn placement<'a>(
     placements: &'a mut KubeletPlacements,
     pod: &str,
     container: &str,
-) -> &'a mut (Figures, Goal) {
+) -> &'a mut (Requests, CgroupSettings) {
     placements.entry((pod.into(), container.into())).or_default()
 }

@@ -1,8 +1,8 @@
 use std::fs;
 
 use berth_managers::{
-    Allocator, ContainerSpec, CpuPolicy, Goal, Ledger, MemoryKind, MemoryPolicy, MilliCpu, PodDevices,
-    PodName, PodSpec, Policy, Qos, Reservation, Resident, Role,
+    Allocator, CgroupSettings, ContainerSpec, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu,
+    PodDevices, PodName, PodSpec, Policy, Qos, Reservation, Resident, Role,
 };
 use berth_topology::{Machine, NodeId, Shape};
 use tempfile::TempDir;
@@ -82,10 +82,10 @@ fn both_files_are_read_into_one_placement_a_container() {
     let placements = read(folder(STATIC).path()).unwrap().unwrap();
     let (figures, goal) = &placements[&(PINNED.into(), "c0".into())];
     assert_eq!((figures.cpu, &figures.memory), (MilliCpu(1000), &[(MemoryKind::Ordinary, GIB)].into()));
-    assert_eq!(*goal, Goal { mems: "0".parse().ok(), ..Goal::on("3".parse().unwrap()) });
+    assert_eq!(*goal, CgroupSettings { mems: "0".parse().ok(), ..CgroupSettings::on("3".parse().unwrap()) });
     assert_eq!(
         placements[&(SHARED.into(), "c0".into())].1,
-        Goal { mems: "0".parse().ok(), ..Goal::default() }
+        CgroupSettings { mems: "0".parse().ok(), ..CgroupSettings::default() }
     );
 }
 

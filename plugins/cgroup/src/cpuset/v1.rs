@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use berth_managers::Goals;
+use berth_model::SettingsByCgroup;
 use berth_topology::IdSet;
 
 use super::Resource;
@@ -17,7 +17,7 @@ pub(crate) struct Cpuset<'a> {
     pub(crate) root: &'a Path,
     pub(crate) directory: &'a Path,
     /// The goals of all cgroups.
-    pub(crate) goals: &'a Goals,
+    pub(crate) goals: &'a SettingsByCgroup,
     /// Whether the cgroups below it that have no goal take its set.
     pub(crate) leads: bool,
 }

@@ -2,7 +2,7 @@ use std::fs;
 use std::time::Duration;
 
 use berth_cgroup::{Bus, Enforcer, Settled};
-use berth_managers::{Goal, Goals};
+use berth_model::{CgroupSettings, SettingsByCgroup};
 use futures::FutureExt;
 use zbus::zvariant::Value;
 
@@ -16,7 +16,7 @@ pub(crate) const AMPLE: Duration = Duration::from_secs(60);
 #[tokio::test]
 async fn one_call_sets_all_that_differs_and_is_read_back() {
     let (files, mut systemd, enforcer) = node();
-    let goal = Goal { cpus: "2-3".parse().ok(), mems: "1".parse().ok(), no_quota: true };
+    let goal = CgroupSettings { cpus: "2-3".parse().ok(), mems: "1".parse().ok(), no_quota: true };
     enforcer.submit([(POD.into(), goal)].into());
     let call = systemd.next_call().await;
     let properties: Vec<_> = call.properties.iter().map(|(name, value)| (name.as_str(), &**value)).collect();
@@ -41,7 +41,7 @@ async fn what_a_cgroup_inherits_needs_no_write() {
     let (files, _systemd, enforcer) = node();
     files.write(POD, "cpuset.cpus", "0-3");
     fs::create_dir(files.path(APP)).unwrap();
-    let goal = Goal { cpus: "0-7".parse().ok(), mems: "0-1".parse().ok(), no_quota: true };
+    let goal = CgroupSettings { cpus: "0-7".parse().ok(), mems: "0-1".parse().ok(), no_quota: true };
     enforcer.submit([(APP.into(), goal)].into());
     assert_eq!(enforcer.settle(Duration::ZERO).await, Settled::default());
 }
@@ -80,7 +80,7 @@ async fn drift_is_repaired_by_a_recheck_and_a_dropped_goal_is_left_alone() {
     let (files, enforcer) = node_without_systemd();
     enforcer.submit(cpus([(POD, "0-7")]));
     enforcer.settle(AMPLE).await;
-    for (goals, before, after) in [(cpus([(POD, "0-7")]), "1", "0-7"), (Goals::new(), "2", "2")] {
+    for (goals, before, after) in [(cpus([(POD, "0-7")]), "1", "0-7"), (SettingsByCgroup::new(), "2", "2")] {
         files.write(POD, "cpuset.cpus", before);
         enforcer.submit(goals);
         enforcer.settle(AMPLE).await;
@@ -96,7 +96,9 @@ async fn drift_is_repaired_by_a_recheck_and_a_dropped_goal_is_left_alone() {
 async fn a_cgroup_that_is_no_unit_is_written_without_systemd() {
     let (files, _systemd, enforcer) = node();
     files.add("/kubepods", "0-7");
-    enforcer.submit([("/kubepods".into(), Goal { no_quota: true, ..Goal::default() })].into());
+    enforcer.submit(
+        [("/kubepods".into(), CgroupSettings { no_quota: true, ..CgroupSettings::default() })].into(),
+    );
     assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
     assert_eq!(files.read("/kubepods", "cpu.max"), "max");
 }
@@ -206,8 +208,12 @@ fn node_without_systemd() -> (Cgroupfs, Enforcer) {
     (files, enforcer)
 }
 
-pub(crate) fn cpus<const N: usize>(goals: [(&str, &str); N]) -> Goals {
-    goals.map(|(cgroup, cpus)| (cgroup.into(), Goal { cpus: cpus.parse().ok(), ..Goal::default() })).into()
+pub(crate) fn cpus<const N: usize>(goals: [(&str, &str); N]) -> SettingsByCgroup {
+    goals
+        .map(|(cgroup, cpus)| {
+            (cgroup.into(), CgroupSettings { cpus: cpus.parse().ok(), ..CgroupSettings::default() })
+        })
+        .into()
 }
 
 fn written_directly(cgroup: &str) -> Settled {

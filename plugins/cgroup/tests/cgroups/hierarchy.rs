@@ -1,7 +1,7 @@
 use std::fs;
 
 use berth_cgroup::{Hierarchy, HierarchyError, Version};
-use berth_managers::Occupancy;
+use berth_model::Occupancy;
 use tempfile::TempDir;
 
 use crate::cgroupfs::Cgroupfs;

@@ -1,5 +1,5 @@
 use berth_cgroup::MemoryLimit;
-use berth_managers::Bandwidth;
+use berth_model::Bandwidth;
 
 use crate::cgroupfs::Cgroupfs;
 

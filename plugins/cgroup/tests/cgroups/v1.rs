@@ -1,7 +1,7 @@
 //! The enforcer on cgroup v1. The order of its writes is tested beside the code that plans it.
 
 use berth_cgroup::{Bus, Enforcer, Settled};
-use berth_managers::{Goal, Goals};
+use berth_model::{CgroupSettings, SettingsByCgroup};
 
 use crate::cgroupfs::Cgroupfs;
 use crate::enforcer::{AMPLE, cpus};
@@ -40,7 +40,7 @@ async fn a_cpu_that_returns_reaches_the_goals_that_name_it_and_no_others() {
 #[tokio::test]
 async fn drift_is_repaired_in_followers_too_and_without_systemd() {
     let (files, enforcer) = node("0-7");
-    let pinned = Goal { cpus: "6-7".parse().ok(), mems: "1".parse().ok(), no_quota: true };
+    let pinned = CgroupSettings { cpus: "6-7".parse().ok(), mems: "1".parse().ok(), no_quota: true };
     let mut goals = cpus([(TIER, "0-5"), (POD, "0-7")]);
     goals.insert(PINNED.into(), pinned);
     meet(&enforcer, goals).await;
@@ -61,7 +61,10 @@ async fn systemd_is_told_of_the_quota_and_not_of_the_cpuset() {
     let (files, mut systemd, pod) = (Cgroupfs::v1(), FakeSystemd::new(), "/pod.slice");
     files.add_v1(pod, "0-3");
     let enforcer = Enforcer::start(files.open(), systemd.bus()).unwrap();
-    enforcer.submit([(pod.into(), Goal { no_quota: true, ..Goal::on("0-7".parse().unwrap()) })].into());
+    enforcer.submit(
+        [(pod.into(), CgroupSettings { no_quota: true, ..CgroupSettings::on("0-7".parse().unwrap()) })]
+            .into(),
+    );
     let call = systemd.next_call().await;
     assert_eq!(Vec::from_iter(call.properties.iter().map(|(name, _)| name)), ["CPUQuotaPerSecUSec"]);
     files.write("cpu/pod.slice", "cpu.cfs_quota_us", "-1");
@@ -80,7 +83,7 @@ fn node(cpus: &str) -> (Cgroupfs, Enforcer) {
     (files, enforcer)
 }
 
-async fn meet(enforcer: &Enforcer, goals: Goals) {
+async fn meet(enforcer: &Enforcer, goals: SettingsByCgroup) {
     enforcer.submit(goals);
     assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
 }

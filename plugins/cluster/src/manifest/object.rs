@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use berth_managers::PodName;
+use berth_model::PodName;
 use serde_json::Value;
 
 use super::field::{Field, ManifestError};

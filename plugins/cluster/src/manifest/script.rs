@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, iter};
 
-use berth_managers::{PodName, PodSpec, PodUid};
+use berth_model::{PodName, PodSpec, PodUid};
 
 use super::object::{Content, Key, Object};
 use super::spec::Spec;

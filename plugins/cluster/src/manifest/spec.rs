@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_managers::{
+use berth_model::{
     ContainerSpec, MemoryKind, MilliCpu, PodName, PodSpec, PodUid, Qos, Quantity, ResourceName, Role,
 };
 use serde::Deserialize;

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use berth_managers::{MemoryKind, Quantity};
+use berth_model::{MemoryKind, Quantity};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! Events and evictions.
 
 use berth_cluster::{ActError, Actor, Eviction};
-use berth_managers::PodName;
+use berth_model::PodName;
 use serde_json::{Value, json};
 
 use crate::server::Server;

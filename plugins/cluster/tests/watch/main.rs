@@ -5,7 +5,7 @@ mod actor;
 mod server;
 
 use berth_cluster::WatchEvent::{self, Broken, Changed, Deleted, ListAsked, Listed, Resumed};
-use berth_managers::{Owner, PodTraits, Qos};
+use berth_model::{Owner, PodTraits, Qos};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 

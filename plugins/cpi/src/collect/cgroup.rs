@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use berth_managers::CgroupPath;
+use berth_model::CgroupPath;
 use berth_topology::{CpuSet, Id, IdSet, NodeSet};
 
 /// Where the node's cgroups are mounted.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use berth_managers::ContainerId;
+use berth_model::ContainerId;
 use berth_topology::Machine;
 use tracing::{debug, warn};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-use berth_managers::{ContainerName, Owner};
+use berth_model::{ContainerName, Owner};
 
 use super::mean;
 use crate::Target;

@@ -11,7 +11,7 @@ mod sharing;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_managers::{ContainerName, PodUid};
+use berth_model::{ContainerName, PodUid};
 use berth_topology::Machine;
 
 use self::baseline::Baselines;

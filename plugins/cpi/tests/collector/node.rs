@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use berth_cpi::{Backend, Config, Counters, Group, Metrics, Reading, Round, Sampler, Target};
-use berth_managers::{PodName, Qos};
+use berth_model::{PodName, Qos};
 use berth_topology::{CpuId, Machine, Shape};
 use nix::errno::Errno;
 use prometheus_client::encoding::text;

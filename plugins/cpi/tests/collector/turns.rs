@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_cpi::Target;
-use berth_managers::PodTraits;
+use berth_model::PodTraits;
 
 use crate::node::Node;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_cpi::{Counts, Round, Sample, Target};
-use berth_managers::{Owner, PodName, PodTraits, Qos};
+use berth_model::{Owner, PodName, PodTraits, Qos};
 use berth_topology::{Cache, Core, CpuSet, Machine, NodeId, NumaNode, Parts, Socket};
 
 /// Two nodes of two caches of two cores of two threads, numbered in that order.

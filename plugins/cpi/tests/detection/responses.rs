@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_cpi::Decision::{Evict, Report, Spare, Throttle};
 use berth_cpi::{Action, Decision, Finding, Protection, Responder, Response, Shared, Target};
-use berth_managers::{MilliCpu, Owner, PodTraits, Qos};
+use berth_model::{MilliCpu, Owner, PodTraits, Qos};
 
 use crate::node::target;
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use berth_checkpoint::Store;
 use berth_engine::{Container, Engine, FORMAT_VERSION, Facts, Mode, Sandbox, SaveError, Saved, Storage};
 use berth_managers::{
-    Allocator, ContainerSpec, CpuPolicy, Figures, Goal, MemoryKind, MemoryPolicy, MilliCpu, Occupancy,
-    PodSpec, Policy, Reservation, Role, TopologyPolicy,
+    Allocator, CgroupSettings, ContainerSpec, CpuPolicy, MemoryKind, MemoryPolicy, MilliCpu, Occupancy,
+    PodSpec, Policy, Requests, Reservation, Role, TopologyPolicy,
 };
 use berth_topology::{Machine, NodeId};
 
@@ -86,14 +86,14 @@ fn measure(machine: Machine, held: usize, cpus: u64, memory: u64) -> Result<()> 
 
 fn runtime_view(pod: &PodSpec) -> (Sandbox, Container) {
     let app = &pod.containers[0];
-    let figures = Figures { cpu: app.cpu, memory: app.memory.clone() };
+    let figures = Requests { cpu: app.cpu, memory: app.memory.clone() };
     let cgroup = format!("/kubepods.slice/kubepods-pod{}.slice", pod.uid);
     let container = Container {
         id: pod.uid.as_str().into(),
         name: app.name.clone(),
         cgroup: Some(format!("{cgroup}/cri-containerd-{}.scope", pod.uid).as_str().into()),
         figures: figures.clone(),
-        settings: Goal::default(),
+        settings: CgroupSettings::default(),
     };
     let sandbox = Sandbox {
         id: pod.uid.as_str().into(),

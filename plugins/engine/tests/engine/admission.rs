@@ -1,7 +1,7 @@
 //! Pods that the watch has shown.
 
 use berth_engine::{Denied, Mode};
-use berth_managers::{Goal, PodSpec};
+use berth_managers::{CgroupSettings, PodSpec};
 
 use crate::node::{Node, burstable, pod, sandbox};
 
@@ -155,7 +155,7 @@ fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
     node.run(&old).unwrap();
     node.engine.set_mode(Mode::Observe, node.now);
     node.run(&new).unwrap();
-    assert_eq!(node.container(&new, "app").settings, Goal::default());
+    assert_eq!(node.container(&new, "app").settings, CgroupSettings::default());
     assert_eq!(node.cpus(&web, "app"), "0-7");
     assert_eq!(node.updates, []);
     assert!(node.notices().contains("only observing"));
@@ -165,7 +165,7 @@ fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
 fn a_container_that_another_manager_pinned_is_left_alone_and_its_cpus_go_to_no_other() {
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
-    node.create_with(&db, "app", Goal::on("3,7".parse().unwrap())).unwrap();
+    node.create_with(&db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
     node.confirm(&db, "app");
     node.wait(10);
     assert_eq!((node.cpus(&db, "app").as_str(), node.held().as_str()), ("3,7", "3,7"));

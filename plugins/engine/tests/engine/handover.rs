@@ -1,7 +1,7 @@
 //! Passing the node from the kubelet to berth, and on.
 
 use berth_engine::{KubeletPlacements, Mode, Successor};
-use berth_managers::{Figures, Goal, MilliCpu};
+use berth_managers::{CgroupSettings, MilliCpu, Requests};
 
 use crate::node::{Node, burstable, pod};
 
@@ -11,11 +11,11 @@ fn a_takeover_keeps_what_runs_or_will_restart_and_frees_what_finished_init_conta
     node.engine.set_mode(Mode::Observe, node.now);
     let db = pod("db", &[("init", 4000), ("app", 2000), ("crashed", 1000)]);
     node.engine.pod_changed(db.clone(), false);
-    node.create_with(&db, "app", Goal::on("3,7".parse().unwrap())).unwrap();
+    node.create_with(&db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
     node.confirm(&db, "app");
     let placed = |(name, milli, cpus): (&str, u64, &str)| {
-        let figures = Figures { cpu: MilliCpu(milli), ..Figures::default() };
-        ((db.uid.clone(), name.into()), (figures, Goal::on(cpus.parse().unwrap())))
+        let figures = Requests { cpu: MilliCpu(milli), ..Requests::default() };
+        ((db.uid.clone(), name.into()), (figures, CgroupSettings::on(cpus.parse().unwrap())))
     };
     let placements = KubeletPlacements::from(
         [("init", 4000, "2-3,6-7"), ("app", 2000, "3,7"), ("crashed", 1000, "6")].map(placed),

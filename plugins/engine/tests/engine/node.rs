@@ -9,8 +9,8 @@ use berth_engine::{
     Change, Container, Denied, Engine, Facts, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update,
 };
 use berth_managers::{
-    Allocator, CgroupPath, ContainerSpec, Figures, Goal, Goals, MemoryKind, MilliCpu, Occupancy, PodName,
-    PodSpec, Policy, Qos, Role,
+    Allocator, CgroupPath, CgroupSettings, ContainerSpec, MemoryKind, MilliCpu, Occupancy, PodName, PodSpec,
+    Policy, Qos, Requests, Role, SettingsByCgroup,
 };
 use berth_topology::{CpuSet, Machine, Shape};
 
@@ -28,7 +28,7 @@ pub(crate) struct Node {
     /// The pod cgroups that exist.
     sandboxes: BTreeSet<CgroupPath>,
     /// Goals once met stay in the kernel, whether or not the engine still states them.
-    cgroups: Goals,
+    cgroups: SettingsByCgroup,
     runs: u32,
 }
 
@@ -94,7 +94,7 @@ pub(crate) fn sandbox(pod: &PodSpec) -> Sandbox {
         is_static: pod.name.name.starts_with("static"),
         cgroup: format!("{tier}/{}", pod.uid).as_str().into(),
         tiers: ["/pods/burstable".into(), "/pods/besteffort".into()],
-        totals: Figures {
+        totals: Requests {
             cpu: MilliCpu(peak(&|container| container.cpu.0)),
             memory: [(MemoryKind::Ordinary, peak(&|container| container.memory[&MemoryKind::Ordinary]))]
                 .into(),
@@ -134,7 +134,7 @@ impl Node {
             updates: Vec::new(),
             containers: BTreeMap::new(),
             sandboxes: BTreeSet::new(),
-            cgroups: Goals::new(),
+            cgroups: SettingsByCgroup::new(),
             runs: 0,
         };
         node.restart(Some(&[]));
@@ -179,10 +179,15 @@ impl Node {
     }
 
     pub(crate) fn create(&mut self, pod: &PodSpec, name: &str) -> Result<(), Denied> {
-        self.create_with(pod, name, Goal::default())
+        self.create_with(pod, name, CgroupSettings::default())
     }
 
-    pub(crate) fn create_with(&mut self, pod: &PodSpec, name: &str, settings: Goal) -> Result<(), Denied> {
+    pub(crate) fn create_with(
+        &mut self,
+        pod: &PodSpec,
+        name: &str,
+        settings: CgroupSettings,
+    ) -> Result<(), Denied> {
         let (sandbox, mut container) = self.new_container(pod, name, settings);
         let created = self.engine.create(&sandbox, container.clone(), &self.facts, self.now)?;
         container.settings.overlay(&created.settings);
@@ -201,8 +206,11 @@ impl Node {
     /// Starts a container that the engine does not hear of, on `cpus` if another manager pinned it, which
     /// like the kubelet also lifts the quota.
     pub(crate) fn start_unseen(&mut self, pod: &PodSpec, name: &str, cpus: Option<&str>) {
-        let settings =
-            Goal { cpus: cpus.map(|cpus| cpus.parse().unwrap()), mems: None, no_quota: cpus.is_some() };
+        let settings = CgroupSettings {
+            cpus: cpus.map(|cpus| cpus.parse().unwrap()),
+            mems: None,
+            no_quota: cpus.is_some(),
+        };
         let started = self.new_container(pod, name, settings);
         self.containers.insert(key(pod, name), started);
     }
@@ -217,7 +225,7 @@ impl Node {
     ) -> Result<(), Denied> {
         let (sandbox, container) = self.containers[&key(pod, name)].clone();
         let change =
-            Change { figures: Figures { cpu: MilliCpu(milli), ..Figures::default() }, ..Change::default() };
+            Change { figures: Requests { cpu: MilliCpu(milli), ..Requests::default() }, ..Change::default() };
         let updates = self.engine.update(&sandbox, container.clone(), &change, &self.facts, self.now)?;
         if succeeds {
             self.resize_unseen(pod, name, milli);
@@ -326,7 +334,7 @@ impl Node {
         self.engine.take_notices().iter().map(|notice| format!("{notice}\n")).collect()
     }
 
-    fn new_container(&mut self, pod: &PodSpec, name: &str, settings: Goal) -> (Sandbox, Container) {
+    fn new_container(&mut self, pod: &PodSpec, name: &str, settings: CgroupSettings) -> (Sandbox, Container) {
         let sandbox = sandbox(pod);
         self.sandboxes.insert(sandbox.cgroup.clone());
         self.runs += 1;
@@ -336,7 +344,7 @@ impl Node {
             name: name.into(),
             cgroup: Some(format!("{}/run{}", sandbox.cgroup, self.runs).as_str().into()),
             figures: declared
-                .map(|spec| Figures { cpu: spec.cpu, memory: spec.memory.clone() })
+                .map(|spec| Requests { cpu: spec.cpu, memory: spec.memory.clone() })
                 .unwrap_or_default(),
             settings,
         };

@@ -1,7 +1,7 @@
 //! The promises that each reply to the runtime must keep.
 
 use berth_engine::{Created, Denied, Nesting, News, Notice};
-use berth_managers::{Goal, Qos};
+use berth_managers::{CgroupSettings, Qos};
 
 use crate::kubelet::Pod;
 use crate::place::Place;
@@ -25,7 +25,7 @@ impl World {
         self.check(|_| outcome);
     }
 
-    pub(crate) fn check_resize(&mut self, at: usize, run: usize, reply: &Goal) {
+    pub(crate) fn check_resize(&mut self, at: usize, run: usize, reply: &CgroupSettings) {
         let (before, after) = (self.pods[at].runs[run].place.cpus.clone(), Place::given(reply));
         let Some((before, cpus)) = before.zip(after.cpus.clone()) else { return };
         self.story.count("pinned containers grown", cpus.len() > before.len());
@@ -48,7 +48,11 @@ impl World {
             lacking.cpus.take_if(|cpus| {
                 is_pool || (run.container.settings.cpus.is_none() && *cpus == self.host.cgroups.online)
             });
-            ensure!(lacking == Goal::default(), RuntimeKnowsThePlace, "{id} is stored without {lacking:?}");
+            ensure!(
+                lacking == CgroupSettings::default(),
+                RuntimeKnowsThePlace,
+                "{id} is stored without {lacking:?}"
+            );
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_managers::{CgroupPath, Goal, Goals, Occupancy};
+use berth_managers::{CgroupPath, CgroupSettings, Occupancy, SettingsByCgroup};
 use berth_topology::CpuSet;
 
 pub(crate) const TIERS: [&str; 2] = ["/pods/burstable", "/pods/besteffort"];
@@ -14,14 +14,14 @@ pub(crate) struct Cgroups {
 
 struct Cgroup {
     parent: Option<CgroupPath>,
-    settings: Goal,
+    settings: CgroupSettings,
     has_process: bool,
 }
 
 /// Like the real one, it does not look again at a cgroup that has met its goal until it is told to.
 #[derive(Default)]
 pub(crate) struct Enforcer {
-    pub(crate) goals: Goals,
+    pub(crate) goals: SettingsByCgroup,
     met: BTreeSet<CgroupPath>,
     pub(crate) is_behind: bool,
 }
@@ -40,7 +40,7 @@ impl Cgroups {
         let parent = self.tree.contains_key(&parent).then_some(parent);
         self.tree.entry(path.clone()).or_insert(Cgroup {
             parent,
-            settings: Goal::default(),
+            settings: CgroupSettings::default(),
             has_process: false,
         });
     }
@@ -54,7 +54,7 @@ impl Cgroups {
     }
 
     /// Sets what `change` states, and returns whether the cgroup exists.
-    pub(crate) fn write(&mut self, path: &CgroupPath, change: &Goal) -> bool {
+    pub(crate) fn write(&mut self, path: &CgroupPath, change: &CgroupSettings) -> bool {
         self.tree.get_mut(path).map(|cgroup| cgroup.settings.overlay(change)).is_some()
     }
 
@@ -64,14 +64,14 @@ impl Cgroups {
     }
 
     /// Whether cgroup v1 would let a child of `parent` have this cpuset.
-    pub(crate) fn nests(&self, parent: &CgroupPath, settings: &Goal) -> bool {
+    pub(crate) fn nests(&self, parent: &CgroupPath, settings: &CgroupSettings) -> bool {
         settings
             .cpus
             .as_ref()
             .is_none_or(|cpus| (cpus & &self.online).is_subset(&self.effective_cpus(parent)))
     }
 
-    pub(crate) fn settings(&self, path: &CgroupPath) -> &Goal {
+    pub(crate) fn settings(&self, path: &CgroupPath) -> &CgroupSettings {
         &self.tree[path].settings
     }
 
@@ -99,7 +99,7 @@ impl Cgroups {
 }
 
 impl Enforcer {
-    pub(crate) fn submit(&mut self, goals: Goals) {
+    pub(crate) fn submit(&mut self, goals: SettingsByCgroup) {
         self.met.retain(|path| goals.get(path) == self.goals.get(path));
         self.goals = goals;
         self.is_behind = true;

@@ -1,7 +1,7 @@
 //! What changes under running containers: their size, the settings, and the CPUs that are online.
 
 use berth_engine::Change;
-use berth_managers::{Figures, Goal, MemoryKind, Role};
+use berth_managers::{CgroupSettings, MemoryKind, Requests, Role};
 
 use crate::events::Event;
 use crate::scenario;
@@ -43,7 +43,8 @@ impl World {
         self.confirm_resizes();
         let pod = &mut self.pods[at];
         let (sandbox, container) = (pod.sandbox.clone(), pod.runs[run].container.clone());
-        let change = Change { figures: pod.figures(pod.runs[run].index), settings: Goal::default() };
+        let change =
+            Change { figures: pod.figures(pod.runs[run].index), settings: CgroupSettings::default() };
         let id = container.id.clone();
         self.story.tell(format_args!("{id} is resized from {:?} to {:?}", container.figures, change.figures));
 
@@ -59,7 +60,7 @@ impl World {
         let Ok(mut updates) = answer.unwrap_or(Ok(Vec::new())) else { return Some(()) };
         let own = updates.extract_if(.., |update| update.id == id).next().map(|update| update.settings);
         if was_answered {
-            self.check_resize(at, run, own.as_ref().unwrap_or(&Goal::default()));
+            self.check_resize(at, run, own.as_ref().unwrap_or(&CgroupSettings::default()));
         }
         if runtime_fails {
             self.story.tell(format_args!("    the runtime fails to resize it"));
@@ -106,7 +107,7 @@ impl World {
     }
 
     /// The kubelet's values come with a quota, and the plugin's are laid over them.
-    fn store_size(&mut self, at: usize, run: usize, figures: Figures, reply: &Goal) {
+    fn store_size(&mut self, at: usize, run: usize, figures: Requests, reply: &CgroupSettings) {
         let run = &mut self.pods[at].runs[run];
         self.story.tell(format_args!("    it gets {reply:?}"));
         run.container.figures = figures;

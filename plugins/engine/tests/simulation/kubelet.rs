@@ -1,7 +1,7 @@
 //! The kubelet: it takes each pod through its sandboxes, init containers and restarts to its end.
 
 use berth_engine::Sandbox;
-use berth_managers::{ContainerSpec, Figures, MemoryKind, MilliCpu, PodSpec, Qos, Role};
+use berth_managers::{ContainerSpec, MemoryKind, MilliCpu, PodSpec, Qos, Requests, Role};
 
 use crate::cgroups::TIERS;
 use crate::events::Event;
@@ -53,7 +53,7 @@ impl World {
             is_static,
             cgroup: format!("{parent}/{uid}").as_str().into(),
             tiers: TIERS.map(Into::into),
-            totals: Figures::default(),
+            totals: Requests::default(),
         };
         self.story.tell(format_args!("{uid} is scheduled: {:?}", spec.qos));
         for ContainerSpec { name, cpu, memory, .. } in &spec.containers {
@@ -177,9 +177,9 @@ impl World {
 }
 
 impl Pod {
-    pub(crate) fn figures(&self, index: usize) -> Figures {
+    pub(crate) fn figures(&self, index: usize) -> Requests {
         let spec = &self.spec.containers[index];
-        Figures { cpu: spec.cpu, memory: spec.memory.clone() }
+        Requests { cpu: spec.cpu, memory: spec.memory.clone() }
     }
 
     pub(crate) fn is_starting(&self) -> bool {
@@ -207,7 +207,7 @@ impl Pod {
 }
 
 /// The most that the containers use at one time. The runtime is not told of hugepages.
-fn totals(spec: &PodSpec) -> Figures {
+fn totals(spec: &PodSpec) -> Requests {
     let peak = |amount: fn(&ContainerSpec) -> u64| {
         let (mut lasting, mut peak) = (0, 0);
         for container in &spec.containers {
@@ -217,7 +217,7 @@ fn totals(spec: &PodSpec) -> Figures {
         peak
     };
     let memory = peak(|container| container.memory[&MemoryKind::Ordinary]);
-    Figures {
+    Requests {
         cpu: MilliCpu(peak(|container| container.cpu.0)),
         memory: [(MemoryKind::Ordinary, memory)].into(),
     }

@@ -1,6 +1,6 @@
 //! What a run of a container has been given, as seen from outside berth.
 
-use berth_managers::{Goal, Grant, MilliCpu};
+use berth_managers::{CgroupSettings, Grant, MilliCpu};
 use berth_topology::{CpuSet, NodeSet};
 
 #[derive(Debug, Default)]
@@ -30,7 +30,7 @@ enum Leeway {
 
 impl Place {
     /// Only exclusive CPUs come without a quota.
-    pub(crate) fn given(settings: &Goal) -> Self {
+    pub(crate) fn given(settings: &CgroupSettings) -> Self {
         let cpus = settings.cpus.clone().filter(|_| settings.no_quota);
         Self { cpus, mems: settings.mems.clone(), ..Self::default() }
     }
@@ -54,14 +54,14 @@ impl Place {
     }
 
     /// Without the state file, only what the runtime has `stored` can be found again.
-    pub(crate) fn forget(&mut self, stored: &Goal) {
+    pub(crate) fn forget(&mut self, stored: &CgroupSettings) {
         self.is_forgotten = true;
         let is_stored = self.mems == stored.mems && (self.cpus.is_none() || self.cpus == stored.cpus);
         self.allow(if is_stored { self.leeway } else { Leeway::Any });
     }
 
     /// Takes on a goal that the container's cgroup has met, and returns whether it was free to.
-    pub(crate) fn follow(&mut self, goal: &Goal, pool: &CpuSet, may_conflict: bool) -> bool {
+    pub(crate) fn follow(&mut self, goal: &CgroupSettings, pool: &CpuSet, may_conflict: bool) -> bool {
         let Self { cpus, mems, .. } = Self::given(goal);
         let looks_shared = self.is_forgotten && self.cpus.as_ref().is_none_or(|own| pool.is_subset(own));
         let keeps_cpus = looks_shared || self.may_go_to(cpus.as_ref());

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use berth_engine::{Container, Listed, Nesting, Update};
-use berth_managers::{CgroupPath, ContainerId, Goal, Role};
+use berth_managers::{CgroupPath, CgroupSettings, ContainerId, Role};
 
 use crate::events::Event;
 use crate::kubelet::Stage;
@@ -30,7 +30,7 @@ pub(crate) struct Run {
     /// As the runtime has stored it.
     pub(crate) container: Container,
     /// What it would have stored, had no update been lost.
-    pub(crate) sent: Goal,
+    pub(crate) sent: CgroupSettings,
     pub(crate) place: Place,
 }
 
@@ -56,7 +56,7 @@ impl World {
             name: spec.name,
             cgroup: Some(format!("{}/{id}", sandbox.cgroup).as_str().into()),
             figures: self.pods[at].figures(index),
-            settings: Goal::default(),
+            settings: CgroupSettings::default(),
         };
         if self.rng.bool() {
             let awaits = |world: &Self| {

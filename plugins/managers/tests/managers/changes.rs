@@ -1,8 +1,8 @@
 //! The machine or the settings change under running pods.
 
 use berth_managers::{
-    Allocation, Allocator, ContainerSpec, CpuOption, CpuPolicy, Goal, MemoryKind, MemoryPolicy, Policy,
-    PolicyError, Request, Reservation, TopologyPolicy,
+    Allocation, Allocator, CgroupSettings, ContainerSpec, CpuOption, CpuPolicy, MemoryKind, MemoryPolicy,
+    Policy, PolicyError, Request, Reservation, TopologyPolicy,
 };
 use berth_topology::{CpuSet, Machine, NodeId, Parts};
 use proptest::collection::vec;
@@ -80,7 +80,7 @@ fn a_shared_pool_with_nothing_left_falls_back_on_the_reserved_cpus() {
 fn a_container_with_an_offline_cpu_is_adopted_and_named_by_the_audit() {
     let mut node = Node::new(single_threads("0 1 3"), &Policy::default());
     let adopt = |cpus: &str| {
-        let settings = Goal { cpus: cpus.parse().ok(), ..Goal::default() };
+        let settings = CgroupSettings { cpus: cpus.parse().ok(), ..CgroupSettings::default() };
         node.allocator.adopt(&node.ledger, &app(2, 1), &settings)
     };
     assert_eq!(adopt("4-5"), None);

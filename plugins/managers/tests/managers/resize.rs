@@ -1,7 +1,7 @@
 //! Running containers grow and shrink where they are.
 
 use berth_managers::{
-    Allocator, ContainerSpec, CpuOption, CpuPolicy, Device, Figures, MemoryKind, PodDevices, Policy, Role,
+    Allocator, ContainerSpec, CpuOption, CpuPolicy, Device, MemoryKind, PodDevices, Policy, Requests, Role,
     Scope, TopologyPolicy,
 };
 use berth_topology::NodeId;
@@ -144,7 +144,7 @@ pub(crate) fn check_resize(node: &mut Node, pod: usize, container: &ContainerSpe
         return assert!(mems.is_empty() && container.cpu.whole().is_none());
     };
     assert!(
-        node.allocator.has_size_of(grant, &Figures { cpu: container.cpu, memory: container.memory.clone() })
+        node.allocator.has_size_of(grant, &Requests { cpu: container.cpu, memory: container.memory.clone() })
     );
     assert!(grant.cpus.is_subset(&cpus) || cpus.is_subset(&grant.cpus));
     assert_eq!(grant.mems, mems);

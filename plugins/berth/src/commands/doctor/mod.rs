@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use self::host::{Host, HostArgs};
 use self::report::{Finding, Report};
-use crate::cli::{Format, MachineArgs};
+use crate::args::{Format, MachineArgs};
 
 /// The longest wait for any one answer.
 const LIMIT: Duration = Duration::from_secs(10);

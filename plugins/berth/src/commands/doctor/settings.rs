@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Finding;
-use crate::cli::MachineArgs;
+use crate::args::MachineArgs;
 use crate::settings::{self, DEFAULT_CONFIG};
 
 pub(super) fn check(config: Option<&Path>, machine: &MachineArgs) -> Finding {

@@ -12,7 +12,7 @@ use berth_cluster::Script;
 
 use self::inventory::Inventory;
 use self::outcome::Plan;
-use crate::cli::{Format, MachineArgs};
+use crate::args::{Format, MachineArgs};
 use crate::settings::{self, Settings};
 
 const EXAMPLES: &str = "\

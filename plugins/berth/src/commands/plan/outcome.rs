@@ -10,7 +10,7 @@ use berth_managers::{
 use berth_topology::{CpuSet, Machine, NodeSet};
 
 use super::inventory::Inventory;
-use crate::draw::Room;
+use crate::api::Room;
 
 /// What became of each pod, and the node as they leave it.
 pub(super) struct Plan<'a> {

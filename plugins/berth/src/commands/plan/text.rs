@@ -6,11 +6,12 @@ use itertools::Itertools;
 
 use super::inventory;
 use super::outcome::{Admitted, Outcome, Plan};
-use crate::draw::{self, Holders, Page, Policies, column_widths, padded};
+use crate::api::Policies;
+use crate::draw::{self, Holders, Page, column_widths, padded};
 
 pub(super) fn render(plan: &Plan<'_>) -> String {
     let (machine, mut holders) = (plan.allocator.machine(), Holders::default());
-    let heading = draw::summary(machine) + &Policies::new(plan.allocator.policy()).draw();
+    let heading = draw::summary(machine) + &draw::policies(&Policies::new(plan.allocator.policy()));
     let pods = pods(plan, &mut holders);
     let map = holders.draw(machine, plan.allocator.reserved_cpus());
     let remainder = draw::remainder(machine, &plan.shared_pool(), &plan.nodes(), &free_devices(plan));

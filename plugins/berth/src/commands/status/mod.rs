@@ -1,6 +1,5 @@
 //! `berth status`. See `docs/status.md`.
 
-pub(crate) mod report;
 mod text;
 mod watch;
 
@@ -8,9 +7,9 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Context;
 
-use self::report::Report;
-use crate::cli::{DaemonArgs, Format};
-use crate::daemon::control::{self, Request};
+use crate::api::control::{self, Request};
+use crate::api::status::Report;
+use crate::args::{DaemonArgs, Format};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_topology::{CpuSet, Machine};
 use itertools::Itertools;
 
-use super::report::{Container, Device, Mode, Pod, Report, Who};
+use crate::api::status::{Container, Device, Mode, Pod, Report, Who};
 use crate::draw::{self, Holders, Page, column_widths, padded};
 
 /// The most that are shown of conflicts, of devices on a line, and of CPI figures. The JSON has them all.
@@ -52,7 +52,7 @@ fn heading(report: &Report, machine: &Machine) -> String {
     for conflict in shortened(report.conflicts.iter().map(|conflict| escaped(conflict))) {
         trouble.prose("CONFLICT:", &conflict);
     }
-    [title.finish(), draw::summary(machine), report.policies.draw(), trouble.finish()].concat()
+    [title.finish(), draw::summary(machine), draw::policies(&report.policies), trouble.finish()].concat()
 }
 
 /// The map, and the pods that it marks.
@@ -166,9 +166,8 @@ mod tests {
     use berth_topology::Shape;
 
     use super::*;
-    use crate::commands::status::report::{Cpi, Waiter};
-    use crate::commands::topology::Layout;
-    use crate::draw::{Policies, Room};
+    use crate::api::status::{Cpi, Waiter};
+    use crate::api::{Layout, Policies, Room};
 
     #[test]
     fn a_crowded_machine_with_long_and_hostile_names_stays_within_100_harmless_columns() {

@@ -20,7 +20,7 @@ impl MilliCpu {
     }
 
     /// The whole CPUs in this amount.
-    pub(crate) fn rounded_down(self) -> Self {
+    pub fn rounded_down(self) -> Self {
         Self(self.0 - self.0 % 1000)
     }
 

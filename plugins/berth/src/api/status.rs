@@ -3,8 +3,7 @@
 use berth_topology::{CpuSet, NodeSet};
 use serde::{Deserialize, Serialize};
 
-use crate::commands::topology::Layout;
-use crate::draw::{Policies, Room};
+use super::{Layout, Policies, Room};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -69,7 +69,7 @@ pub struct ContainerSpec {
 
 /// Requests without a name: a container's as far as its cgroup values reveal them, or a pod's totals.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Figures {
+pub struct Requests {
     /// The CPU request.
     pub cpu: MilliCpu,
     /// Bytes of memory and of each hugepage size. No entry is zero.

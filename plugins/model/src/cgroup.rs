@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::{CgroupPath, MilliCpu};
 
 /// The wanted state of every cgroup that berth has a say in, parents before their children.
-pub type Goals = BTreeMap<CgroupPath, Goal>;
+pub type SettingsByCgroup = BTreeMap<CgroupPath, CgroupSettings>;
 
 /// The wanted state of one cgroup. What it does not state is left alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Goal {
+pub struct CgroupSettings {
     /// The cgroup's own cpuset. Its tasks run on the part of it that the parent also has.
     pub cpus: Option<CpuSet>,
     /// The nodes that its memory may come from.
@@ -21,7 +21,7 @@ pub struct Goal {
     pub no_quota: bool,
 }
 
-impl Goal {
+impl CgroupSettings {
     /// A goal of these CPUs and nothing else.
     pub fn on(cpus: CpuSet) -> Self {
         Self { cpus: Some(cpus), ..Self::default() }

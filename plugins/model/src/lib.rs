@@ -1,0 +1,16 @@
+//! Pods, quantities and cgroup settings as plain data, shared by the allocator and the crates that do I/O.
+
+mod cgroup;
+mod error;
+mod pod;
+mod quantity;
+mod units;
+
+pub use cgroup::{Bandwidth, CgroupSettings, Occupancy, SettingsByCgroup};
+pub use error::describe;
+pub use pod::{
+    CgroupPath, ContainerId, ContainerName, ContainerSpec, DeviceId, Owner, PodName, PodSpec, PodTraits,
+    PodUid, Qos, Requests, ResourceName, Role, SandboxId,
+};
+pub use quantity::{Quantity, QuantityError};
+pub use units::{MemoryKind, MilliCpu, UnknownMemoryKind};
