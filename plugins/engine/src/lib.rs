@@ -1,39 +1,34 @@
-//! The daemon's logic: events in, effects out.
+//! The daemon's logic, with no I/O, clock or async runtime of its own.
 //!
-//! One [`Engine`] owns the ledger. It is told what the runtime, the pod watch and the kubelet say, and answers
-//! with container settings, cgroup goals and notices. It has no I/O, clock or async code: time is an argument,
-//! and the state is saved through a [`Storage`] before any answer that depends on it.
+//! A [`Controller`] takes every step in the order that keeps berth's promises, and reaches the node through a
+//! [`Host`]. The daemon's host is Linux, and the simulation's is a model.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `controller` | What to wait for, for how long, and in which order |
+//! | `node` | Takes in events and commits plans, without waiting |
+//! | `planner` | Decides, and changes nothing |
+//! | `desired` | The cgroup settings that follow from the state |
+//! | `state` | What is stored, and the only way to change it |
+//! | `pods` | What the runtime and the API server have said |
 
-mod adoption;
-mod advice;
-mod books;
-mod catch_up;
-mod devices;
-mod engine;
-mod figures;
-mod format;
-mod goals;
-mod handover;
-mod lifecycle;
+mod compat;
+mod controller;
+mod desired;
+mod node;
 mod notice;
-mod placement;
-mod reconfigure;
-mod resize;
-mod runtime;
-mod sweep;
-mod throttle;
-mod watch;
+mod planner;
+mod pods;
+mod state;
 
-pub use advice::{DeviceAsk, Inventory};
-pub use books::{SaveError, Storage};
-pub use devices::Learnt;
-pub use engine::{Engine, Mode};
-pub use format::{DecodeError, FORMAT_VERSION, Saved};
-pub use goals::Nesting;
-pub use handover::{KubeletPlacements, Successor};
-pub use lifecycle::{Created, Denied, Facts, Update};
-pub use notice::{News, Notice};
-pub use resize::Change;
-pub use runtime::{Container, Listed, Sandbox};
-pub use sweep::Survey;
-pub use throttle::Throttle;
+pub use compat::*;
+pub use controller::{
+    Applied, Command, CommandError, Controller, Done, Event, Host, Job, KubeletPolicies, NodeView, Output,
+    PodEvent, Source, Unplaced,
+};
+pub use desired::{CgroupChanges, Nesting, Update};
+pub use node::Created;
+pub use notice::{Denied, Notice, PodNotice};
+pub use planner::{DeviceAsk, DeviceLookup, Inventory, KubeletPlacements, Lookups};
+pub use pods::{Change, Container, Listed, Sandbox};
+pub use state::{DecodeError, FORMAT_VERSION, Mode, Quotas, Saved, Successor, Throttle};

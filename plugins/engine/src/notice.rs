@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use berth_managers::{ContainerName, Grant, PodName, PodUid, Violation};
+use berth_managers::{ContainerName, Grant, PodName, PodUid, Refusal, Violation};
 use berth_topology::CpuSet;
 
-use crate::{Denied, Mode, Sandbox};
+use crate::{Mode, Sandbox};
 
 /// More conflicts than this are only counted, so that a notice stays one readable line.
 const CONFLICTS_SHOWN: usize = 3;
@@ -16,7 +16,7 @@ pub enum Notice {
     /// berth began or ceased to manage the node.
     ModeChanged(Mode),
     /// Something happened to one pod.
-    Pod(PodName, PodUid, News),
+    Pod(PodName, PodUid, PodNotice),
     /// What runs is at odds with the settings or the machine, and no one pod is to blame.
     Conflict(Violation),
     /// A change that nothing waits for could not be saved, for this reason. It is tried again.
@@ -25,7 +25,7 @@ pub enum Notice {
 
 /// What happened to a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum PodNotice {
     /// A container got its place before it started.
     Placed(Grant),
     /// A container was found in a place of its own, and keeps it.
@@ -36,23 +36,39 @@ pub enum News {
     Resized(Grant),
     /// A container is not known to be near its devices, for this reason.
     Misaligned(ContainerName, String),
-    /// It gave back these CPUs.
+    /// The pod gave back these CPUs.
     Released(CpuSet),
     /// A container was not allowed to start or change, for this reason.
     Refused(ContainerName, Denied),
-    /// A container runs without the place that it is due, for this reason.
+    /// A container should have exclusive CPUs or bound memory and has none, for this reason.
     Unpinned(ContainerName, String),
     /// A container was resized without berth, and its place cannot follow for this reason.
     Misfit(ContainerName, String),
-    /// These CPUs of its own have gone offline.
+    /// These exclusive CPUs of the pod have gone offline.
     LostCpus(CpuSet),
-    /// Its place is at odds with the settings or the machine, and it stays there.
+    /// The pod's place is at odds with the settings or the machine, and it stays there.
     Conflicts(Vec<Violation>),
 }
 
+/// Why the runtime must not go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    /// The pod does not fit.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The policy demands alignment, and it is not known with what.
+    #[error(
+        "TopologyAffinityError: cannot learn which devices the pod has: {0}. It starts once the kubelet's pod-resources API tells"
+    )]
+    DevicesUnknown(String),
+    /// The decision could not be stored.
+    #[error("cannot save berth's state: {0}")]
+    Unsaved(String),
+}
+
 impl Notice {
-    pub(crate) fn of(sandbox: &Sandbox, news: News) -> Self {
-        Self::Pod(sandbox.name.clone(), sandbox.uid.clone(), news)
+    pub(crate) fn of(sandbox: &Sandbox, notice: PodNotice) -> Self {
+        Self::Pod(sandbox.name.clone(), sandbox.uid.clone(), notice)
     }
 
     /// Whether the operator may have to act.
@@ -60,7 +76,14 @@ impl Notice {
         !matches!(
             self,
             Self::ModeChanged(Mode::Enforce)
-                | Self::Pod(_, _, News::Placed(_) | News::Adopted(_) | News::Resized(_) | News::Released(_))
+                | Self::Pod(
+                    _,
+                    _,
+                    PodNotice::Placed(_)
+                        | PodNotice::Adopted(_)
+                        | PodNotice::Resized(_)
+                        | PodNotice::Released(_)
+                )
         )
     }
 }
@@ -69,14 +92,14 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ModeChanged(mode) => mode.fmt(f),
-            Self::Pod(pod, _, news) => write!(f, "pod {pod}: {news}"),
+            Self::Pod(pod, _, notice) => write!(f, "pod {pod}: {notice}"),
             Self::Conflict(violation) => write!(f, "{violation}; running containers stay where they are"),
             Self::Unsaved(why) => write!(f, "{why}; trying again later"),
         }
     }
 }
 
-impl fmt::Display for News {
+impl fmt::Display for PodNotice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Placed(grant) => write!(f, "placed {grant}"),

@@ -76,7 +76,12 @@ impl Allocator {
 
     /// Whether this container of a Guaranteed pod is due a grant.
     pub fn pins(&self, container: &ContainerSpec) -> bool {
-        self.cpu.demand(container.cpu) > 0 || (self.memory.pins() && !container.memory.is_empty())
+        self.pins_any(container.cpu, !container.memory.is_empty())
+    }
+
+    /// Whether a container of a Guaranteed pod with these requests is due a grant.
+    pub fn pins_requests(&self, requests: &Requests) -> bool {
+        self.pins_any(requests.cpu, !requests.memory.is_empty())
     }
 
     /// Whether a grant lies on CPUs and nodes that are still there and not reserved.
@@ -180,6 +185,10 @@ impl Allocator {
         let grant = Grant { container: container.name.clone(), role: container.role, cpus, mems, charges };
         let lacks_cpus = grant.cpus.is_empty() && self.cpu.demand(container.cpu) > 0;
         Some(grant).filter(|grant| !grant.is_empty() && !lacks_cpus)
+    }
+
+    fn pins_any(&self, cpu: MilliCpu, has_memory: bool) -> bool {
+        self.cpu.demand(cpu) > 0 || (self.memory.pins() && has_memory)
     }
 
     /// The number of CPUs that `grant` should have. One that has CPUs from an earlier policy stays exclusive.

@@ -11,8 +11,7 @@ use berth_managers::{
 use berth_topology::{CpuSet, NodeId, NodeSet};
 use serde::{Deserialize, Serialize};
 
-use crate::books::Entry;
-use crate::{Mode, Throttle};
+use super::{Mode, PodState, Throttle};
 
 /// The version of the format that is written, and the newest that can be read.
 pub const FORMAT_VERSION: u32 = 1;
@@ -20,10 +19,10 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The state that an earlier run left. The default is that of a first start.
 #[derive(Debug, Default)]
 pub struct Saved {
-    pub(crate) mode: Mode,
-    pub(crate) fenced: bool,
-    pub(crate) throttles: Vec<Throttle>,
-    pub(crate) pods: BTreeMap<PodUid, Entry>,
+    pub(super) mode: Mode,
+    pub(super) is_restricted: bool,
+    pub(super) throttles: Vec<Throttle>,
+    pub(super) pods: BTreeMap<PodUid, PodState>,
 }
 
 /// Stored state that cannot be used.
@@ -43,12 +42,12 @@ impl Saved {
         &self.throttles
     }
 
-    /// Reads what a [`Storage`](crate::Storage) was given.
+    /// Reads the bytes of a [`Job::Save`](crate::Job::Save).
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let stored: StoredState = serde_json::from_slice(bytes).map_err(DecodeError::Malformed)?;
-        let pods: BTreeMap<PodUid, Entry> = stored.pods.into_iter().map(StoredPod::into_entry).collect();
+        let pods: BTreeMap<PodUid, PodState> = stored.pods.into_iter().map(StoredPod::into_state).collect();
         let mut held = CpuSet::new();
-        for cpus in pods.values().map(|entry| entry.allocation.cpus()) {
+        for cpus in pods.values().map(|state| state.allocation.cpus()) {
             if cpus.intersects(&held) {
                 return Err(DecodeError::HeldTwice(&cpus & &held));
             }
@@ -59,7 +58,7 @@ impl Saved {
             |StoredThrottle { cgroup, former, imposed }| Throttle { cgroup, former, imposed, until: None };
         Ok(Self {
             mode,
-            fenced: stored.fenced,
+            is_restricted: stored.fenced,
             throttles: stored.throttles.into_iter().map(throttle).collect(),
             pods,
         })
@@ -67,16 +66,16 @@ impl Saved {
 }
 
 /// Joins pods from [`encode_pod`] into a whole state.
-pub(crate) fn encode<'a>(
+pub(super) fn encode<'a>(
     mode: Mode,
-    fenced: bool,
+    is_restricted: bool,
     throttles: &[Throttle],
     pods: impl Iterator<Item = &'a str> + Clone,
 ) -> Vec<u8> {
     let stored = |Throttle { cgroup, former, imposed, .. }| StoredThrottle { cgroup, former, imposed };
     let throttles = json(&throttles.iter().cloned().map(stored).collect::<Vec<_>>());
     let mut text = format!(
-        r#"{{"enforcing":{},"fenced":{fenced},"throttles":{throttles},"pods":["#,
+        r#"{{"enforcing":{},"fenced":{is_restricted},"throttles":{throttles},"pods":["#,
         mode == Mode::Enforce
     );
     text.reserve(pods.clone().map(|pod| pod.len() + 2).sum::<usize>() + 3);
@@ -88,16 +87,16 @@ pub(crate) fn encode<'a>(
     text.into_bytes()
 }
 
-pub(crate) fn encode_pod(uid: &PodUid, entry: &Entry) -> String {
+pub(super) fn encode_pod(uid: &PodUid, state: &PodState) -> String {
     let pod = StoredPod {
-        namespace: entry.name.namespace.clone(),
-        name: entry.name.name.clone(),
+        namespace: state.name.namespace.clone(),
+        name: state.name.name.clone(),
         uid: uid.clone(),
-        containers: entry.allocation.grants.iter().map(StoredGrant::from).collect(),
-        whole: entry.whole,
-        lasting: entry.lasting.clone(),
-        is_static: entry.is_static,
-        cgroup: entry.cgroup.clone(),
+        containers: state.allocation.grants.iter().map(StoredGrant::from).collect(),
+        whole: state.fully_admitted,
+        lasting: state.long_running.clone(),
+        is_static: state.is_static,
+        cgroup: state.cgroup.clone(),
     };
     json(&pod)
 }
@@ -151,16 +150,16 @@ struct StoredGrant {
 }
 
 impl StoredPod {
-    fn into_entry(self) -> (PodUid, Entry) {
-        let entry = Entry {
+    fn into_state(self) -> (PodUid, PodState) {
+        let state = PodState {
             name: PodName { namespace: self.namespace, name: self.name },
             cgroup: self.cgroup,
             is_static: self.is_static,
-            whole: self.whole,
-            lasting: self.lasting,
+            fully_admitted: self.whole,
+            long_running: self.lasting,
             allocation: Allocation { grants: self.containers.into_iter().map(Grant::from).collect() },
         };
-        (self.uid, entry)
+        (self.uid, state)
     }
 }
 

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use berth_managers::{
     ContainerName, ContainerSpec, Device, DeviceId, DeviceListing, Devices, PodDevices, PodName, PodSpec,
-    Qos, ResourceName, Role,
+    PodUid, Qos, ResourceName, Role,
 };
 
-use crate::watch::Watched;
-use crate::{Engine, Mode, Storage};
+use super::Planner;
+use crate::Mode;
+use crate::pods::Watched;
 
 /// The kubelet's question which devices to give one container. It does not say which.
 #[derive(Clone, Debug)]
@@ -33,25 +34,32 @@ pub struct Inventory {
     pub listing: DeviceListing,
 }
 
-impl<S: Storage> Engine<S> {
+/// The devices to give a container, and whose they are taken to be.
+pub(crate) struct Advice {
+    pub(crate) pod: PodUid,
+    pub(crate) container: ContainerName,
+    pub(crate) devices: Vec<DeviceId>,
+}
+
+impl Planner<'_> {
     /// Whether a short wait for the watch could show the pod that the question is about.
-    pub fn awaits_asker(&self, ask: &DeviceAsk, inventory: Option<&Inventory>, now: Instant) -> bool {
+    pub(crate) fn awaits_asker(&self, ask: &DeviceAsk, inventory: Option<&Inventory>, now: Instant) -> bool {
         self.asker(ask, inventory).is_none() && !self.watch.is_overdue(now)
     }
 
     /// The devices to advise. Nothing is set aside, so a pod that never starts leaks nothing.
-    pub fn advise(&mut self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Vec<DeviceId> {
+    pub(crate) fn advise(&self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Advice {
         let (pod, container) = self
             .asker(ask, inventory)
             .map_or_else(|| stand_in(ask), |(pod, container)| (pod.spec.clone(), container.clone()));
         let listing = inventory.map(|inventory| &inventory.listing);
 
         // The kubelet admits pods in bursts, long before the runtime gets to the first. Those ahead take their room.
-        let mut ledger = self.ledger().clone();
+        let mut ledger = self.state.ledger().clone();
         for ahead in self
             .unplaced()
             .into_iter()
-            .filter(|ahead| ahead.spec.uid != pod.uid && self.mode() == Mode::Enforce)
+            .filter(|ahead| ahead.spec.uid != pod.uid && self.state.mode() == Mode::Enforce)
         {
             let allocation = listing
                 .and_then(|listing| listing.get(&ahead.spec.name))
@@ -70,10 +78,8 @@ impl<S: Storage> Engine<S> {
 
         let chosen = self.allocator.choose_devices(&ledger, &pod, &held, &free);
         let chosen = chosen.get(&container).and_then(|devices| devices.get(&ask.resource));
-        if let Some(watched) = self.watch.get_mut(&pod.uid) {
-            watched.advised.insert((container, ask.resource.clone()));
-        }
-        chosen.into_iter().flatten().map(|device| device.id.clone()).collect()
+        let devices = chosen.into_iter().flatten().map(|device| device.id.clone()).collect();
+        Advice { pod: pod.uid, container, devices }
     }
 
     /// The pods that have neither started nor ended, in the order in which they came.
@@ -81,7 +87,7 @@ impl<S: Storage> Engine<S> {
         let is_new = |pod: &&Watched| {
             !pod.finished
                 && self.runtime.pod(&pod.spec.uid).is_none()
-                && self.books.entry(&pod.spec.uid).is_none()
+                && self.state.pod(&pod.spec.uid).is_none()
         };
         let mut pods: Vec<&Watched> = self.watch.pods().filter(is_new).collect();
         pods.sort_by_key(|pod| pod.arrival);

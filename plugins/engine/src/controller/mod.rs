@@ -1,0 +1,238 @@
+//! The order of steps that keeps berth's promises.
+//!
+//! Only the answers to the runtime, in `nri`, are `async`. All other work starts a [`Job`] and goes on when the
+//! job's [`Event`] comes, so nothing that is slow can get between the runtime and its answer.
+
+mod budget;
+mod cgroups;
+mod disk;
+mod handover;
+mod host;
+mod kubelet_files;
+mod mode;
+mod moves;
+mod nri;
+mod throttle;
+mod unplaced;
+mod view;
+mod watch;
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use berth_managers::{Allocator, CgroupPath, DeviceId, PodUid};
+
+use self::cgroups::Settling;
+use self::disk::Writer;
+use self::handover::Pending;
+pub use self::handover::{Command, CommandError, Done};
+pub use self::host::{Applied, Event, Host, Job, KubeletPolicies, PodEvent, Source};
+use self::kubelet_files::KubeletFiles;
+use self::mode::Belief;
+use self::moves::Moves;
+use self::throttle::Unsaved;
+use self::unplaced::Refusals;
+pub use self::unplaced::Unplaced;
+pub use self::view::NodeView;
+use self::watch::Question;
+use crate::node::Node;
+use crate::{Nesting, Notice, Saved};
+
+/// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+/// A sweep waits this long for more pods to end, so that one sweep and one save cover a burst. An admission does
+/// not wait for it, and sweeps by itself.
+const SWEEP_DELAY: Duration = Duration::from_millis(50);
+
+/// The kubelet may set the pod's quota a moment after it has resized the containers.
+const RESIZE_AFTERMATH: Duration = Duration::from_millis(500);
+
+/// Runs one node.
+///
+/// Give it the runtime's calls and all [`Event`]s, one at a time. After each, and when the time that it returned
+/// has come, call [`run_pending`](Self::run_pending) and [`take_outputs`](Self::take_outputs).
+#[derive(Debug)]
+pub struct Controller {
+    node: Node,
+    belief: Belief,
+    writer: Writer,
+    moves: Moves,
+    settling: Settling,
+    kubelet_files: KubeletFiles,
+    refusals: Refusals,
+    question: Option<Question>,
+    throttle: Option<Unsaved>,
+    command: Option<Pending>,
+    upkeep_at: Instant,
+    sweep_at: Option<Instant>,
+    outputs: Vec<Output>,
+}
+
+/// What the controller has to tell, or to answer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Output {
+    /// For the operator.
+    Notice(Notice),
+    /// The same refusal as before, in answer to one more try.
+    Repeat(Notice),
+    /// A warning that concerns no one pod.
+    Warning(String),
+    /// This many containers were found to have started without their place.
+    Missed(u64),
+    /// A sweep has run.
+    Swept,
+    /// The throttle on this cgroup was undone.
+    ThrottleEnded(CgroupPath),
+    /// The answer to an [`Event::Throttle`]: `false` if the container is throttled already.
+    Throttled(Result<bool, String>),
+    /// The answer to an [`Event::DeviceQuestion`].
+    Advice(Vec<DeviceId>),
+    /// The answer to an [`Event::Command`].
+    Command(Result<Done, CommandError>),
+}
+
+impl Controller {
+    /// Goes on from `saved`, in the mode that it was in.
+    pub fn new(allocator: Allocator, nesting: Nesting, saved: Saved, now: Instant) -> Self {
+        let mut node = Node::new(allocator, saved, now);
+        node.set_nesting(nesting);
+        Self {
+            node,
+            belief: Belief::default(),
+            writer: Writer::default(),
+            moves: Moves::default(),
+            settling: Settling::default(),
+            kubelet_files: KubeletFiles::default(),
+            refusals: Refusals::default(),
+            question: None,
+            throttle: None,
+            command: None,
+            upkeep_at: now,
+            sweep_at: None,
+            outputs: Vec::new(),
+        }
+    }
+
+    /// What is on the node.
+    pub fn view(&self) -> NodeView<'_> {
+        NodeView::new(self)
+    }
+
+    /// Takes in an event.
+    pub fn handle(&mut self, event: Event, host: &mut impl Host) {
+        let now = host.now();
+        match event {
+            Event::Started(started) => self.node.started(&started.0, started.1),
+            Event::Resized(id) => {
+                self.node.resized(&id, now);
+                self.upkeep_at = self.upkeep_at.min(now + RESIZE_AFTERMATH);
+            }
+            Event::Removed(id) => self.node.ended(&id),
+            Event::SandboxStopped(sandbox) => {
+                self.node.sandbox_stopped(&sandbox);
+                self.sweep_soon_for(&sandbox.uid, now);
+            }
+            Event::Disconnected => self.node.disconnected(),
+            Event::Pods(event) => self.on_pods(event, host),
+            Event::KubeletPolicies { answer, is_at_work } => self.on_kubelet(answer, is_at_work, now),
+            Event::Devices(lookup) => self.on_devices(lookup),
+            Event::Reconfigured(Some(allocator)) => self.node.reconfigure(*allocator, now),
+            Event::Reconfigured(None) => {}
+            Event::Saved(outcome) => self.on_saved(outcome, now),
+            Event::Applied(applied) => self.on_applied(applied),
+            Event::KubeletFiles(read) => self.on_kubelet_files(read, host),
+            Event::KubeletFilesChanged(report) => self.on_kubelet_files_changed(report, host),
+            Event::Restricted => self.on_restricted(host),
+            Event::DeviceQuestion(ask, inventory) => self.question = Some(Question::new(ask, inventory, now)),
+            Event::Throttle(cgroup, quota, duration) => self.begin_throttle(cgroup, quota, duration, host),
+            Event::Command(command) => self.begin_command(command, host),
+        }
+    }
+
+    /// Does the work that is due, and returns when more will be if nothing happens before.
+    pub fn run_pending(&mut self, host: &mut impl Host) -> Instant {
+        let now = host.now();
+        if self.upkeep_at <= now {
+            self.upkeep(host);
+        } else if self.sweep_at.is_some_and(|due| due <= now) {
+            self.sweep(host);
+        }
+        self.answer_question(now);
+        self.impose_throttle(host);
+        self.start_moves(host);
+        self.apply(host);
+        self.start_clearing(host);
+        self.advance_command(host);
+        self.start_save(host);
+        self.collect_notices(now);
+
+        let timeouts = [
+            self.question.as_ref().map(Question::timeout),
+            self.throttle.as_ref().map(Unsaved::timeout),
+            self.command.as_ref().map(Pending::timeout),
+        ];
+        timeouts.into_iter().chain([self.sweep_at]).flatten().fold(self.upkeep_at, Instant::min)
+    }
+
+    /// What there is to tell and to answer since the last call.
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        mem::take(&mut self.outputs)
+    }
+
+    /// Ends every throttle, and waits at most `timeout` for what is not saved yet. Containers stay where they are.
+    pub async fn stop(&mut self, timeout: Duration, host: &mut impl Host) {
+        self.end_throttles(None, host);
+        self.flush(timeout, host).await;
+        self.collect_notices(host.now());
+    }
+
+    /// Tries again all that has failed, and looks for what no event announces.
+    fn upkeep(&mut self, host: &mut impl Host) {
+        let now = host.now();
+        self.upkeep_at = now + UPKEEP_INTERVAL;
+        host.start(Job::CheckSettings);
+        self.end_throttles(Some(now), host);
+        self.sweep(host);
+        if self.writer.is_stalled(now) {
+            self.node.tell_unsaved(disk::TOO_SLOW);
+            self.moves.saving().inspect(|plan| self.node.tell_unmoved(plan, disk::TOO_SLOW));
+        }
+        self.moves.forget_devices();
+        self.node.reconcile(now);
+        self.observe_kubelet_files(host);
+        self.settling.retry_clearing();
+        self.writer.retry();
+        self.refusals.expire(now);
+        host.start(Job::Recheck);
+    }
+
+    fn sweep(&mut self, host: &impl Host) {
+        self.sweep_at = None;
+        let mut survey = self.node.planner().survey(host.now());
+        survey.look(|cgroup| host.occupancy(cgroup));
+        self.node.sweep(survey, host.now());
+        self.outputs.push(Output::Swept);
+    }
+
+    /// The pod may have ended.
+    fn sweep_soon_for(&mut self, uid: &PodUid, now: Instant) {
+        if self.node.state().pod(uid).is_some() {
+            self.sweep_at.get_or_insert(now + SWEEP_DELAY);
+        }
+    }
+
+    fn collect_notices(&mut self, now: Instant) {
+        self.outputs.extend(Some(self.node.take_missed()).filter(|&count| count > 0).map(Output::Missed));
+        for notice in self.node.take_notices() {
+            let is_new = self.refusals.on_notice(&notice, now);
+            self.outputs.push(if is_new { Output::Notice(notice) } else { Output::Repeat(notice) });
+        }
+    }
+
+    /// Takes in the next event from `source`, and returns whether there was one before `by`.
+    async fn wait(&mut self, source: Source, by: Instant, host: &mut impl Host) -> bool {
+        host.wait(source, by).await.map(|event| self.handle(event, host)).is_some()
+    }
+}

@@ -1,0 +1,143 @@
+//! Placing the running containers that lack their place, without holding up anything else.
+//!
+//! A move gives something out, so it is saved before it is made. Other events go on meanwhile. When the save has
+//! ended the moves are planned again, and made only if the plan is the same.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use berth_managers::PodUid;
+
+use super::budget::STEP_TIMEOUT;
+use super::disk::TOO_SLOW;
+use super::{Controller, Host, Job, Source};
+use crate::state::Plan;
+use crate::{DeviceLookup, Lookups};
+
+/// Lets the host's own word on a lookup that timed out arrive, since it names the socket.
+const GRACE: Duration = Duration::from_millis(10);
+
+#[derive(Debug, Default)]
+pub(super) struct Moves {
+    /// The plan that is being saved, and what it was made with.
+    saving: Option<(Plan, Lookups)>,
+    /// The kubelet's latest answer, until a plan uses it.
+    devices: Option<DeviceLookup>,
+    is_listing_devices: bool,
+    /// There are moves to save once the write under way has ended.
+    are_queued: bool,
+}
+
+impl Moves {
+    pub(super) fn saving(&self) -> Option<&Plan> {
+        self.saving.as_ref().map(|(plan, _)| plan)
+    }
+
+    /// An answer that has waited for the disk may lack pods that have come since.
+    pub(super) fn forget_devices(&mut self) {
+        self.devices = None;
+    }
+}
+
+impl Controller {
+    /// Plans the moves that are due, and begins to save them.
+    pub(super) fn start_moves(&mut self, host: &mut impl Host) {
+        if !self.node.are_moves_due() || self.moves.saving.is_some() || self.is_handing_back() {
+            return;
+        }
+        if self.moves.devices.is_none()
+            && !self.moves.is_listing_devices
+            && self.node.planner().awaits_devices()
+        {
+            self.moves.is_listing_devices = true;
+            host.start(Job::ListDevices(STEP_TIMEOUT));
+        }
+        // The kernel's count of free hugepages is left out: it already lacks these containers' own.
+        let lookups = Lookups { devices: self.moves.devices.take(), ..Lookups::default() };
+        let Some(plan) = self.node.plan_moves(&lookups, host.now()) else { return };
+        if self.writer.is_idle() {
+            self.writer.start(self.node.state(), &plan, host);
+            self.moves.saving = Some((plan, lookups));
+        } else {
+            self.moves.devices = lookups.devices;
+            self.moves.are_queued = true;
+            if self.writer.is_stalled(host.now()) {
+                self.node.tell_unmoved(&plan, TOO_SLOW);
+            }
+        }
+    }
+
+    /// The write under way has ended.
+    pub(super) fn conclude_moves(&mut self, outcome: &Result<(), String>, now: Instant) {
+        if mem::take(&mut self.moves.are_queued) {
+            self.node.want_moves();
+        }
+        let Some((saved, lookups)) = self.moves.saving.take() else { return };
+        if let Err(why) = outcome {
+            self.node.abandon(&saved);
+            return self.node.tell_unmoved(&saved, why);
+        }
+        let (plan, _) = self.node.planner().moves(&lookups, now);
+        if plan.pods == saved.pods {
+            self.node.commit(plan);
+        } else {
+            self.node.abandon(&saved);
+            self.node.want_moves();
+        }
+    }
+
+    /// Makes the moves that are due, as far as the disk allows within `timeout`. The rest follow later.
+    pub(super) async fn finish_moves(&mut self, timeout: Duration, host: &mut impl Host) {
+        let by = host.now() + timeout;
+        self.start_moves(host);
+        if (self.moves.saving.is_some() || self.moves.are_queued)
+            && self.await_writer(timeout, by, host).await
+        {
+            self.save_moves(by, host).await;
+        }
+    }
+
+    /// The same for an idle writer. Returns whether it is idle again.
+    pub(super) async fn save_moves(&mut self, by: Instant, host: &mut impl Host) -> bool {
+        self.start_moves(host);
+        self.writer.is_idle() || self.wait(Source::Disk, by, host).await
+    }
+
+    /// A decision about this pod must not build on grants that a write under way is giving up.
+    pub(super) fn withdraw_moves_of(&mut self, uid: &PodUid) {
+        if self.moves.saving().is_some_and(|plan| plan.pods.contains_key(uid)) {
+            self.withdraw_moves();
+        }
+    }
+
+    pub(super) fn withdraw_moves(&mut self) {
+        if let Some((plan, _)) = self.moves.saving.take() {
+            self.node.abandon(&plan);
+            self.node.want_moves();
+        }
+    }
+
+    pub(super) fn on_devices(&mut self, lookup: DeviceLookup) {
+        (self.moves.devices, self.moves.is_listing_devices) = (Some(lookup), false);
+        self.node.want_moves();
+    }
+
+    /// Asks the kubelet who holds which devices, for a decision that waits.
+    pub(super) async fn list_devices(&mut self, timeout: Duration, host: &mut impl Host) -> DeviceLookup {
+        self.await_devices(timeout, host).await;
+        self.moves.devices.take().unwrap_or_else(|| Err("the kubelet did not answer in time".into()))
+    }
+
+    /// The same for the moves that are due, if any needs it.
+    pub(super) async fn refresh_devices(&mut self, timeout: Duration, host: &mut impl Host) {
+        if self.node.planner().awaits_devices() {
+            self.await_devices(timeout, host).await;
+        }
+    }
+
+    async fn await_devices(&mut self, timeout: Duration, host: &mut impl Host) {
+        (self.moves.devices, self.moves.is_listing_devices) = (None, true);
+        host.start(Job::ListDevices(timeout));
+        self.wait(Source::Devices, host.now() + timeout + GRACE, host).await;
+    }
+}

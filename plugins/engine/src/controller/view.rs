@@ -1,0 +1,87 @@
+//! The node as the controller sees it, for status, metrics, measuring and the pod-resources endpoint.
+
+use berth_managers::{Allocation, Allocator, Ledger, PodName, SettingsByCgroup, Violation};
+
+use super::{Controller, Unplaced};
+use crate::{Container, Mode, Sandbox, Throttle};
+
+/// Reads the node, and changes nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeView<'a>(&'a Controller);
+
+impl<'a> NodeView<'a> {
+    pub(super) fn new(controller: &'a Controller) -> Self {
+        Self(controller)
+    }
+
+    /// Grows whenever the mode, the ledger, the machine or the containers may have changed.
+    pub fn version(self) -> u64 {
+        self.0.node.changes() + self.0.refusals.dropped()
+    }
+
+    /// Whether berth manages the node.
+    pub fn mode(self) -> Mode {
+        self.0.node.state().mode()
+    }
+
+    /// Whether berth observes because it was told to release the node.
+    pub fn is_released(self) -> bool {
+        self.0.node.state().ownership().is_released()
+    }
+
+    /// Whether the runtime has sent its list and is still connected.
+    pub fn is_synchronized(self) -> bool {
+        self.0.node.runtime().is_synchronized()
+    }
+
+    /// Whether the ledger says who holds what now: berth enforces, or has just read the kubelet's state files.
+    pub fn is_ledger_current(self) -> bool {
+        self.mode() == Mode::Enforce || self.0.kubelet_files.is_recorded()
+    }
+
+    /// The machine and the policy.
+    pub fn allocator(self) -> &'a Allocator {
+        self.0.node.allocator()
+    }
+
+    /// Who holds what.
+    pub fn ledger(self) -> &'a Ledger {
+        self.0.node.state().ledger()
+    }
+
+    /// What each pod holds, by name. A pod whose name has passed to a newer one is left out.
+    pub fn allocations(self) -> impl Iterator<Item = (&'a PodName, &'a Allocation)> {
+        self.0.node.allocations()
+    }
+
+    /// The containers that have started and not ended.
+    pub fn running(self) -> impl Iterator<Item = (&'a Sandbox, &'a Container)> {
+        self.0.node.running()
+    }
+
+    /// The containers that are being refused, and those that run without their place.
+    pub fn unplaced(self) -> impl Iterator<Item = Unplaced<'a>> {
+        let unpinned = self.0.node.runtime().pods().flat_map(|pod| {
+            pod.containers().filter_map(|live| {
+                let (container, reason) = (&live.container.name, live.why_unpinned()?);
+                Some(Unplaced { pod: &pod.sandbox.name, container, reason, is_refused: false })
+            })
+        });
+        self.0.refusals.iter().chain(unpinned)
+    }
+
+    /// The promises that the ledger breaks.
+    pub fn audit(self) -> Vec<Violation> {
+        self.0.node.planner().audit()
+    }
+
+    /// The throttles that have not been undone.
+    pub fn throttles(self) -> &'a [Throttle] {
+        self.0.node.state().throttles()
+    }
+
+    /// The desired settings of all cgroups, as far as they have been handed to the host.
+    pub fn cgroups(self) -> &'a SettingsByCgroup {
+        self.0.node.cgroups()
+    }
+}

@@ -1,0 +1,156 @@
+//! From the ledger to cgroups: what each level of the tree should be set to.
+//!
+//! On cgroup v2 the shared pool is set on parent cgroups only, so a change of the pool updates no container. In a
+//! pod with both kinds of container, the pod's cgroup gets the pool and the pod's own CPUs, and each shared
+//! container gets everything but the pod's own CPUs. The kernel intersects the two, which leaves exactly the pool.
+//!
+//! On cgroup v1 the runtime could not set a cpuset wider than its parent's. There a Guaranteed pod's cgroup stays
+//! open, and each of its shared containers gets the pool itself.
+
+use berth_managers::{Allocation, CgroupPath, CgroupSettings, Grant, Qos, SettingsByCgroup};
+use berth_topology::CpuSet;
+
+use super::Nesting;
+use crate::Mode;
+use crate::planner::Inputs;
+use crate::pods::{Live, LivePod};
+
+/// What the settings of every cgroup are derived from, besides its own pod.
+pub(super) struct Rules<'a> {
+    inputs: Inputs<'a>,
+    nesting: Nesting,
+    online: &'a CpuSet,
+    pool: CpuSet,
+}
+
+/// The rules for one pod.
+pub(super) struct PodRules<'a> {
+    node: &'a Rules<'a>,
+    pod: &'a LivePod,
+    /// The exclusive CPUs of all the pod's containers, as far as they are online.
+    own: CpuSet,
+}
+
+impl<'a> Rules<'a> {
+    pub(super) fn new(inputs: Inputs<'a>, nesting: Nesting) -> Self {
+        let pool = inputs.allocator.shared_pool(inputs.state.ledger());
+        Self { inputs, nesting, online: inputs.allocator.machine().cpus(), pool }
+    }
+
+    pub(super) fn of(&'a self, pod: &'a LivePod) -> PodRules<'a> {
+        let held = self.inputs.state.ledger().get(&pod.sandbox.uid).map(Allocation::cpus);
+        PodRules { node: self, pod, own: &held.unwrap_or_default() & self.online }
+    }
+
+    pub(super) fn all_cgroups(&self) -> SettingsByCgroup {
+        match self.inputs.state.mode() {
+            Mode::Enforce => self.enforced(),
+            Mode::Observe if self.inputs.state.ownership().is_clearing() => self.cleared(),
+            Mode::Observe => SettingsByCgroup::new(),
+        }
+    }
+
+    fn enforced(&self) -> SettingsByCgroup {
+        let runtime = self.inputs.runtime;
+        let mut all: Vec<_> = runtime.qos_cgroups().map(|path| on(path, &self.pool)).collect();
+        let has_own_settings =
+            |pod: &&LivePod| pod.containers().any(|live| live.has_own_settings(pod.sandbox.qos));
+        for pod in runtime.pods().filter(has_own_settings) {
+            let rules = self.of(pod);
+            if pod.sandbox.qos == Qos::Guaranteed {
+                all.push((pod.sandbox.cgroup.clone(), rules.pod_cgroup()));
+            }
+            all.extend(
+                pod.containers()
+                    .filter_map(|live| live.container.cgroup.clone().zip(rules.container_cgroup(live))),
+            );
+        }
+        all.into_iter().collect()
+    }
+
+    /// An observer changes nothing, except to clear what it has set itself.
+    fn cleared(&self) -> SettingsByCgroup {
+        let Inputs { runtime, state, .. } = self.inputs;
+        let parents = runtime.qos_cgroups().chain(runtime.pod_cgroups());
+        let mut all: SettingsByCgroup = parents.map(|path| on(path, self.online)).collect();
+        for pod in runtime.pods() {
+            all.extend((pod.sandbox.qos == Qos::Guaranteed).then(|| on(&pod.sandbox.cgroup, self.online)));
+            let rules = self.of(pod);
+            for live in pod.containers() {
+                let is_shared = !live.is_foreign && rules.exclusive_cpus(live).is_none();
+                let parting = state.ownership().parting_pool().filter(|_| is_shared).cloned();
+                let settings = parting.map(CgroupSettings::on).or_else(|| rules.left_alone(live));
+                all.extend(live.container.cgroup.clone().zip(settings));
+            }
+        }
+        all
+    }
+}
+
+impl PodRules<'_> {
+    /// For a Guaranteed pod.
+    pub(super) fn pod_cgroup(&self) -> CgroupSettings {
+        let Rules { nesting, online, pool, .. } = self.node;
+        let shares = self.pod.containers().any(|live| self.exclusive_cpus(live).is_none());
+        // A pod of exclusive containers alone needs no restriction, and then no write when the pool changes.
+        let cpus =
+            if shares && *nesting == Nesting::Intersect { pool | &self.own } else { (*online).clone() };
+        CgroupSettings { no_quota: !self.own.is_empty(), ..CgroupSettings::on(cpus) }
+    }
+
+    pub(super) fn container_cgroup(&self, live: &Live) -> Option<CgroupSettings> {
+        if live.is_foreign {
+            return self.left_alone(live);
+        }
+        let mut settings = self.stored_settings(live);
+        if self.pod.sandbox.qos == Qos::Guaranteed {
+            // The cgroup may have a cpuset from a direct write that the runtime never heard of.
+            settings.cpus.get_or_insert_with(|| self.node.online.clone());
+        }
+        (settings != CgroupSettings::default()).then_some(settings)
+    }
+
+    /// What the runtime should have stored for a container, and so apply at its start and at every update.
+    pub(super) fn stored_settings(&self, live: &Live) -> CgroupSettings {
+        let mems = self.grant(live).map(|grant| grant.mems.clone()).filter(|mems| !mems.is_empty());
+        if let Some(cpus) = self.exclusive_cpus(live) {
+            return CgroupSettings { cpus: Some(cpus), mems, no_quota: true };
+        }
+        let (cpus, is_needed) = match self.node.nesting {
+            Nesting::Intersect => (self.node.online - &self.own, !self.own.is_empty()),
+            Nesting::Subset => (self.node.pool.clone(), self.pod.sandbox.qos == Qos::Guaranteed),
+        };
+        // A stored cpuset cannot be cleared, only widened.
+        let is_needed = is_needed || live.container.settings.cpus.is_some();
+        CgroupSettings {
+            cpus: Some(cpus).filter(|cpus| is_needed && !cpus.is_empty()),
+            mems,
+            no_quota: false,
+        }
+    }
+
+    /// For a container that another manager has placed. On cgroup v1 it would otherwise follow its QoS cgroup.
+    fn left_alone(&self, live: &Live) -> Option<CgroupSettings> {
+        live.container
+            .settings
+            .cpus
+            .clone()
+            .filter(|_| self.node.nesting == Nesting::Subset)
+            .map(CgroupSettings::on)
+    }
+
+    /// The CPUs that a container has to itself, as far as they are online.
+    fn exclusive_cpus(&self, live: &Live) -> Option<CpuSet> {
+        Some(&self.grant(live)?.cpus & self.node.online).filter(|cpus| !cpus.is_empty())
+    }
+
+    /// Where a container is to run, which during a resize may be less than it holds.
+    fn grant<'g>(&'g self, live: &'g Live) -> Option<&'g Grant> {
+        let resized = live.resizing.as_ref().and_then(|resizing| resizing.grant.as_ref());
+        resized.or_else(|| self.node.inputs.state.grant(&self.pod.sandbox.uid, &live.container.name))
+    }
+}
+
+fn on(path: &CgroupPath, cpus: &CpuSet) -> (CgroupPath, CgroupSettings) {
+    (path.clone(), CgroupSettings::on(cpus.clone()))
+}

@@ -1,0 +1,159 @@
+//! The runtime's events for one container or sandbox.
+
+use std::time::Instant;
+
+use berth_managers::{CgroupSettings, ContainerId, ContainerName, PodUid};
+
+use super::Node;
+use crate::pods::{Live, Runtime};
+use crate::{Container, Denied, Mode, Notice, PodNotice, Sandbox, Update};
+
+/// The answer to a creation.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Created {
+    /// For the new container.
+    pub settings: CgroupSettings,
+    /// For others.
+    pub updates: Vec<Update>,
+}
+
+impl Node {
+    /// The runtime is about to create a container in `sandbox`.
+    pub(crate) fn begin_creation(&mut self, sandbox: &Sandbox) {
+        self.activity.touch(&sandbox.uid);
+        self.forget_where(&sandbox.uid, |live| live.sandbox != sandbox.id);
+    }
+
+    /// Answers a creation, given how its admission ended.
+    pub(crate) fn finish_creation(
+        &mut self,
+        sandbox: &Sandbox,
+        container: Container,
+        admitted: Result<(), Denied>,
+        now: Instant,
+    ) -> Result<Created, Denied> {
+        let (id, name) = (container.id.clone(), container.name.clone());
+        let is_foreign = self.state.mode() == Mode::Enforce && container.settings.cpus.is_some();
+        let unpinned = match admitted {
+            _ if is_foreign => Some("the kubelet or another NRI plugin has set its cpuset".into()),
+            Ok(()) => self.planner().shortfall(sandbox, &container).map(Into::into),
+            Err(denied @ (Denied::Unsaved(_) | Denied::DevicesUnknown(_)))
+                if self.planner().is_critical(sandbox) =>
+            {
+                self.commit(self.planner().release_unusable(&sandbox.uid, &container));
+                self.planner().shortfall(sandbox, &container).map(|_| denied.to_string())
+            }
+            Err(denied) => {
+                self.tell(Notice::of(sandbox, PodNotice::Refused(name, denied.clone())));
+                return Err(denied);
+            }
+        };
+        self.track(
+            sandbox,
+            Live::new(sandbox, container, Some(now + Runtime::CALL_TIMEOUT)).left_alone(is_foreign),
+        );
+        if let Some(why) = unpinned {
+            self.tell(Notice::of(sandbox, PodNotice::Unpinned(name.clone(), why)));
+        }
+        if is_foreign && self.state.grant(&sandbox.uid, &name).is_some() {
+            self.runtime.note_placed(&sandbox.uid, &name, false);
+        }
+
+        let mut updates = self.take_updates();
+        let own = updates.extract_if(.., |update| update.id == id).next();
+        Ok(Created { settings: own.map(|update| update.settings).unwrap_or_default(), updates })
+    }
+
+    /// The container's cgroup exists and its program is about to run.
+    pub(crate) fn starting(&mut self, sandbox: &Sandbox, container: Container, now: Instant) {
+        self.activity.touch(&sandbox.uid);
+        let pending_until = Some(now + Runtime::CALL_TIMEOUT);
+        if self.runtime.find(&container.id).is_some() {
+            return self.observe(container, pending_until);
+        }
+        // Older runtimes can create a container between their list and their first event.
+        self.forget_where(&sandbox.uid, |live| live.sandbox != sandbox.id);
+        self.track(sandbox, Live::found(sandbox, container, pending_until));
+        self.commit(self.planner().apply_manifest(&sandbox.uid));
+        if self.planner().may_pin(sandbox) {
+            self.commit(self.planner().strays());
+            self.reconcile(now);
+        }
+    }
+
+    /// The container is running, which ends its creation attempt.
+    pub(crate) fn started(&mut self, sandbox: &Sandbox, container: Container) {
+        // The end of a short-lived container can be reported first, and it must not come back to life.
+        if self.runtime.find(&container.id).is_some() {
+            self.activity.touch(&sandbox.uid);
+            self.observe(container, None);
+        }
+    }
+
+    /// A container has ended, or its creation has failed. Its grant stays, for its next run.
+    pub(crate) fn ended(&mut self, id: &ContainerId) {
+        let Some((pod, live)) = self.runtime.find(id) else { return };
+        let (uid, name) = (pod.sandbox.uid.clone(), live.container.name.clone());
+        self.forget(&uid, &name);
+        // An init container whose end comes late may have been placed after those that follow it.
+        self.commit(self.planner().apply_manifest(&uid));
+    }
+
+    /// A sandbox has stopped, and its containers with it. The pod may yet get another.
+    pub(crate) fn sandbox_stopped(&mut self, sandbox: &Sandbox) {
+        self.forget_where(&sandbox.uid, |live| live.sandbox == sandbox.id);
+        if self.watch.get(&sandbox.uid).is_none() {
+            self.runtime.forget_pod_cgroup(&sandbox.uid);
+        }
+        self.activity.set_stopped(&sandbox.uid, self.runtime.pod(&sandbox.uid).is_none());
+    }
+
+    pub(super) fn forget(&mut self, uid: &PodUid, name: &ContainerName) {
+        let Some((pod, live)) = self.runtime.get(uid, name) else { return };
+        let ran_unpinned = live.is_untold()
+            && live.has_started()
+            && live.resizing.is_none()
+            && self.planner().needs_grant(&pod.sandbox, &live.container);
+        self.desired.forget_container(pod, live);
+        if ran_unpinned {
+            let why = "it started without berth, and ended before it could be placed".into();
+            self.tell(Notice::of(&pod.sandbox, PodNotice::Unpinned(name.clone(), why)));
+        }
+        self.runtime.remove(uid, name);
+        self.changes += 1;
+    }
+
+    fn forget_where(&mut self, uid: &PodUid, has_ended: impl Fn(&Live) -> bool) {
+        let ended = self.runtime.containers(uid).filter(|live| has_ended(live));
+        let names: Vec<ContainerName> = ended.map(|live| live.container.name.clone()).collect();
+        names.iter().for_each(|name| self.forget(uid, name));
+    }
+
+    /// Records a container in place of any earlier run of it, whose end may be reported late or never.
+    fn track(&mut self, sandbox: &Sandbox, live: Live) {
+        let id = live.container.id.clone();
+        self.forget(&sandbox.uid, &live.container.name);
+        if self.runtime.learn_cgroups(sandbox) {
+            self.desired.doubt_cgroups();
+        }
+        self.runtime.insert(sandbox, live);
+        self.doubt(&id);
+    }
+
+    fn observe(&mut self, container: Container, pending_until: Option<Instant>) {
+        let id = container.id.clone();
+        let changed = self.runtime.find(&id).filter(|(_, Live { container: known, .. })| {
+            known.settings != container.settings || known.cgroup != container.cgroup
+        });
+        let has_changed = changed.inspect(|(pod, live)| self.desired.forget_container(pod, live)).is_some();
+        self.runtime.observe(container, pending_until);
+        self.changes += 1;
+        if has_changed {
+            self.doubt(&id);
+        }
+    }
+
+    fn doubt(&mut self, id: &ContainerId) {
+        self.runtime.find(id).inspect(|(pod, live)| self.desired.doubt_container(pod, live));
+    }
+}

@@ -1,0 +1,76 @@
+//! Containers that berth did not see created: those in a place of their own keep it.
+
+use std::collections::BTreeMap;
+
+use berth_managers::{ContainerName, PodUid};
+use berth_topology::CpuSet;
+
+use super::Planner;
+use crate::pods::Live;
+use crate::state::Plan;
+use crate::{Container, Notice, PodNotice, Sandbox};
+
+impl Planner<'_> {
+    /// Drops grants that running containers contradict, as when another manager had the node since the last
+    /// save. A grant whose own container runs on it stays.
+    pub(crate) fn drop_contradicted(self) -> Plan {
+        let state = self.state;
+        let mut pinned: BTreeMap<(&PodUid, &ContainerName), &CpuSet> = BTreeMap::new();
+        for pod in self.runtime.pods().filter(|pod| self.may_pin(&pod.sandbox)) {
+            // A cpuset with a quota is a shared one of berth's, unless an older kubelet may have set it.
+            let may_be_pinned =
+                |live: &&Live| live.container.settings.no_quota || state.ownership().has_observed();
+            for Live { container, .. } in pod.containers().filter(may_be_pinned) {
+                // A container whose own CPUs are all offline has been put on the pool.
+                let is_displaced = state.grant(&pod.sandbox.uid, &container.name).is_some_and(|grant| {
+                    !grant.cpus.is_empty() && !grant.cpus.intersects(self.allocator.machine().cpus())
+                });
+                if let Some(cpus) = exact_cpuset(container).filter(|_| !is_displaced) {
+                    pinned.insert((&pod.sandbox.uid, &container.name), cpus);
+                }
+            }
+        }
+        let granted = |uid, name| state.grant(uid, name).map(|grant| &grant.cpus);
+        let unexplained = pinned.iter().filter(|&(&(uid, name), &cpus)| granted(uid, name) != Some(cpus));
+        let unexplained: CpuSet = unexplained.map(|(_, &cpus)| cpus).collect();
+        self.retain_grants(|uid, grant| match pinned.get(&(uid, &grant.container)) {
+            Some(&cpus) => *cpus == grant.cpus,
+            None => !grant.cpus.intersects(&unexplained),
+        })
+    }
+
+    /// Records the place of every container that has one of its own and no grant.
+    pub(crate) fn adopt_all(mut self) -> Plan {
+        let mut found = self.managed();
+        found.retain(|(sandbox, Live { container, .. })| {
+            let is_bound = container.settings.mems.is_some()
+                && (container.settings.cpus.is_some() || self.allocator.pins_requests(&container.figures));
+            (exact_cpuset(container).is_some() || is_bound)
+                && self.grant(&sandbox.uid, &container.name).is_none()
+        });
+        // A shared cpuset can look like a pin, but it comes with a quota.
+        found.sort_by_key(|(_, live)| !live.container.settings.no_quota);
+        found.into_iter().for_each(|(sandbox, live)| self.adopt(sandbox, &live.container));
+        self.plan
+    }
+
+    /// Records the place that a container has, if it can be its own.
+    pub(super) fn adopt(&mut self, sandbox: &Sandbox, container: &Container) {
+        if !self.is_pinnable(&sandbox.uid) {
+            return;
+        }
+        let spec = self.spec_of(sandbox, container);
+        if let Some(grant) = self.allocator.adopt(&self.ledger, &spec, &container.settings) {
+            let mut pod = self.pod_or_new(sandbox);
+            pod.allocation.grants.push(grant.clone());
+            self.assume(&sandbox.uid, pod);
+            self.plan.notices.push(Notice::of(sandbox, PodNotice::Adopted(grant)));
+        }
+    }
+}
+
+/// The container's cpuset, if that has just as many CPUs as it requests.
+fn exact_cpuset(container: &Container) -> Option<&CpuSet> {
+    let count = container.figures.cpu.whole()?.get();
+    container.settings.cpus.as_ref().filter(|cpus| cpus.len() == count)
+}

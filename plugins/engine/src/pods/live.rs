@@ -1,0 +1,115 @@
+//! A container that is being created or is running, and its pod.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use berth_managers::{ContainerName, Grant, PodSpec, Qos, Requests, SandboxId};
+
+use super::{Container, Sandbox};
+
+#[derive(Debug)]
+pub(crate) struct LivePod {
+    pub(crate) sandbox: Sandbox,
+    /// Boxed, since a map's smallest node has room for eleven.
+    pub(super) containers: BTreeMap<ContainerName, Box<Live>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Live {
+    pub(crate) container: Container,
+    pub(crate) sandbox: SandboxId,
+    /// Until the runtime confirms the start: when that stops protecting the pod from the sweep. The container is
+    /// still reckoned with afterwards, since it may be running with its start unreported.
+    pub(crate) pending_until: Option<Instant>,
+    pub(crate) resizing: Option<Resizing>,
+    /// The grant from before a resize, to go back to if the resize has failed.
+    pub(crate) former: Option<Grant>,
+    /// Another manager set the cpuset at creation, and berth leaves the container alone.
+    pub(crate) is_foreign: bool,
+    /// The container was created without berth's answer, and has not been counted as missed.
+    pub(super) is_unseen: bool,
+    pub(super) told: Told,
+    /// Whether the Misfit notice has been sent for the container's present size.
+    pub(super) is_misfit_told: bool,
+}
+
+/// The latest notice about a container's place.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Told {
+    #[default]
+    Nothing,
+    Unpinned(String),
+    Placed,
+}
+
+/// A change of requests that the runtime has yet to confirm.
+#[derive(Debug)]
+pub(crate) struct Resizing {
+    pub(crate) requests: Requests,
+    /// What the container is to hold afterwards, if it is pinned now or then. It may hold more meanwhile.
+    pub(crate) grant: Option<Grant>,
+    /// When the resize counts as failed.
+    pub(crate) until: Instant,
+}
+
+impl LivePod {
+    pub(crate) fn containers(&self) -> impl Iterator<Item = &Live> {
+        self.containers.values().map(Box::as_ref)
+    }
+
+    /// The pod as far as it is known without its manifest.
+    pub(crate) fn guessed_spec(&self) -> PodSpec {
+        PodSpec {
+            uid: self.sandbox.uid.clone(),
+            name: self.sandbox.name.clone(),
+            qos: self.sandbox.qos,
+            containers: self.containers().map(|live| live.container.guessed_spec()).collect(),
+            pod_level_resources: false,
+            node_critical: false,
+        }
+    }
+}
+
+impl Live {
+    pub(crate) fn new(sandbox: &Sandbox, container: Container, pending_until: Option<Instant>) -> Self {
+        Self {
+            container,
+            sandbox: sandbox.id.clone(),
+            pending_until,
+            resizing: None,
+            former: None,
+            is_foreign: false,
+            is_unseen: false,
+            told: Told::Nothing,
+            is_misfit_told: false,
+        }
+    }
+
+    /// A container that was created without berth being asked.
+    pub(crate) fn found(sandbox: &Sandbox, container: Container, pending_until: Option<Instant>) -> Self {
+        Self { is_unseen: true, ..Self::new(sandbox, container, pending_until) }
+    }
+
+    pub(crate) fn left_alone(self, is_foreign: bool) -> Self {
+        Self { is_foreign, ..self }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.pending_until.is_none()
+    }
+
+    /// Whether the container needs settings of its own. All others follow their QoS cgroup, and cost nothing.
+    pub(crate) fn has_own_settings(&self, qos: Qos) -> bool {
+        qos == Qos::Guaranteed || self.container.settings.cpus.is_some()
+    }
+
+    /// Whether no notice has said where the container runs.
+    pub(crate) fn is_untold(&self) -> bool {
+        self.told == Told::Nothing
+    }
+
+    /// Why the container runs without the place that it should have, if it does.
+    pub(crate) fn why_unpinned(&self) -> Option<&str> {
+        if let Told::Unpinned(why) = &self.told { Some(why) } else { None }
+    }
+}

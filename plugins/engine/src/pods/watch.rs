@@ -1,0 +1,102 @@
+//! What the API server has said about the node's pods, and how far that can be trusted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use berth_managers::{ContainerName, ContainerSpec, PodSpec, PodUid, Qos, ResourceName};
+
+/// How long the watch may be away before berth goes by the runtime's word alone.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(crate) struct Watch {
+    pods: BTreeMap<PodUid, Watched>,
+    arrivals: u64,
+    /// `None` while the watch has listed and is following changes.
+    away_since: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Watched {
+    pub(crate) spec: PodSpec,
+    pub(crate) finished: bool,
+    /// Counts up in the order in which the watch first showed the pods.
+    pub(crate) arrival: u64,
+    /// The requests that the kubelet has been advised on.
+    pub(crate) advised: BTreeSet<(ContainerName, ResourceName)>,
+    /// Where each container is in `spec`. Empty unless the pod is Guaranteed.
+    positions: BTreeMap<ContainerName, usize>,
+}
+
+impl Watch {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { pods: BTreeMap::new(), arrivals: 0, away_since: Some(now) }
+    }
+
+    pub(crate) fn get(&self, uid: &PodUid) -> Option<&Watched> {
+        self.pods.get(uid)
+    }
+
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Watched> {
+        self.pods.values()
+    }
+
+    pub(crate) fn spec(&self, uid: &PodUid) -> Option<&PodSpec> {
+        self.get(uid).map(|pod| &pod.spec)
+    }
+
+    pub(crate) fn is_following(&self) -> bool {
+        self.away_since.is_none()
+    }
+
+    pub(crate) fn is_overdue(&self, now: Instant) -> bool {
+        self.away_since.is_some_and(|since| now.saturating_duration_since(since) >= OUTAGE_TIMEOUT)
+    }
+
+    /// A list has come, whose pods are about to be [`put`](Self::put).
+    pub(crate) fn start_over(&mut self) {
+        self.pods.clear();
+        self.resumed();
+    }
+
+    /// Returns whether the pod is new.
+    pub(crate) fn put(&mut self, spec: PodSpec, finished: bool) -> bool {
+        let indexed = spec.containers.iter().filter(|_| spec.qos == Qos::Guaranteed);
+        let positions = indexed.map(|container| container.name.clone()).zip(0..).collect();
+        if let Some(known) = self.pods.get_mut(&spec.uid) {
+            (known.spec, known.finished, known.positions) = (spec, finished, positions);
+            return false;
+        }
+        self.arrivals += 1;
+        let pod = Watched { spec, finished, arrival: self.arrivals, advised: BTreeSet::new(), positions };
+        self.pods.insert(pod.spec.uid.clone(), pod);
+        true
+    }
+
+    pub(crate) fn remove(&mut self, uid: &PodUid) {
+        self.pods.remove(uid);
+    }
+
+    /// The watch has failed. What it showed so far stays in use.
+    pub(crate) fn broke(&mut self, now: Instant) {
+        self.away_since.get_or_insert(now);
+    }
+
+    pub(crate) fn resumed(&mut self) {
+        self.away_since = None;
+    }
+
+    pub(crate) fn note_advised(&mut self, uid: &PodUid, container: ContainerName, resource: ResourceName) {
+        if let Some(pod) = self.pods.get_mut(uid) {
+            pod.advised.insert((container, resource));
+        }
+    }
+}
+
+impl Watched {
+    /// A container of a Guaranteed pod, and its position in the manifest.
+    pub(crate) fn declared(&self, name: &ContainerName) -> Option<(usize, &ContainerSpec)> {
+        let position = *self.positions.get(name)?;
+        Some((position, self.spec.containers.get(position)?))
+    }
+}
