@@ -1,14 +1,16 @@
-//! One-off questions about what runs on a node.
+//! The doctor's questions about what runs on a node.
 
 use std::time::Duration;
 
 use berth_model::PodName;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{GetParams, ListParams};
-use kube::core::{ObjectList, Request};
+use http::StatusCode;
+use kube::api::GetParams;
+use kube::core::Request;
+use serde_json::Value;
 
 use crate::Access;
-use crate::api::{Cause, PODS, client, quietly};
+use crate::api::{Cause, Paging, Refusal, Server, list_keeping, within};
+use crate::filter::Keep;
 
 /// Asks the API server about one node.
 #[derive(Debug)]
@@ -24,7 +26,7 @@ pub struct Survey {
 /// A pod that has not finished. Its texts are not escaped.
 #[derive(Debug)]
 pub struct Resident {
-    /// Its namespace and name.
+    /// The pod's namespace and name.
     pub name: PodName,
     /// The images of its containers.
     pub images: Vec<String>,
@@ -48,9 +50,9 @@ impl Survey {
     pub async fn runtime(&self) -> Result<String, SurveyError> {
         let get = async {
             let request = Request::new("/api/v1/nodes").get(&self.node, &GetParams::default())?;
-            let node: Node = client(&self.access).await?.request(request).await?;
-            let info = node.status.and_then(|status| status.node_info);
-            Ok(info.ok_or("it has no status yet")?.container_runtime_version)
+            let node: Value = Server::new(&self.access).await?.send(request).await?.object(&NODE).await?;
+            let runtime = node["status"]["nodeInfo"]["containerRuntimeVersion"].as_str();
+            Ok(runtime.ok_or("it has no status yet")?.to_owned())
         };
         self.ask("read the Node object", get).await
     }
@@ -60,9 +62,14 @@ impl Survey {
         let list = async {
             let selector =
                 format!("spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed", self.node);
-            let request = Request::new(PODS).list(&ListParams::default().fields(&selector))?;
-            let pods: ObjectList<Pod> = client(&self.access).await?.request(request).await?;
-            Ok(pods.into_iter().map(resident).collect())
+            let (server, mut residents) = (Server::new(&self.access).await?, Vec::new());
+            let each = |json: &[u8]| {
+                residents.push(resident(&serde_json::from_slice(json)?));
+                Ok(())
+            };
+            // No token can expire within the doctor's timeout, so there is no second attempt.
+            server.list_pods(&selector, Paging::Pages, &LIST, each).await?;
+            Ok(residents)
         };
         self.ask("list the node's pods", list).await
     }
@@ -72,26 +79,40 @@ impl Survey {
         step: &'static str,
         request: impl Future<Output = Result<T, Cause>>,
     ) -> Result<T, SurveyError> {
-        quietly(self.limit, request).await.map_err(|cause| match cause.downcast_ref() {
-            Some(kube::Error::Api(status)) if status.code == FORBIDDEN => SurveyError::Forbidden(step),
-            Some(kube::Error::Api(status)) => SurveyError::Failed(step, status.message.clone().into()),
-            _ => SurveyError::Failed(step, cause),
+        within(self.limit, request).await.map_err(|cause| match Refusal::of(&cause) {
+            Some(refusal) if refusal.code == StatusCode::FORBIDDEN => SurveyError::Forbidden(step),
+            Some(refusal) => SurveyError::Failed(step, refusal.message.clone().into()),
+            None => SurveyError::Failed(step, cause),
         })
     }
 }
 
-const FORBIDDEN: u16 = 403;
+const NODE: Keep = Keep::Fields(&[("status", Keep::Fields(&[("nodeInfo", NODE_INFO)]))]);
+const NODE_INFO: Keep = Keep::Fields(&[("containerRuntimeVersion", Keep::SHORT)]);
 
-fn resident(pod: Pod) -> Resident {
-    let (namespace, name) =
-        (pod.metadata.namespace.unwrap_or_default(), pod.metadata.name.unwrap_or_default());
-    let containers = pod.spec.into_iter().flat_map(|spec| spec.containers);
-    let statuses = pod.status.and_then(|status| status.container_statuses).unwrap_or_default();
+const LIST: Keep = Keep::Fields(&list_keeping(Keep::Items(&POD)));
+const POD: Keep = Keep::Fields(&[
+    ("metadata", Keep::Fields(&[("namespace", Keep::SHORT), ("name", Keep::SHORT)])),
+    ("spec", Keep::UpTo(MAX_PART_BYTES, &SPEC)),
+    ("status", Keep::UpTo(MAX_PART_BYTES, &STATUS)),
+]);
+const SPEC: Keep = Keep::Fields(&[("containers", Keep::Fields(&[("image", Keep::All)]))]);
+const STATUS: Keep = Keep::Fields(&[("containerStatuses", Keep::Fields(&[("containerID", Keep::All)]))]);
+
+/// The images or IDs of about 1,000 containers. A larger pod is listed without them.
+const MAX_PART_BYTES: usize = 128 << 10;
+
+fn resident(pod: &Value) -> Resident {
+    let metadata = |field| pod["metadata"][field].as_str().unwrap_or_default().to_owned();
+    let mut ids = texts(&pod["status"]["containerStatuses"], "containerID");
     Resident {
-        name: PodName { namespace, name },
-        images: containers.filter_map(|container| container.image).collect(),
-        runtime: statuses
-            .iter()
-            .find_map(|status| Some(status.container_id.as_ref()?.split_once("://")?.0.into())),
+        name: PodName { namespace: metadata("namespace"), name: metadata("name") },
+        images: texts(&pod["spec"]["containers"], "image").map(Into::into).collect(),
+        runtime: ids.find_map(|id| Some(id.split_once("://")?.0.into())),
     }
+}
+
+/// The same text field of each object in a list.
+fn texts<'a>(list: &'a Value, field: &'a str) -> impl Iterator<Item = &'a str> {
+    list.as_array().into_iter().flatten().filter_map(move |object| object[field].as_str())
 }

@@ -17,7 +17,7 @@ const DEFAULT_NAMESPACE: &str = "default";
 /// A Kubernetes object of any kind.
 pub struct Object {
     pub(super) key: Key,
-    /// Its name is only the start of one: `generateName`.
+    /// The name is only a prefix, from `generateName`.
     pub(super) is_generated: bool,
     pub(super) owners: Vec<Key>,
     pub(super) content: Content,

@@ -27,7 +27,7 @@ pub struct Script {
     taken: BTreeSet<PodName>,
 }
 
-/// One event on the node.
+/// An event on the node.
 pub enum Step {
     /// A pod asks to be admitted.
     Arrive(PodSpec),

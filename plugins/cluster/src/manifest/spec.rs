@@ -10,6 +10,8 @@ use berth_model::{
 };
 use serde::Deserialize;
 
+use crate::filter::Keep;
+
 /// The fields of a pod's `spec` that bear on placement. All others are skipped unread.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a pod's spec")]
@@ -22,6 +24,15 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
+    /// What the watch keeps of a spec. A field of [`Spec`] or [`Container`] that is not named here reads as absent.
+    pub(crate) const FIELDS: Keep = Keep::Fields(&[
+        ("containers", Container::FIELDS),
+        ("initContainers", Container::FIELDS),
+        ("resources", Keep::All),
+        ("priority", Keep::All),
+        ("priorityClassName", Keep::All),
+    ]);
+
     pub(crate) fn to_pod(&self, uid: PodUid, name: PodName) -> PodSpec {
         let pod_level = self.resources.as_ref().filter(|resources| resources.names().any(is_pod_level));
         let qos = match pod_level {
@@ -58,13 +69,13 @@ impl Spec {
 
     /// The most that the containers ask for at any one time, if any of them names the resource.
     fn peak_request(&self, name: &str) -> Option<u64> {
-        let (mut lasting, mut peak) = (0u64, None);
+        let (mut long_running, mut peak) = (0u64, None);
         for (container, role) in self.in_order() {
             let Some(request) = container.request(name) else { continue };
-            let running = lasting.saturating_add(request);
+            let running = long_running.saturating_add(request);
             peak = peak.max(Some(running));
             if role != Role::Init {
-                lasting = running;
+                long_running = running;
             }
         }
         peak
@@ -95,13 +106,16 @@ pub(super) struct Resources {
 
 type Amounts = BTreeMap<String, Quantity>;
 
-/// One resource's request and limit. For a pod's class, zero and unset are the same.
+/// A resource's request and limit. For a pod's class, zero and unset are the same.
 struct Bounds {
     request: u64,
     limit: u64,
 }
 
 impl Container {
+    const FIELDS: Keep =
+        Keep::Fields(&[("name", Keep::All), ("resources", Keep::All), ("restartPolicy", Keep::All)]);
+
     fn to_spec(&self, role: Role) -> ContainerSpec {
         let names = self.resources.iter().flat_map(Resources::names);
         let memory = names.filter_map(|name| Some((name.parse::<MemoryKind>().ok()?, self.request(name)?)));

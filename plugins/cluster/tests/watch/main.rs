@@ -1,7 +1,9 @@
-//! The pod watch and the actor against a scripted API server.
+//! The pod watch and the other requests against a scripted API server.
 #![cfg(test)]
 
-mod actor;
+mod client;
+mod limits;
+mod overload;
 mod server;
 
 use berth_cluster::WatchEvent::{self, Broken, Changed, Deleted, ListAsked, Listed, Resumed};

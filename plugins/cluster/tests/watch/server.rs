@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use berth_cluster::{Access, Actor, WatchEvent, watch_pods};
+use berth_cluster::{Access, ApiClient, Survey, WatchEvent, watch_pods};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -55,8 +56,29 @@ impl Server {
         (events, tokio::spawn(watch_pods("node-1".into(), Access::Kubeconfig(self.kubeconfig()), sender)))
     }
 
-    pub(crate) fn actor(&self) -> Actor {
-        Actor::new("node-1".into(), Access::Kubeconfig(self.kubeconfig()))
+    pub(crate) fn client(&self) -> ApiClient {
+        ApiClient::new("node-1".into(), Access::Kubeconfig(self.kubeconfig()))
+    }
+
+    pub(crate) fn survey(&self) -> Survey {
+        Survey {
+            node: "node-1".into(),
+            access: Access::Kubeconfig(self.kubeconfig()),
+            limit: Duration::from_secs(60),
+        }
+    }
+
+    /// Accepts a request while the clock runs fast. Small steps keep the client's own timeouts from firing.
+    pub(crate) async fn accept_skipping_time(&self) -> Request {
+        let hurry = async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                tokio::time::pause();
+                tokio::time::advance(Duration::from_millis(100)).await;
+                tokio::time::resume();
+            }
+        };
+        tokio::select! { request = self.accept() => request, never = hurry => never }
     }
 
     pub(crate) async fn expect_post(&self, path: &str) -> (Request, Value) {
@@ -115,8 +137,31 @@ impl Request {
             .await;
     }
 
+    pub(crate) async fn page(self, version: &str, next: &str, pods: &[Value]) {
+        self.answer(200, json!({"metadata": {"resourceVersion": version, "continue": next}, "items": pods}))
+            .await;
+    }
+
+    /// Sheds the request as priority and fairness does: with a header and plain text.
+    pub(crate) async fn throttle(mut self, seconds: u32) {
+        self.head(429, &format!("retry-after: {seconds}\r\n")).await;
+        self.chunk("Too many requests, please try again later.\n").await;
+        self.close().await;
+    }
+
+    /// Repeats `more` until the client hangs up, and returns how many bytes that took.
+    pub(crate) async fn flood(mut self, code: u16, start: &str, more: &str) -> usize {
+        self.head(code, "").await;
+        self.chunk(&format!(" {start}")).await;
+        let mut sent = 0;
+        while self.chunk(more).await {
+            sent += more.len();
+        }
+        sent
+    }
+
     pub(crate) async fn open(mut self) -> Self {
-        self.head(200).await;
+        self.head(200, "").await;
         self
     }
 
@@ -129,17 +174,19 @@ impl Request {
     }
 
     pub(crate) async fn answer(mut self, code: u16, body: Value) {
-        self.head(code).await;
+        self.head(code, "").await;
         self.chunk(&body.to_string()).await;
         self.close().await;
     }
 
-    async fn head(&mut self, code: u16) {
-        let head = format!("HTTP/1.1 {code} -\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
+    async fn head(&mut self, code: u16, extra: &str) {
+        let head =
+            format!("HTTP/1.1 {code} -\r\n{extra}connection: close\r\ntransfer-encoding: chunked\r\n\r\n");
         self.stream.write_all(head.as_bytes()).await.unwrap();
     }
 
-    async fn chunk(&mut self, text: &str) {
-        self.stream.write_all(format!("{:x}\r\n{text}\r\n", text.len()).as_bytes()).await.unwrap();
+    /// Returns whether the client is still there.
+    pub(crate) async fn chunk(&mut self, text: &str) -> bool {
+        self.stream.write_all(format!("{:x}\r\n{text}\r\n", text.len()).as_bytes()).await.is_ok()
     }
 }

@@ -1,21 +1,27 @@
 //! The single calls that berth makes to the API server: events, evictions, and a look at its own DaemonSet.
 
+use std::time::{Duration, Instant};
+
 use berth_model::{PodName, PodUid};
+use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{GetParams, PostParams};
-use kube::core::{Request, Status};
+use kube::core::Request;
 use serde_json::{Value, json};
 
 use crate::Access;
-use crate::api::{Cause, REQUEST_LIMIT, client, quietly};
+use crate::api::{Cause, REQUEST_TIMEOUT, Refusal, Server, within};
+use crate::backoff::Backoff;
+use crate::filter::Keep;
 
 /// Acts on the pods of one node.
 ///
 /// Calls are rare, so each reads the credentials and connects anew. A late server, a rotated token or a failed
-/// call therefore has no bearing on the next. No call is retried, and none takes more than 30 seconds.
+/// call therefore has no bearing on the next. No request takes more than 30 seconds, and only
+/// [`record_until`](Self::record_until) retries.
 #[derive(Clone, Debug)]
-pub struct Actor {
+pub struct ApiClient {
     node: String,
     access: Access,
 }
@@ -23,11 +29,11 @@ pub struct Actor {
 /// Something to tell about a pod or the node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Event {
-    /// Without one it is about the node.
+    /// The pod that the event is about, or `None` for the node.
     pub pod: Option<(PodName, PodUid)>,
     /// Whether someone may have to act.
     pub is_warning: bool,
-    /// One word in CamelCase, to select by.
+    /// A single word in CamelCase, to select by.
     pub reason: &'static str,
     /// For people.
     pub message: String,
@@ -36,9 +42,9 @@ pub struct Event {
 /// Whether an object exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// It does.
+    /// The object exists.
     Present,
-    /// It does not, or is being deleted.
+    /// The object does not exist, or is being deleted.
     Gone,
     /// berth has no right to know.
     Hidden,
@@ -55,7 +61,7 @@ pub enum Eviction {
     Gone,
 }
 
-/// Why a call of an [`Actor`] failed.
+/// Why a call of an [`ApiClient`] failed.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum ActError {
@@ -67,7 +73,7 @@ pub enum ActError {
     Failed { step: String, source: Cause },
 }
 
-impl Actor {
+impl ApiClient {
     /// Reads and sends nothing yet.
     pub fn new(node: String, access: Access) -> Self {
         Self { node, access }
@@ -98,24 +104,49 @@ impl Actor {
             "count": 1,
         });
         let request = collection(namespace, "events").create(&PostParams::default(), body.to_string().into());
-        let sent = async { Ok(client(&self.access).await?.request_text(request?).await?) };
-        quietly(REQUEST_LIMIT, sent).await.map(drop).map_err(|cause| {
+        self.post(request).await.map_err(|cause| {
             let subject = event.pod.as_ref().map_or("the node".into(), |(pod, _)| format!("pod {pod}"));
             ActError::new(format!("record an event on {subject}"), "events", cause)
         })
+    }
+
+    /// Creates an event, and tries again until `deadline` while the server is unreachable or overloaded.
+    ///
+    /// Pauses grow to 30 seconds, with jitter, on top of any `Retry-After`. The last pause is waited out too, so
+    /// a caller that goes on to its next event does not press the server either.
+    pub async fn record_until(&self, event: &Event, deadline: Instant) -> Result<(), ActError> {
+        let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30));
+        loop {
+            let Err(error) = self.record(event).await else { return Ok(()) };
+            let retry_after = match &error {
+                ActError::Unreachable { .. } => None,
+                ActError::Failed { source, .. }
+                    if let Some(refusal) = Refusal::of(source)
+                        && is_transient(refusal) =>
+                {
+                    refusal.retry_after
+                }
+                _ => return Err(error),
+            };
+            tokio::time::sleep(backoff.next(retry_after)).await;
+            if tokio::time::Instant::now() >= deadline.into() {
+                return Err(error);
+            }
+        }
     }
 
     /// Looks for a DaemonSet.
     pub async fn daemon_set(&self, namespace: &str, name: &str) -> Result<Presence, ActError> {
         let request = Request::new(format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"));
         let request = request.get_metadata(name, &GetParams::default());
-        let sent = async { Ok(client(&self.access).await?.request::<Value>(request?).await?) };
-        match quietly(REQUEST_LIMIT, sent).await {
+        let get =
+            async { Server::new(&self.access).await?.send(request?).await?.object::<Value>(&DELETION).await };
+        match within(REQUEST_TIMEOUT, get).await {
             Ok(found) if found["metadata"]["deletionTimestamp"].is_string() => Ok(Presence::Gone),
             Ok(_) => Ok(Presence::Present),
-            Err(cause) => match status(&cause).map(|status| status.code) {
-                Some(NOT_FOUND) => Ok(Presence::Gone),
-                Some(UNAUTHORIZED | FORBIDDEN) => Ok(Presence::Hidden),
+            Err(cause) => match Refusal::code_of(&cause) {
+                Some(StatusCode::NOT_FOUND) => Ok(Presence::Gone),
+                Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Ok(Presence::Hidden),
                 _ => Err(ActError::Failed {
                     step: format!("look up DaemonSet {namespace}/{name}"),
                     source: cause,
@@ -139,25 +170,35 @@ impl Actor {
             &PostParams::default(),
             body,
         );
-        let sent = async { Ok(client(&self.access).await?.request_text(request?).await?) };
-        match quietly(REQUEST_LIMIT, sent).await {
-            Ok(_) => Ok(Eviction::Accepted),
-            Err(cause) => status(&cause)
-                .and_then(|status| Eviction::from_refusal(status, uid))
+        match self.post(request).await {
+            Ok(()) => Ok(Eviction::Accepted),
+            Err(cause) => Refusal::of(&cause)
+                .and_then(|refusal| Eviction::from_refusal(refusal, uid))
                 .ok_or_else(|| ActError::new(format!("evict pod {pod}"), "pods/eviction", cause)),
         }
+    }
+
+    async fn post(
+        &self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<(), Cause> {
+        let exchange = async {
+            // The answer only repeats the request, but hanging up on it would show in the server's log.
+            Server::new(&self.access).await?.send(request?).await?.start().await;
+            Ok(())
+        };
+        within(REQUEST_TIMEOUT, exchange).await
     }
 }
 
 impl Eviction {
     /// Each of these codes has other causes too, such as an overloaded server for 429, and those are errors.
-    fn from_refusal(status: &Status, uid: &PodUid) -> Option<Self> {
-        match status.code {
-            NOT_FOUND if status.reason == "NotFound" => Some(Self::Gone),
-            CONFLICT if status.message.contains(uid.as_str()) => Some(Self::Gone),
-            TOO_MANY_REQUESTS => {
-                let causes = &status.details.as_ref()?.causes;
-                let budget = causes.iter().find(|cause| cause.reason == "DisruptionBudget")?;
+    fn from_refusal(refusal: &Refusal, uid: &PodUid) -> Option<Self> {
+        match refusal.code {
+            StatusCode::NOT_FOUND if refusal.reason == "NotFound" => Some(Self::Gone),
+            StatusCode::CONFLICT if refusal.message.contains(uid.as_str()) => Some(Self::Gone),
+            StatusCode::TOO_MANY_REQUESTS => {
+                let budget = refusal.causes.iter().find(|cause| cause.reason == "DisruptionBudget")?;
                 Some(Self::Blocked(budget.message.clone()))
             }
             _ => None,
@@ -168,29 +209,24 @@ impl Eviction {
 impl ActError {
     fn new(step: String, resource: &'static str, source: Cause) -> Self {
         // Admission also answers 403, as in a namespace that is being deleted. These are the authorizer's words.
-        let is_denial =
-            |status: &Status| status.code == FORBIDDEN && status.message.contains("cannot create resource");
-        match status(&source) {
-            Some(status) if is_denial(status) => Self::MissingRight { step, resource, source },
+        let is_denial = |refusal: &Refusal| {
+            refusal.code == StatusCode::FORBIDDEN && refusal.message.contains("cannot create resource")
+        };
+        match Refusal::of(&source) {
+            Some(refusal) if is_denial(refusal) => Self::MissingRight { step, resource, source },
             Some(_) => Self::Failed { step, source },
             None => Self::Unreachable { step, source },
         }
     }
 }
 
-const UNAUTHORIZED: u16 = 401;
-const FORBIDDEN: u16 = 403;
-const NOT_FOUND: u16 = 404;
-const CONFLICT: u16 = 409;
-const TOO_MANY_REQUESTS: u16 = 429;
+const DELETION: Keep = Keep::Fields(&[("metadata", Keep::Fields(&[("deletionTimestamp", Keep::SHORT)]))]);
 
 fn collection(namespace: &str, resource: &str) -> Request {
     Request::new(format!("/api/v1/namespaces/{namespace}/{resource}"))
 }
 
-fn status(cause: &Cause) -> Option<&Status> {
-    match cause.downcast_ref() {
-        Some(kube::Error::Api(status)) => Some(status),
-        _ => None,
-    }
+/// Whether the server, or a proxy before it, is overloaded or restarting.
+fn is_transient(refusal: &Refusal) -> bool {
+    refusal.retry_after.is_some() || matches!(refusal.code.as_u16(), 429 | 502..=504)
 }

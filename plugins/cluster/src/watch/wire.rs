@@ -9,38 +9,60 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tracing::warn;
 
+use crate::api::{Refusal, Version, list_keeping};
+use crate::filter::Keep;
 use crate::manifest::Spec;
 use crate::{WatchEvent, WatchedPod};
 
-/// A point in the API server's history, from which a watch can go on.
-pub(crate) type Version = String;
+/// What the filter keeps of a list, and of a line of a watch. The types below see no other field.
+pub(super) const LIST: Keep = Keep::Fields(&list_keeping(Keep::Items(&OBJECT)));
+pub(super) const EVENT: Keep = Keep::Fields(&[("type", Keep::SHORT), ("object", OBJECT)]);
 
-/// One line of a watch.
-pub(crate) enum Line {
+/// A pod, or the `Status` that takes its place in an error. Every field has a cap, so no pod is too large to list.
+const OBJECT: Keep = Keep::Fields(&[
+    ("metadata", METADATA),
+    ("spec", Keep::UpTo(MAX_SPEC_BYTES, &Spec::FIELDS)),
+    ("status", Keep::Fields(&[("phase", Keep::SHORT)])),
+    ("code", Keep::SHORT),
+    ("message", Keep::SHORT),
+    ("details", Keep::Fields(&[("retryAfterSeconds", Keep::SHORT)])),
+]);
+
+const METADATA: Keep = Keep::Fields(&[
+    ("uid", Keep::SHORT),
+    ("namespace", Keep::SHORT),
+    ("name", Keep::SHORT),
+    ("resourceVersion", Keep::SHORT),
+    (
+        "annotations",
+        Keep::Fields(&[("kubernetes.io/config.mirror", Keep::SHORT), ("berth.dev/cpi", Keep::SHORT)]),
+    ),
+    ("ownerReferences", Keep::UpTo(16 << 10, &OWNER)),
+]);
+
+const OWNER: Keep = Keep::Fields(&[("kind", Keep::All), ("name", Keep::All), ("controller", Keep::All)]);
+
+/// The names and resources of about 2,000 containers. This bounds the longest uninterrupted parse.
+const MAX_SPEC_BYTES: usize = 256 << 10;
+
+/// A line of a watch.
+pub(super) enum Line {
     /// The watch has reached `version`. Bookmarks and mirror pods have no event.
-    Progress { version: Version, event: Option<WatchEvent> },
+    Progress { version: Option<Version>, event: Option<WatchEvent> },
     /// The server ends the watch.
-    Error(Status),
+    Error(Refusal),
 }
 
-/// The server's account of an error.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Status {
-    pub(crate) code: u16,
-    pub(crate) message: String,
+/// A pod of a list, or `None` for a mirror pod.
+pub(super) fn item(json: &[u8]) -> serde_json::Result<Option<WatchedPod>> {
+    let pod: Pod<'_> = serde_json::from_slice(json)?;
+    Ok((!pod.is_mirror()).then(|| pod.watched()))
 }
 
-pub(crate) fn list(text: &str) -> serde_json::Result<(Version, Vec<WatchedPod>)> {
-    let list: List<'_> = serde_json::from_str(text)?;
-    let pods = list.items.iter().flatten().filter(|pod| !pod.is_mirror()).map(Pod::watched).collect();
-    Ok((list.metadata.resource_version, pods))
-}
-
-pub(crate) fn line(text: &str) -> serde_json::Result<Line> {
-    let Envelope { kind, object } = serde_json::from_str(text)?;
+pub(super) fn line(json: &[u8]) -> serde_json::Result<Line> {
+    let Envelope { kind, object } = serde_json::from_slice(json)?;
     if kind == Kind::Error {
-        return serde_json::from_str(object.get()).map(Line::Error);
+        return Ok(Line::Error(Refusal::from_status(object.get().as_bytes())));
     }
     let pod: Pod<'_> = serde_json::from_str(object.get())?;
     let event = match kind {
@@ -50,13 +72,6 @@ pub(crate) fn line(text: &str) -> serde_json::Result<Line> {
         Kind::Bookmark | Kind::Error => None,
     };
     Ok(Line::Progress { version: pod.metadata.resource_version, event })
-}
-
-#[derive(Deserialize)]
-struct List<'a> {
-    metadata: Metadata,
-    #[serde(borrow)]
-    items: Option<Vec<Pod<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -88,10 +103,10 @@ struct Pod<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
-    uid: String,
-    namespace: String,
-    name: String,
-    resource_version: Version,
+    uid: Option<String>,
+    namespace: Option<String>,
+    name: Option<String>,
+    resource_version: Option<Version>,
     annotations: Option<Annotations>,
     owner_references: Option<Vec<OwnerReference>>,
 }
@@ -145,11 +160,22 @@ impl Pod<'_> {
     }
 
     fn uid(&self) -> PodUid {
-        self.metadata.uid.as_str().into()
+        self.metadata.uid.as_deref().unwrap_or_default().into()
     }
 
     fn spec_text(&self) -> &str {
         self.spec.map_or("null", RawValue::get)
+    }
+
+    fn read_spec(&self) -> Result<Spec, String> {
+        let Some(spec) = self.spec else {
+            return Err(format!(
+                "it is missing, or has over {} KiB of names and resources",
+                MAX_SPEC_BYTES >> 10
+            ));
+        };
+        // serde quotes a mistyped value in full.
+        serde_json::from_str(spec.get()).map_err(|error| format!("{:.200}", error.to_string()))
     }
 
     fn traits(&self) -> PodTraits {
@@ -165,8 +191,12 @@ impl Pod<'_> {
     }
 
     fn watched(&self) -> WatchedPod {
-        let name = PodName { namespace: self.metadata.namespace.clone(), name: self.metadata.name.clone() };
-        let spec = match serde_json::from_str::<Spec>(self.spec_text()) {
+        let Metadata { namespace, name, .. } = &self.metadata;
+        let name = PodName {
+            namespace: namespace.clone().unwrap_or_default(),
+            name: name.clone().unwrap_or_default(),
+        };
+        let spec = match self.read_spec() {
             Ok(spec) => spec.to_pod(self.uid(), name),
             Err(error) => {
                 warn!(pod = %name, %error, "cannot read a pod's spec; taking it to ask for nothing of its own");

@@ -1,0 +1,4 @@
+//! Names from earlier releases.
+
+#[doc(hidden)]
+pub use crate::ApiClient as Actor;
