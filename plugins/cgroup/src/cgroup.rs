@@ -1,4 +1,4 @@
-//! One cgroup and its goal: what is missing, and how to write that on each version.
+//! A cgroup and its desired settings: what is missing, and how to write that on each version.
 
 use std::path::Path;
 
@@ -11,12 +11,12 @@ use crate::files::{read_value, unless_gone};
 use crate::parts::Parts;
 use crate::{Hierarchy, HierarchyError, Version, names};
 
-/// A cgroup, which need not exist. In the goals given to it, an empty set of CPUs asks for no fence at all.
+/// A cgroup, which need not exist. In its desired settings, an empty set of CPUs asks for no restriction.
 pub(crate) struct Cgroup<'a> {
     pub(crate) hierarchy: &'a Hierarchy,
     pub(crate) path: &'a CgroupPath,
-    /// The goals of all cgroups, since on v1 a change reaches above and below.
-    pub(crate) goals: &'a SettingsByCgroup,
+    /// The desired settings of all cgroups, since on v1 a change reaches above and below.
+    pub(crate) settings: &'a SettingsByCgroup,
 }
 
 impl Hierarchy {
@@ -29,60 +29,60 @@ impl Hierarchy {
         mems: Option<NodeSet>,
     ) -> Result<(), HierarchyError> {
         let change = CgroupSettings { mems, ..CgroupSettings::on(cpus) };
-        Cgroup { hierarchy: self, path: cgroup, goals: &SettingsByCgroup::new() }.apply(&change)
+        Cgroup { hierarchy: self, path: cgroup, settings: &SettingsByCgroup::new() }.apply(&change)
     }
 }
 
 impl Cgroup<'_> {
-    /// The parts that systemd would put back if it were not told. It leaves v1 cpusets alone.
+    /// The parts that systemd would put back if it were not told. systemd leaves v1 cpusets alone.
     pub(crate) fn unit_parts(&self) -> Parts {
         let cpuset = (Parts::CPUS | Parts::MEMS).when(self.hierarchy.version() == Version::V2);
         (cpuset | Parts::QUOTA).when(names::unit(self.path).is_some())
     }
 
-    /// The parts of `goal` that the cgroup does not meet, or `None` if there is no such cgroup.
-    pub(crate) fn gap(&self, goal: &CgroupSettings) -> Result<Option<Parts>, HierarchyError> {
+    /// The parts of `desired` that the cgroup does not meet, or `None` if there is no such cgroup.
+    pub(crate) fn gap(&self, desired: &CgroupSettings) -> Result<Option<Parts>, HierarchyError> {
         let directory = self.hierarchy.directory("cpuset", self.path)?;
-        let gap = self.gap_at(&directory, goal);
+        let gap = self.gap_at(&directory, desired);
         // Last, so that a cgroup that is removed while it is being read does not seem to have drifted.
         unless_gone(&directory, directory.metadata())?.map(|_| gap).transpose()
     }
 
-    fn gap_at(&self, directory: &Path, goal: &CgroupSettings) -> Result<Parts, HierarchyError> {
-        let mut gap = Parts::QUOTA.when(goal.no_quota && self.hierarchy.has_quota(self.path)?);
-        if let Some(cpus) = &goal.cpus {
-            gap |= Parts::CPUS.when(if self.lifts_fence(cpus) {
-                self.v2(directory).is_fenced(self.hierarchy.possible_cpus())?
+    fn gap_at(&self, directory: &Path, desired: &CgroupSettings) -> Result<Parts, HierarchyError> {
+        let mut gap = Parts::QUOTA.when(desired.no_quota && self.hierarchy.has_quota(self.path)?);
+        if let Some(cpus) = &desired.cpus {
+            gap |= Parts::CPUS.when(if self.clears_cpus(cpus) {
+                self.v2(directory).is_restricted(self.hierarchy.possible_cpus())?
             } else {
                 !self.holds(directory, cpus)?
             });
         }
-        if let Some(mems) = &goal.mems {
+        if let Some(mems) = &desired.mems {
             gap |= Parts::MEMS.when(!self.holds(directory, mems)?);
         }
         Ok(gap)
     }
 
-    /// Writes what `change` states to the files. One part's failure does not stop the others.
+    /// Writes what `change` states to the files. A part that fails does not stop the others.
     pub(crate) fn apply(&self, change: &CgroupSettings) -> Result<(), HierarchyError> {
         let directory = self.hierarchy.directory("cpuset", self.path)?;
         let cpus = change.cpus.as_ref().map(|cpus| self.set_cpus(&directory, cpus));
         let mems = change.mems.as_ref().map(|mems| self.set(&directory, mems));
-        let quota = change.no_quota.then(|| self.hierarchy.lift_quota(self.path));
+        let quota = change.no_quota.then(|| self.hierarchy.clear_quota(self.path));
         [cpus, mems, quota].into_iter().flatten().collect()
     }
 
-    /// `change` as systemd can carry it out: it cannot empty the cpuset of a cgroup with tasks.
+    /// `change` in a form for systemd, which cannot empty the cpuset of a cgroup with tasks.
     pub(crate) fn for_systemd(&self, mut change: CgroupSettings) -> CgroupSettings {
-        if change.cpus.as_ref().is_some_and(|cpus| self.lifts_fence(cpus)) && self.is_populated() {
+        if change.cpus.as_ref().is_some_and(|cpus| self.clears_cpus(cpus)) && self.is_populated() {
             change.cpus = Some(self.hierarchy.possible_cpus().clone());
         }
         change
     }
 
     fn set_cpus(&self, directory: &Path, cpus: &CpuSet) -> Result<(), HierarchyError> {
-        if self.lifts_fence(cpus) {
-            return self.v2(directory).lift_fence(self.hierarchy.possible_cpus());
+        if self.clears_cpus(cpus) {
+            return self.v2(directory).clear_cpus(self.hierarchy.possible_cpus());
         }
         let was_emptied = self.hierarchy.version() == Version::V1
             && read_value::<CpuSet>(&directory.join(CpuId::OWN))?.is_some_and(|own| own.is_empty());
@@ -112,7 +112,7 @@ impl Cgroup<'_> {
         }
     }
 
-    fn lifts_fence(&self, cpus: &CpuSet) -> bool {
+    fn clears_cpus(&self, cpus: &CpuSet) -> bool {
         self.hierarchy.version() == Version::V2 && cpus.is_empty()
     }
 
@@ -122,8 +122,8 @@ impl Cgroup<'_> {
 
     fn v1<'a>(&'a self, root: &'a Path, directory: &'a Path) -> v1::Cpuset<'a> {
         let path = self.path.as_str();
-        let leads = names::is_tier(path) || names::ancestors(path).any(names::is_tier);
-        v1::Cpuset { root, directory, goals: self.goals, leads }
+        let leads = names::is_qos_cgroup(path) || names::ancestors(path).any(names::is_qos_cgroup);
+        v1::Cpuset { root, directory, settings: self.settings, leads }
     }
 
     fn v2<'a>(&'a self, directory: &'a Path) -> v2::Cpuset<'a> {

@@ -1,4 +1,4 @@
-//! The handle through which the daemon states goals and waits for them.
+//! The handle through which the daemon submits the desired settings and waits for them.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,31 +11,32 @@ use crate::mailbox::{Mailbox, Waiter};
 use crate::worker;
 use crate::{Bus, Hierarchy};
 
-/// Makes cgroups meet their goals, on a thread of its own that ends when the last clone is dropped.
+/// Gives cgroups their desired settings, on a thread of its own that ends when the last clone is dropped.
 ///
 /// Only real changes are written, parents first, through systemd where a cgroup is one of its units. Where
 /// systemd fails or is too slow, the files are written directly and systemd is told once it answers again.
 /// A cgroup that does not exist is skipped, and looked for again on the next pass.
 ///
-/// On v1 all that is below a tier and has no goal takes the tier's CPUs. On v2 a goal of every online CPU
-/// for a tier or a pod lifts its fence, so that CPUs that come online later are not shut out.
+/// On v1 a cgroup below a QoS cgroup takes that cgroup's CPUs, unless it has settings of its own. On v2 asking
+/// for every online CPU clears the cpuset of a QoS cgroup or pod, so that CPUs that come online later are not
+/// shut out.
 #[derive(Clone)]
 pub struct Enforcer {
     owner: Arc<Owner>,
 }
 
-/// How a wait for the goals ended. The default value means that all went the ordinary way.
+/// How a wait for the settings ended. The default value means that all went the ordinary way.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settled {
     /// The units whose files were written directly since the last wait, for want of systemd.
     pub direct: Vec<CgroupPath>,
-    /// The cgroups that do not meet their goals even so.
+    /// The cgroups that lack their desired settings even so.
     pub unmet: Vec<Unmet>,
-    /// The worker did not answer, as when the kernel holds up a write. Nothing is known about the goals.
+    /// The worker did not answer, as when the kernel holds up a write. Nothing is known about the cgroups.
     pub stalled: bool,
 }
 
-/// A cgroup that could not be made to meet its goal.
+/// A cgroup that could not be given its desired settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unmet {
     /// The cgroup.
@@ -50,7 +51,7 @@ pub struct Unmet {
 pub struct StartError(#[source] io::Error);
 
 impl Enforcer {
-    /// Starts the worker, with no goals. The bus is not connected until there is something to change.
+    /// Starts the worker, with no settings. The bus is not connected until there is something to change.
     pub fn start(hierarchy: Hierarchy, bus: Bus) -> Result<Self, StartError> {
         let mailbox = Arc::new(Mailbox::default());
         let work = worker::run(hierarchy, bus, mailbox.clone());
@@ -63,9 +64,9 @@ impl Enforcer {
         Ok(Self { owner: Arc::new(Owner(mailbox)) })
     }
 
-    /// Replaces all goals, and returns at once. A cgroup that no longer has a goal is left as it is.
-    pub fn submit(&self, goals: SettingsByCgroup) {
-        self.mailbox().post(|requests| requests.goals = Some(goals));
+    /// Replaces all desired settings, and returns at once. A cgroup that is no longer named is left as it is.
+    pub fn submit(&self, settings: SettingsByCgroup) {
+        self.mailbox().post(|requests| requests.settings = Some(settings));
     }
 
     /// Asks for every cgroup to be read again and for any drift to be repaired, and returns at once.
@@ -73,7 +74,7 @@ impl Enforcer {
         self.mailbox().post(|requests| requests.recheck = true);
     }
 
-    /// The cgroups that had met their goals, were found changed and were set right, since the last call.
+    /// The cgroups that had their settings, were found changed and were set right, since the last call.
     pub fn take_repairs(&self) -> Vec<CgroupPath> {
         self.mailbox().take_repairs().into_iter().collect()
     }
@@ -83,16 +84,16 @@ impl Enforcer {
         self.mailbox().owes_systemd()
     }
 
-    /// Waits until every cgroup that exists meets its goal. After `limit` the rest are written directly,
+    /// Waits until every cgroup that exists has its settings. After `timeout` the rest are written directly,
     /// which is given half a second more.
-    pub async fn settle(&self, limit: Duration) -> Settled {
+    pub async fn settle(&self, timeout: Duration) -> Settled {
         if self.mailbox().is_at_rest() {
             return Settled::default();
         }
         let (reply, settled) = oneshot::channel();
-        let waiter = Waiter { deadline: Instant::now() + limit, reply };
+        let waiter = Waiter { deadline: Instant::now() + timeout, reply };
         self.mailbox().post(|requests| requests.waiters.push(waiter));
-        match tokio::time::timeout(limit + GRACE, settled).await {
+        match tokio::time::timeout(timeout + GRACE, settled).await {
             Ok(Ok(settled)) => settled,
             Ok(Err(_)) | Err(_) => Settled { stalled: true, ..Settled::default() },
         }

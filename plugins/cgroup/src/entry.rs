@@ -1,4 +1,4 @@
-//! One cgroup's way to its goal.
+//! A cgroup's progress towards its desired settings.
 
 use std::time::Instant;
 
@@ -11,27 +11,27 @@ use crate::parts::Parts;
 use crate::tracker::Route;
 
 pub(crate) struct Entry {
-    pub(crate) goal: CgroupSettings,
+    pub(crate) desired: CgroupSettings,
     pub(crate) stage: Stage,
-    /// The parts for which systemd may hold another value than the goal's, whatever the files say.
+    /// The parts for which systemd may hold another value than the desired one, whatever the files say.
     pub(crate) owed: Parts,
     /// The unit's files were written directly, and no report has said so yet.
     pub(crate) bypassed: bool,
-    /// It had met its goal and was found changed, and has not been set right yet.
+    /// The cgroup was confirmed, was then found changed, and has not been set right yet.
     pub(crate) drifted: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// Not read since its goal, or a cgroup above it, changed.
+    /// Not read since its settings, or a cgroup above it, changed.
     Unread,
-    /// It met its goal, and is due to be checked for drift.
+    /// The cgroup was confirmed, and is due to be checked for drift.
     Doubted,
-    /// These parts wait for a call to systemd, or for its answer.
+    /// The parts that wait for a call to systemd, or for its answer.
     Queued(Parts),
     /// systemd has answered, and has until then to write the files.
     Told { until: Instant },
-    /// It read back as wanted.
+    /// The cgroup read back as wanted.
     Confirmed,
     /// There is no such cgroup.
     Absent,
@@ -48,7 +48,7 @@ impl Stage {
 impl Entry {
     pub(crate) fn new() -> Self {
         Self {
-            goal: CgroupSettings::default(),
+            desired: CgroupSettings::default(),
             stage: Stage::Unread,
             owed: Parts::NONE,
             bypassed: false,
@@ -73,7 +73,7 @@ impl Entry {
     }
 
     fn read_and_act(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Result<Stage, HierarchyError> {
-        let Some(gap) = cgroup.gap(&self.goal)? else { return Ok(Stage::Absent) };
+        let Some(gap) = cgroup.gap(&self.desired)? else { return Ok(Stage::Absent) };
         if self.stage == Stage::Doubted && !gap.is_empty() {
             debug!(cgroup = %cgroup.path, "something else changed a cgroup's {gap}; repairing it");
             self.drifted = true;
@@ -93,9 +93,9 @@ impl Entry {
     }
 
     fn write_directly(&mut self, cgroup: &Cgroup, gap: Parts) -> Result<Stage, HierarchyError> {
-        let written = cgroup.apply(&gap.of(&self.goal));
+        let written = cgroup.apply(&gap.of(&self.desired));
         // A write also fails when the cgroup has just been removed, which is no error.
-        let Some(left) = cgroup.gap(&self.goal)? else { return Ok(Stage::Absent) };
+        let Some(left) = cgroup.gap(&self.desired)? else { return Ok(Stage::Absent) };
         let failed_again = matches!(self.stage, Stage::Unmet(_)) && left == gap;
         let untold = gap & cgroup.unit_parts();
         if !untold.is_empty() && !failed_again {

@@ -11,7 +11,7 @@ use crate::cpuset::{Resource, v2};
 use crate::files::{read_value, read_with};
 use crate::{Version, names};
 
-/// A mounted cgroup hierarchy. It never creates or removes a cgroup.
+/// A mounted cgroup hierarchy. No method creates or removes a cgroup.
 #[derive(Clone, Debug)]
 pub struct Hierarchy {
     root: Arc<Path>,
@@ -61,17 +61,17 @@ impl Hierarchy {
         Ok(Self { root: root.into(), version, possible_cpus })
     }
 
-    /// The same, for a machine that can have other CPUs than the one that this runs on.
+    /// Replaces the possible CPUs, for a machine other than the one that berth runs on.
     pub fn with_possible_cpus(self, possible_cpus: CpuSet) -> Self {
         Self { possible_cpus, ..self }
     }
 
-    /// Which kind of hierarchy it is.
+    /// Whether this is cgroup v1 or v2.
     pub fn version(&self) -> Version {
         self.version
     }
 
-    /// Where it is mounted.
+    /// Where the hierarchy is mounted.
     pub fn root(&self) -> &Path {
         &self.root
     }

@@ -1,7 +1,7 @@
 //! Reads and sets the cgroups of pods, on cgroup v1 and v2, under the cgroupfs and systemd drivers.
 //!
 //! [`PodCgroup`] and [`container_path`] turn the runtime's names into paths, a [`Hierarchy`] reads the files
-//! at those paths, and an [`Enforcer`] changes them until they meet their goals.
+//! at those paths, and an [`Enforcer`] changes them until they have the desired settings.
 
 mod cgroup;
 mod cpuset;

@@ -96,7 +96,7 @@ impl Hierarchy {
         Ok(limited == Some(true))
     }
 
-    pub(crate) fn lift_quota(&self, cgroup: &CgroupPath) -> Result<(), HierarchyError> {
+    pub(crate) fn clear_quota(&self, cgroup: &CgroupPath) -> Result<(), HierarchyError> {
         write(&self.file(cgroup, QUOTA)?, self.unlimited())
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct Inbox {
 /// All that was asked since the worker last looked.
 #[derive(Default)]
 pub(crate) struct Pending {
-    pub(crate) goals: Option<SettingsByCgroup>,
+    pub(crate) settings: Option<SettingsByCgroup>,
     pub(crate) recheck: bool,
     pub(crate) waiters: Vec<Waiter>,
     pub(crate) stop: bool,

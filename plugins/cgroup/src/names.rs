@@ -9,7 +9,7 @@ pub struct PodCgroup {
     pub path: CgroupPath,
     /// The class under which the kubelet filed the pod.
     pub qos: Qos,
-    /// The parents of all Burstable and of all BestEffort pods of the same kubelet, in that order.
+    /// The QoS cgroups of the same kubelet: the parents of all Burstable and of all BestEffort pods, in that order.
     pub tiers: [CgroupPath; 2],
 }
 
@@ -27,7 +27,7 @@ impl PodCgroup {
             _ => return None,
         };
         let path = |names: &[&str]| CgroupPath::from(driver.join(names).as_str());
-        let tiers = [BURSTABLE, BEST_EFFORT].map(|tier| path(&[root, &[tier]].concat()));
+        let tiers = [BURSTABLE, BEST_EFFORT].map(|class| path(&[root, &[class]].concat()));
         Some(Self { path: path(&names), qos, tiers })
     }
 }
@@ -56,7 +56,7 @@ pub(crate) fn unit(path: &CgroupPath) -> Option<&str> {
 }
 
 /// Whether this is the parent of all Burstable or of all BestEffort pods.
-pub(crate) fn is_tier(path: &str) -> bool {
+pub(crate) fn is_qos_cgroup(path: &str) -> bool {
     Driver::split(path)
         .is_some_and(|(_, names)| matches!(names[..], [.., "kubepods", BURSTABLE | BEST_EFFORT]))
 }
@@ -75,7 +75,7 @@ pub(crate) fn components(path: &str) -> Option<Vec<&str>> {
 const BURSTABLE: &str = "burstable";
 const BEST_EFFORT: &str = "besteffort";
 
-/// The longest name of a directory. It also bounds the expansion of a slice, which is quadratic.
+/// The longest name of a directory. This also bounds the expansion of a slice, which is quadratic.
 const NAME_MAX: usize = 255;
 
 /// How the kubelet spells a list of nested names, such as `kubepods`, `burstable`, `pod1`.
@@ -137,17 +137,17 @@ mod tests {
     }
 
     #[test]
-    fn tiers_lie_under_the_pods_own_root() {
-        let tiers = |parent| PodCgroup::parse(parent).unwrap().tiers;
+    fn qos_cgroups_lie_under_the_pods_own_root() {
+        let qos_cgroups = |parent| PodCgroup::parse(parent).unwrap().tiers;
         assert_eq!(
-            tiers("kubelet-kubepods-poda.slice"),
+            qos_cgroups("kubelet-kubepods-poda.slice"),
             [
                 "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-burstable.slice".into(),
                 "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-besteffort.slice".into(),
             ]
         );
         assert_eq!(
-            tiers("/my-root/kubepods/besteffort/poda"),
+            qos_cgroups("/my-root/kubepods/besteffort/poda"),
             ["/my-root/kubepods/burstable".into(), "/my-root/kubepods/besteffort".into()]
         );
     }

@@ -1,11 +1,11 @@
-//! A choice among the three things that a goal can state.
+//! A choice among the three things that settings can state.
 
 use std::fmt;
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
 use berth_model::CgroupSettings;
 
-/// Some of a goal's CPUs, memory nodes and quota.
+/// Some of a cgroup's CPUs, memory nodes and quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Parts(u8);
 
@@ -15,10 +15,10 @@ impl Parts {
     pub(crate) const MEMS: Self = Self(2);
     pub(crate) const QUOTA: Self = Self(4);
 
-    pub(crate) fn stated_in(goal: &CgroupSettings) -> Self {
-        Self::CPUS.when(goal.cpus.is_some())
-            | Self::MEMS.when(goal.mems.is_some())
-            | Self::QUOTA.when(goal.no_quota)
+    pub(crate) fn stated_in(desired: &CgroupSettings) -> Self {
+        Self::CPUS.when(desired.cpus.is_some())
+            | Self::MEMS.when(desired.mems.is_some())
+            | Self::QUOTA.when(desired.no_quota)
     }
 
     pub(crate) fn when(self, condition: bool) -> Self {
@@ -29,12 +29,12 @@ impl Parts {
         self == Self::NONE
     }
 
-    /// The goal that states only these parts of `goal`.
-    pub(crate) fn of(self, goal: &CgroupSettings) -> CgroupSettings {
+    /// The settings that state only these parts of `desired`.
+    pub(crate) fn of(self, desired: &CgroupSettings) -> CgroupSettings {
         CgroupSettings {
-            cpus: goal.cpus.clone().filter(|_| self.has(Self::CPUS)),
-            mems: goal.mems.clone().filter(|_| self.has(Self::MEMS)),
-            no_quota: goal.no_quota && self.has(Self::QUOTA),
+            cpus: desired.cpus.clone().filter(|_| self.has(Self::CPUS)),
+            mems: desired.mems.clone().filter(|_| self.has(Self::MEMS)),
+            no_quota: desired.no_quota && self.has(Self::QUOTA),
         }
     }
 

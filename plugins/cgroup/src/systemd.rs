@@ -34,7 +34,7 @@ pub(crate) struct Systemd {
 #[derive(Debug)]
 pub(crate) enum Answer {
     Accepted,
-    /// It does not know the unit or the property, so asking again is of no use.
+    /// systemd does not know the unit or the property, so asking again is of no use.
     Refused(String),
 }
 
@@ -47,7 +47,7 @@ pub(crate) enum Outage {
     Join { socket: PathBuf, source: Box<zbus::Error> },
     #[error("cannot set the properties of {unit}")]
     Call { unit: String, source: Box<zbus::Error> },
-    #[error("no answer about {unit} in {CALL_LIMIT:?}")]
+    #[error("no answer about {unit} in {CALL_TIMEOUT:?}")]
     Silent { unit: String },
 }
 
@@ -64,7 +64,7 @@ impl Systemd {
 
     /// Sets what `change` states on `unit`, in one call and until the next boot.
     pub(crate) async fn set(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
-        let answer = tokio::time::timeout(CALL_LIMIT, self.call(unit, change)).await;
+        let answer = tokio::time::timeout(CALL_TIMEOUT, self.call(unit, change)).await;
         let answer = answer.unwrap_or_else(|_| Err(Outage::Silent { unit: unit.into() }));
         if answer.is_err() {
             self.connection = None;
@@ -112,7 +112,7 @@ const REFUSALS: [&str; 3] = [
 ];
 
 /// Long enough for a `daemon-reload` on a busy node, during which systemd answers nobody.
-const CALL_LIMIT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 const INFINITY: u64 = u64::MAX;
 

@@ -1,4 +1,4 @@
-//! How far each cgroup is on the way to its goal, and what systemd has yet to be told.
+//! How far each cgroup is on the way to its desired settings, and what systemd has yet to be told.
 
 use std::collections::{BTreeMap, HashSet};
 use std::mem;
@@ -14,43 +14,43 @@ use crate::parts::Parts;
 use crate::systemd::Answer;
 use crate::{Hierarchy, PodCgroup, Settled, Unmet, Version, names};
 
-/// The goals and their progress. It uses the hierarchy's files itself, and leaves calls and time to its owner.
+/// The desired settings and their progress. The tracker reads and writes files, and leaves calls and time to its owner.
 pub(crate) struct Tracker {
     hierarchy: Hierarchy,
-    /// As they were submitted.
-    goals: SettingsByCgroup,
+    /// The settings as they were submitted.
+    settings: SettingsByCgroup,
     entries: BTreeMap<CgroupPath, Entry>,
 }
 
 /// How a pass makes its changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Route {
-    /// They are queued for systemd.
+    /// Changes are queued for systemd.
     Systemd,
-    /// They are written to the files, so nothing is left waiting after the pass.
+    /// Changes are written to the files, so nothing is left waiting after the pass.
     Direct,
 }
 
-/// One unit's change, on its way to systemd.
+/// A unit's change, on its way to systemd.
 pub(crate) struct Call {
     path: CgroupPath,
     pub(crate) unit: String,
     change: CgroupSettings,
-    /// The same, in the form that systemd gets.
+    /// The change in the form that systemd gets.
     pub(crate) properties: CgroupSettings,
 }
 
 impl Tracker {
     pub(crate) fn new(hierarchy: Hierarchy) -> Self {
-        Self { hierarchy, goals: SettingsByCgroup::new(), entries: BTreeMap::new() }
+        Self { hierarchy, settings: SettingsByCgroup::new(), entries: BTreeMap::new() }
     }
 
-    /// Takes new goals, keeping the progress of those that did not change.
-    pub(crate) fn replace(&mut self, goals: SettingsByCgroup) {
-        let old = mem::replace(&mut self.goals, goals);
-        for dropped in old.keys().filter(|path| !self.goals.contains_key(path)) {
+    /// Takes new settings, keeping the progress of those that did not change.
+    pub(crate) fn replace(&mut self, settings: SettingsByCgroup) {
+        let old = mem::replace(&mut self.settings, settings);
+        for dropped in old.keys().filter(|path| !self.settings.contains_key(path)) {
             self.entries.remove(dropped);
-            // On v1 it may now have to follow a cgroup above it.
+            // On v1 the dropped cgroup may now have to follow a cgroup above it.
             for above in names::ancestors(dropped.as_str()) {
                 if self.hierarchy.version() == Version::V1
                     && let Some(entry) = self.entries.get_mut(&above.into())
@@ -62,22 +62,22 @@ impl Tracker {
         self.aim();
     }
 
-    /// Gives each entry its goal, whose meaning on v2 depends on the CPUs that are online.
+    /// Gives each entry its settings, whose meaning on v2 depends on the CPUs that are online.
     fn aim(&mut self) {
-        // If they cannot be read the goals hold as stated, and it is the cgroups that report the error.
+        // If the CPUs cannot be read the settings hold as stated, and it is the cgroups that report the error.
         let online = self.hierarchy.online_cpus().ok().filter(|_| self.hierarchy.version() == Version::V2);
-        for (path, goal) in &self.goals {
-            let goal = unfenced(path, goal, online.as_ref());
+        for (path, desired) in &self.settings {
+            let desired = cleared_if_open(path, desired, online.as_ref());
             let entry = self.entries.entry(path.clone()).or_insert_with(Entry::new);
-            if entry.goal != goal {
-                entry.owed = entry.owed & Parts::stated_in(&goal);
-                entry.goal = goal;
+            if entry.desired != desired {
+                entry.owed = entry.owed & Parts::stated_in(&desired);
+                entry.desired = desired;
                 entry.stage = Stage::Unread;
             }
         }
     }
 
-    /// Makes the next pass read the cgroups that met their goals.
+    /// Makes the next pass read the cgroups that were confirmed.
     pub(crate) fn doubt_all(&mut self) {
         self.aim();
         for entry in self.entries.values_mut().filter(|entry| entry.stage == Stage::Confirmed) {
@@ -85,7 +85,7 @@ impl Tracker {
         }
     }
 
-    /// Takes every goal that is not confirmed as far as it can go now, and returns the repairs that ended.
+    /// Takes every cgroup that is not confirmed as far as it can go now, and returns the repairs that ended.
     ///
     /// A cgroup is judged against its parent. So it waits while a cgroup above it is changing, and is read
     /// again afterwards: a parent that grows can uncover a child's narrow cpuset.
@@ -100,7 +100,7 @@ impl Tracker {
             if entry.stage == Stage::Confirmed && is_below(path, &changed) {
                 entry.stage = Stage::Unread;
             }
-            let cgroup = Cgroup { hierarchy: &self.hierarchy, path, goals: &self.goals };
+            let cgroup = Cgroup { hierarchy: &self.hierarchy, path, settings: &self.settings };
             let next = entry.advance(&cgroup, route, now);
             if next.is_waiting() {
                 changing.insert(path.as_str());
@@ -124,25 +124,25 @@ impl Tracker {
         });
         let (path, gap, entry) = due.min_by_key(|(_, gap, _)| gap.is_empty())?;
         entry.owed |= gap;
-        let change = entry.owed.of(&entry.goal);
-        let cgroup = Cgroup { hierarchy: &self.hierarchy, path, goals: &self.goals };
+        let change = entry.owed.of(&entry.desired);
+        let cgroup = Cgroup { hierarchy: &self.hierarchy, path, settings: &self.settings };
         let properties = cgroup.for_systemd(change.clone());
         Some(Call { path: path.clone(), unit: names::unit(path)?.into(), change, properties })
     }
 
-    /// Notes the end of a call. One without an answer stays owed.
+    /// Notes the end of a call. A call without an answer stays owed.
     pub(crate) fn answered(&mut self, call: &Call, answer: Option<&Answer>, now: Instant) {
         let Some(entry) = self.entries.get_mut(&call.path) else { return };
         let told = Parts::stated_in(&call.change);
-        if told.of(&entry.goal) != call.change {
-            // The goal changed meanwhile, and this call may have undone a direct write of the new one.
-            entry.owed |= told & Parts::stated_in(&entry.goal);
+        if told.of(&entry.desired) != call.change {
+            // The settings changed meanwhile, and this call may have undone a direct write of the new ones.
+            entry.owed |= told & Parts::stated_in(&entry.desired);
             entry.stage = Stage::Unread;
             return;
         }
         let until = match answer {
             None => return,
-            Some(Answer::Accepted) => now + PATIENCE,
+            Some(Answer::Accepted) => now + READ_BACK_TIMEOUT,
             Some(Answer::Refused(reason)) => {
                 // Routine when a container ends just then. Otherwise the direct write is reported.
                 debug!(unit = call.unit, reason, "systemd refused a change");
@@ -155,7 +155,7 @@ impl Tracker {
         }
     }
 
-    /// Whether some goal's outcome is still open.
+    /// Whether some cgroup's outcome is still open.
     pub(crate) fn is_waiting(&self) -> bool {
         self.entries.values().any(|entry| entry.stage.is_waiting())
     }
@@ -165,12 +165,12 @@ impl Tracker {
         self.entries.values().any(|entry| matches!(entry.stage, Stage::Told { .. }))
     }
 
-    /// Whether every goal is confirmed and there is nothing to report.
+    /// Whether every cgroup is confirmed and there is nothing to report.
     pub(crate) fn is_at_rest(&self) -> bool {
         self.entries.values().all(|entry| entry.stage == Stage::Confirmed && !entry.bypassed)
     }
 
-    /// Whether systemd may hold another value than some goal's, which its next reload would bring back.
+    /// Whether systemd may hold another value than the desired one, which its next reload would bring back.
     pub(crate) fn owes_systemd(&self) -> bool {
         self.entries.values().any(|entry| !entry.owed.is_empty())
     }
@@ -191,14 +191,15 @@ impl Tracker {
 }
 
 /// How long a change that systemd accepted may take to show.
-const PATIENCE: Duration = Duration::from_secs(2);
+const READ_BACK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The goal itself, or one of no fence where a tier or pod is to have all `online` CPUs.
-fn unfenced(path: &CgroupPath, goal: &CgroupSettings, online: Option<&CpuSet>) -> CgroupSettings {
-    let has_all = goal.cpus.as_ref().zip(online).is_some_and(|(cpus, online)| online.is_subset(cpus));
+/// The settings, with the cpuset cleared where a QoS cgroup or pod is to have all `online` CPUs.
+fn cleared_if_open(path: &CgroupPath, desired: &CgroupSettings, online: Option<&CpuSet>) -> CgroupSettings {
+    let has_all = desired.cpus.as_ref().zip(online).is_some_and(|(cpus, online)| online.is_subset(cpus));
     // A container's cpuset is also stored by the runtime, which would only write it again.
-    let lifts = has_all && (names::is_tier(path.as_str()) || PodCgroup::parse(path.as_str()).is_some());
-    if lifts { CgroupSettings { cpus: Some(CpuSet::new()), ..goal.clone() } } else { goal.clone() }
+    let clears =
+        has_all && (names::is_qos_cgroup(path.as_str()) || PodCgroup::parse(path.as_str()).is_some());
+    if clears { CgroupSettings { cpus: Some(CpuSet::new()), ..desired.clone() } } else { desired.clone() }
 }
 
 fn is_below(path: &CgroupPath, parents: &HashSet<&str>) -> bool {

@@ -9,7 +9,7 @@ use crate::files::read;
 /// Which kind of hierarchy holds the controllers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
-    /// One hierarchy for each controller. A hybrid node is of this kind.
+    /// A hierarchy for each controller. A hybrid node is of this kind.
     V1,
     /// The unified hierarchy.
     V2,

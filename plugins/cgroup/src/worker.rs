@@ -1,4 +1,4 @@
-//! The enforcer's thread: it waits for requests, answers and deadlines, and runs a pass after each.
+//! The enforcer's thread, which waits for requests, answers and deadlines, and runs a pass after each.
 //!
 //! At most one call to systemd is under way, so calls take effect in order. Passes go on beside it, so a
 //! call that hangs holds up nothing but later calls.
@@ -20,15 +20,15 @@ use crate::{Bus, Hierarchy};
 /// Serves the mailbox until it is told to stop.
 pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
     let mut tracker = Tracker::new(hierarchy);
-    let mut line = Systemd::on(bus).map(Line::open);
+    let mut client = Systemd::on(bus).map(SystemdClient::open);
     let mut waiters = Vec::new();
     loop {
         let requests = mailbox.take();
         if requests.stop {
             return;
         }
-        if let Some(goals) = requests.goals {
-            tracker.replace(goals);
+        if let Some(settings) = requests.settings {
+            tracker.replace(settings);
         }
         if requests.recheck {
             tracker.doubt_all();
@@ -37,10 +37,10 @@ pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
 
         let now = Instant::now();
         let in_time = waiters.iter().all(|waiter: &Waiter| now < waiter.deadline);
-        let answering = line.as_ref().is_some_and(|line| line.backoff.is_none());
+        let answering = client.as_ref().is_some_and(|client| client.backoff.is_none());
         let repairs = tracker.pass(if in_time && answering { Route::Systemd } else { Route::Direct }, now);
         mailbox.lock().repairs.extend(repairs);
-        let retry_at = line.as_mut().and_then(|line| line.call_next(&mut tracker, now));
+        let retry_at = client.as_mut().and_then(|client| client.call_next(&mut tracker, now));
 
         let report = (!waiters.is_empty() && !tracker.is_waiting()).then(|| tracker.report());
         mailbox.lock().owes_systemd = tracker.owes_systemd();
@@ -57,7 +57,7 @@ pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
         tokio::select! {
             () = mailbox.filled() => {}
             () = sleep_until(wake_at) => {}
-            Some((call, answer)) = async { line.as_mut()?.answer().await } => {
+            Some((call, answer)) = async { client.as_mut()?.answer().await } => {
                 tracker.answered(&call, answer.as_ref(), Instant::now());
             }
         }
@@ -69,8 +69,8 @@ const READ_BACK_EVERY: Duration = Duration::from_millis(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// The way to the task that talks to systemd.
-struct Line {
+/// A handle on the task that talks to systemd.
+struct SystemdClient {
     calls: mpsc::UnboundedSender<Call>,
     answers: mpsc::UnboundedReceiver<(Call, Result<Answer, Outage>)>,
     busy: bool,
@@ -84,7 +84,7 @@ struct Backoff {
     until: Instant,
 }
 
-impl Line {
+impl SystemdClient {
     fn open(mut systemd: Systemd) -> Self {
         let (calls, mut asked) = mpsc::unbounded_channel::<Call>();
         let (answered, answers) = mpsc::unbounded_channel();
@@ -99,7 +99,7 @@ impl Line {
         Self { calls, answers, busy: false, backoff: None }
     }
 
-    /// Begins the next call if the line is free, or says when the pause after a failure ends.
+    /// Begins the next call if none is under way, or says when the pause after a failure ends.
     fn call_next(&mut self, tracker: &mut Tracker, now: Instant) -> Option<Instant> {
         let paused_until = self.backoff.map(|backoff| backoff.until).filter(|&until| now < until);
         if !self.busy && paused_until.is_none() {

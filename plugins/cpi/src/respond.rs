@@ -37,9 +37,9 @@ pub enum Action {
     /// Nothing.
     #[default]
     Report,
-    /// Its container gets a small CPU quota for a while.
+    /// The suspect's container gets a small CPU quota for a while.
     Throttle,
-    /// Its pod is evicted.
+    /// The suspect's pod is evicted.
     Evict,
 }
 
@@ -54,25 +54,25 @@ pub enum Decision {
     Throttle {
         /// The CPU time that it is left with.
         quota: MilliCpu,
-        /// When to lift the limit.
+        /// When to clear the limit.
         duration: Duration,
     },
     /// Evict the suspect's pod.
     Evict,
 }
 
-/// Why a suspect is spared. It displays as a clause, such as "its pod is Guaranteed".
+/// Why a suspect is spared. Displays as a clause, such as "its pod is Guaranteed".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protection {
-    /// It uses only what it was promised.
+    /// The suspect uses only what it was promised.
     Guaranteed,
-    /// The node or the cluster depends on it.
+    /// The node or the cluster depends on the pod.
     Critical,
-    /// It is a static pod, or the watch has not shown it, so it may be critical.
+    /// The pod is static, or the watch has not shown it, so it may be critical.
     Unknown,
-    /// It would come back to the same node.
+    /// The pod would come back to the same node.
     DaemonSet,
-    /// Nothing would replace it.
+    /// Nothing would replace the pod.
     Ownerless,
     /// The last eviction was too recent.
     RateLimit,

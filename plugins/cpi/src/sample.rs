@@ -8,19 +8,19 @@ use berth_topology::{CpuSet, NodeSet};
 /// A running container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// This run of it.
+    /// The ID of this run of the container.
     pub id: ContainerId,
-    /// Its name in its pod.
+    /// The container's name in its pod.
     pub name: ContainerName,
-    /// Its pod.
+    /// The container's pod.
     pub pod: PodName,
-    /// Its pod's UID.
+    /// The pod's UID.
     pub uid: PodUid,
-    /// Its cgroup.
+    /// The container's cgroup.
     pub cgroup: CgroupPath,
-    /// Its pod's class.
+    /// The pod's QoS class.
     pub qos: Qos,
-    /// What its pod's manifest says. A static pod has none, nor has one that the watch has not shown.
+    /// What the pod's manifest says. A static pod has none, nor has one that the watch has not shown.
     pub traits: Option<PodTraits>,
 }
 
@@ -29,7 +29,7 @@ pub struct Target {
 pub struct Round {
     /// When the interval ended, counted from any fixed moment.
     pub at: Duration,
-    /// One for each container whose cgroup could be read.
+    /// A sample for each container whose cgroup could be read.
     pub samples: Vec<Sample>,
 }
 
@@ -38,14 +38,14 @@ pub struct Round {
 pub struct Sample {
     /// The container.
     pub target: Target,
-    /// Where it could run.
+    /// Where the container could run.
     pub cpus: CpuSet,
-    /// Where its memory could be.
+    /// Where the container's memory could be.
     pub mems: NodeSet,
-    /// The mean number of CPUs that it kept busy.
+    /// The mean number of CPUs that the container kept busy.
     pub cpu_use: f64,
-    /// Its hardware counts, for each kind of core that it ran on. There are none unless it had a turn, ran during
-    /// it, and was counted on all its CPUs.
+    /// Hardware counts for each kind of core that the container ran on. There are none unless it had a turn, ran
+    /// during the turn, and was counted on all its CPUs.
     pub counts: Vec<Counts>,
 }
 

@@ -7,7 +7,7 @@ pub(crate) mod v2;
 use berth_model::CgroupSettings;
 use berth_topology::{CpuId, Id, IdSet, NodeId};
 
-/// One of the two things of which a cpuset holds a set.
+/// What a cpuset holds a set of: CPUs or memory nodes.
 pub(crate) trait Resource: Id + Eq {
     /// The file with the cgroup's own set.
     const OWN: &str;
@@ -15,7 +15,7 @@ pub(crate) trait Resource: Id + Eq {
     const V1_EFFECTIVE: &str;
     const V2_EFFECTIVE: &str;
 
-    fn stated_in(goal: &CgroupSettings) -> Option<&IdSet<Self>>;
+    fn stated_in(desired: &CgroupSettings) -> Option<&IdSet<Self>>;
 }
 
 impl Resource for CpuId {
@@ -23,8 +23,8 @@ impl Resource for CpuId {
     const V1_EFFECTIVE: &str = "cpuset.effective_cpus";
     const V2_EFFECTIVE: &str = "cpuset.cpus.effective";
 
-    fn stated_in(goal: &CgroupSettings) -> Option<&IdSet<Self>> {
-        goal.cpus.as_ref()
+    fn stated_in(desired: &CgroupSettings) -> Option<&IdSet<Self>> {
+        desired.cpus.as_ref()
     }
 }
 
@@ -33,7 +33,7 @@ impl Resource for NodeId {
     const V1_EFFECTIVE: &str = "cpuset.effective_mems";
     const V2_EFFECTIVE: &str = "cpuset.mems.effective";
 
-    fn stated_in(goal: &CgroupSettings) -> Option<&IdSet<Self>> {
-        goal.mems.as_ref()
+    fn stated_in(desired: &CgroupSettings) -> Option<&IdSet<Self>> {
+        desired.mems.as_ref()
     }
 }

@@ -16,9 +16,9 @@ pub(crate) struct Cpuset<'a> {
     /// Where the controller is mounted.
     pub(crate) root: &'a Path,
     pub(crate) directory: &'a Path,
-    /// The goals of all cgroups.
-    pub(crate) goals: &'a SettingsByCgroup,
-    /// Whether the cgroups below it that have no goal take its set.
+    /// The desired settings of all cgroups.
+    pub(crate) settings: &'a SettingsByCgroup,
+    /// Whether the cgroups below it that have no settings of their own take its set.
     pub(crate) leads: bool,
 }
 
@@ -33,12 +33,12 @@ impl Cpuset<'_> {
     }
 
     fn move_to<'a, T: Resource>(&'a self, wanted: &'a IdSet<T>) -> Move<'a, T, impl Fn(&Path) -> bool> {
-        let has_goal = |directory: &Path| {
+        let has_settings = |directory: &Path| {
             let below_root = directory.strip_prefix(self.root).unwrap_or(directory);
             let path = format!("/{}", below_root.display());
-            self.goals.get(&path.as_str().into()).and_then(T::stated_in).is_some()
+            self.settings.get(&path.as_str().into()).and_then(T::stated_in).is_some()
         };
-        Move { root: self.root, cgroup: self.directory, wanted, leads: self.leads, has_goal }
+        Move { root: self.root, cgroup: self.directory, wanted, leads: self.leads, has_settings }
     }
 }
 

@@ -41,13 +41,13 @@ impl Cpuset<'_> {
     }
 
     /// Whether the cgroup's own set shuts out one of the `possible` CPUs.
-    pub(crate) fn is_fenced(&self, possible: &CpuSet) -> Result<bool, HierarchyError> {
+    pub(crate) fn is_restricted(&self, possible: &CpuSet) -> Result<bool, HierarchyError> {
         let own: CpuSet = read_value(&self.directory.join(CpuId::OWN))?.unwrap_or_default();
         Ok(!own.is_empty() && !possible.is_subset(&own))
     }
 
     /// The kernel refuses to empty the set of a cgroup with tasks, which then gets all `possible` CPUs.
-    pub(crate) fn lift_fence(&self, possible: &CpuSet) -> Result<(), HierarchyError> {
+    pub(crate) fn clear_cpus(&self, possible: &CpuSet) -> Result<(), HierarchyError> {
         let path = self.directory.join(CpuId::OWN);
         write(&path, "").or_else(|_| write(&path, possible))
     }

@@ -16,8 +16,8 @@ pub(crate) const AMPLE: Duration = Duration::from_secs(60);
 #[tokio::test]
 async fn one_call_sets_all_that_differs_and_is_read_back() {
     let (files, mut systemd, enforcer) = node();
-    let goal = CgroupSettings { cpus: "2-3".parse().ok(), mems: "1".parse().ok(), no_quota: true };
-    enforcer.submit([(POD.into(), goal)].into());
+    let desired = CgroupSettings { cpus: "2-3".parse().ok(), mems: "1".parse().ok(), no_quota: true };
+    enforcer.submit([(POD.into(), desired)].into());
     let call = systemd.next_call().await;
     let properties: Vec<_> = call.properties.iter().map(|(name, value)| (name.as_str(), &**value)).collect();
     assert_eq!(
@@ -41,8 +41,8 @@ async fn what_a_cgroup_inherits_needs_no_write() {
     let (files, _systemd, enforcer) = node();
     files.write(POD, "cpuset.cpus", "0-3");
     fs::create_dir(files.path(APP)).unwrap();
-    let goal = CgroupSettings { cpus: "0-7".parse().ok(), mems: "0-1".parse().ok(), no_quota: true };
-    enforcer.submit([(APP.into(), goal)].into());
+    let desired = CgroupSettings { cpus: "0-7".parse().ok(), mems: "0-1".parse().ok(), no_quota: true };
+    enforcer.submit([(APP.into(), desired)].into());
     assert_eq!(enforcer.settle(Duration::ZERO).await, Settled::default());
 }
 
@@ -76,15 +76,16 @@ async fn a_missing_cgroup_is_not_made_and_is_set_once_it_exists() {
 }
 
 #[tokio::test]
-async fn drift_is_repaired_by_a_recheck_and_a_dropped_goal_is_left_alone() {
+async fn drift_is_repaired_by_a_recheck_and_a_dropped_cgroup_is_left_alone() {
     let (files, enforcer) = node_without_systemd();
     enforcer.submit(cpus([(POD, "0-7")]));
     enforcer.settle(AMPLE).await;
-    for (goals, before, after) in [(cpus([(POD, "0-7")]), "1", "0-7"), (SettingsByCgroup::new(), "2", "2")] {
+    for (settings, before, after) in [(cpus([(POD, "0-7")]), "1", "0-7"), (SettingsByCgroup::new(), "2", "2")]
+    {
         files.write(POD, "cpuset.cpus", before);
-        enforcer.submit(goals);
+        enforcer.submit(settings);
         enforcer.settle(AMPLE).await;
-        assert_eq!(files.read(POD, "cpuset.cpus"), before, "a confirmed goal is not read again");
+        assert_eq!(files.read(POD, "cpuset.cpus"), before, "a confirmed cgroup is not read again");
         enforcer.recheck();
         enforcer.settle(AMPLE).await;
         assert_eq!(files.read(POD, "cpuset.cpus"), after);
@@ -104,7 +105,7 @@ async fn a_cgroup_that_is_no_unit_is_written_without_systemd() {
 }
 
 #[tokio::test]
-async fn a_goal_outside_the_parents_cpus_is_unmet_in_every_report() {
+async fn a_cpuset_outside_the_parents_cpus_is_unmet_in_every_report() {
     let (files, enforcer) = node_without_systemd();
     enforcer.submit(cpus([(POD, "8-9")]));
     assert_eq!(enforcer.settle(AMPLE).await.unmet[0].path, POD.into());
@@ -129,7 +130,7 @@ async fn a_direct_write_first_hands_the_controller_down() {
 }
 
 #[tokio::test]
-async fn a_hung_systemd_is_bypassed_at_the_limit_and_told_later() {
+async fn a_hung_systemd_is_bypassed_at_the_timeout_and_told_later() {
     let (files, mut systemd, enforcer) = node();
     enforcer.submit(cpus([(POD, "0-1")]));
     assert_eq!(enforcer.settle(Duration::from_millis(10)).await, written_directly(POD));
@@ -139,7 +140,7 @@ async fn a_hung_systemd_is_bypassed_at_the_limit_and_told_later() {
 }
 
 #[tokio::test]
-async fn a_late_call_is_followed_by_the_newest_goal() {
+async fn a_late_call_is_followed_by_the_newest_settings() {
     let (files, mut systemd, enforcer) = node();
     enforcer.submit(cpus([(POD, "0-3")]));
     let late = systemd.next_call().await;
@@ -153,7 +154,7 @@ async fn a_late_call_is_followed_by_the_newest_goal() {
 }
 
 #[tokio::test]
-async fn a_goal_that_goes_back_during_a_call_is_told_although_it_reads_as_met() {
+async fn a_cpuset_that_goes_back_during_a_call_is_told_although_it_reads_as_met() {
     let (_files, mut systemd, enforcer) = node();
     enforcer.submit(cpus([(POD, "0-3")]));
     let late = systemd.next_call().await;
@@ -208,8 +209,8 @@ fn node_without_systemd() -> (Cgroupfs, Enforcer) {
     (files, enforcer)
 }
 
-pub(crate) fn cpus<const N: usize>(goals: [(&str, &str); N]) -> SettingsByCgroup {
-    goals
+pub(crate) fn cpus<const N: usize>(settings: [(&str, &str); N]) -> SettingsByCgroup {
+    settings
         .map(|(cgroup, cpus)| {
             (cgroup.into(), CgroupSettings { cpus: cpus.parse().ok(), ..CgroupSettings::default() })
         })

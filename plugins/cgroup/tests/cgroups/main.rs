@@ -3,8 +3,8 @@
 
 mod cgroupfs;
 mod enforcer;
-mod fences;
 mod hierarchy;
 mod limits;
+mod restrictions;
 mod systemd;
 mod v1;

@@ -7,32 +7,32 @@ use crate::cgroupfs::Cgroupfs;
 use crate::enforcer::{AMPLE, cpus};
 use crate::systemd::FakeSystemd;
 
-const TIER: &str = "/kubepods/burstable";
+const QOS: &str = "/kubepods/burstable";
 const SHARED: &str = "/kubepods/burstable/poda/app";
 const POD: &str = "/kubepods/podb";
 const PINNED: &str = "/kubepods/podb/app";
 const PAUSE: &str = "/kubepods/podb/pause";
 
 #[tokio::test]
-async fn all_below_a_tier_follows_it_unless_it_has_a_goal() {
+async fn all_below_a_qos_cgroup_follows_it_unless_it_has_settings() {
     let (files, enforcer) = node("0-7");
-    for (goals, expected) in [
-        (cpus([(TIER, "0-1")]), "0-1"),
-        (cpus([(TIER, "4-7")]), "4-7"),
-        (cpus([(TIER, "2-7"), (SHARED, "0-3")]), "2-3"),
-        (cpus([(TIER, "1-7"), (SHARED, "0-3")]), "1-3"),
-        (cpus([(TIER, "1-7")]), "1-7"),
+    for (settings, expected) in [
+        (cpus([(QOS, "0-1")]), "0-1"),
+        (cpus([(QOS, "4-7")]), "4-7"),
+        (cpus([(QOS, "2-7"), (SHARED, "0-3")]), "2-3"),
+        (cpus([(QOS, "1-7"), (SHARED, "0-3")]), "1-3"),
+        (cpus([(QOS, "1-7")]), "1-7"),
     ] {
-        meet(&enforcer, goals).await;
+        meet(&enforcer, settings).await;
         assert_eq!(own(&files, SHARED), expected);
     }
     assert_eq!(enforcer.take_repairs(), []);
 }
 
 #[tokio::test]
-async fn a_cpu_that_returns_reaches_the_goals_that_name_it_and_no_others() {
+async fn a_cpu_that_returns_reaches_the_cgroups_that_name_it_and_no_others() {
     let (files, enforcer) = node("0-6");
-    meet(&enforcer, cpus([(TIER, "0-5"), (POD, "0-7"), (PINNED, "6-7")])).await;
+    meet(&enforcer, cpus([(QOS, "0-5"), (POD, "0-7"), (PINNED, "6-7")])).await;
     let found = ["/kubepods", SHARED, POD, PINNED, PAUSE].map(|cgroup| own(&files, cgroup));
     assert_eq!(found, ["0-7", "0-5", "0-7", "6-7", "0-6"]);
 }
@@ -41,9 +41,9 @@ async fn a_cpu_that_returns_reaches_the_goals_that_name_it_and_no_others() {
 async fn drift_is_repaired_in_followers_too_and_without_systemd() {
     let (files, enforcer) = node("0-7");
     let pinned = CgroupSettings { cpus: "6-7".parse().ok(), mems: "1".parse().ok(), no_quota: true };
-    let mut goals = cpus([(TIER, "0-5"), (POD, "0-7")]);
-    goals.insert(PINNED.into(), pinned);
-    meet(&enforcer, goals).await;
+    let mut settings = cpus([(QOS, "0-5"), (POD, "0-7")]);
+    settings.insert(PINNED.into(), pinned);
+    meet(&enforcer, settings).await;
     assert_eq!(files.read(&format!("cpu{PINNED}"), "cpu.cfs_quota_us"), "-1");
     assert_eq!(files.read(&format!("cpuset{PINNED}"), "cpuset.mems"), "1");
 
@@ -53,7 +53,7 @@ async fn drift_is_repaired_in_followers_too_and_without_systemd() {
     enforcer.recheck();
     assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
     assert_eq!([SHARED, PINNED].map(|cgroup| own(&files, cgroup)), ["0-5", "6-7"]);
-    assert_eq!(enforcer.take_repairs(), [TIER.into(), PINNED.into()]);
+    assert_eq!(enforcer.take_repairs(), [QOS.into(), PINNED.into()]);
 }
 
 #[tokio::test]
@@ -76,15 +76,15 @@ async fn systemd_is_told_of_the_quota_and_not_of_the_cpuset() {
 /// A node under the cgroupfs driver and with no bus, whose pods have these of its eight CPUs.
 fn node(cpus: &str) -> (Cgroupfs, Enforcer) {
     let files = Cgroupfs::v1();
-    for cgroup in ["/kubepods", TIER, "/kubepods/burstable/poda", SHARED, POD, PINNED, PAUSE] {
+    for cgroup in ["/kubepods", QOS, "/kubepods/burstable/poda", SHARED, POD, PINNED, PAUSE] {
         files.add_v1(cgroup, cpus);
     }
     let enforcer = Enforcer::start(files.open(), Bus::Socket(files.path("no-bus"))).unwrap();
     (files, enforcer)
 }
 
-async fn meet(enforcer: &Enforcer, goals: SettingsByCgroup) {
-    enforcer.submit(goals);
+async fn meet(enforcer: &Enforcer, settings: SettingsByCgroup) {
+    enforcer.submit(settings);
     assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
 }
 

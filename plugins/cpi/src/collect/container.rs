@@ -14,9 +14,9 @@ const COVERAGE_INTERVALS: usize = 10;
 pub(super) struct Container {
     pub(super) target: Target,
     pub(super) cgroup: Cgroup,
-    /// When it became a target.
+    /// When the container became a target.
     pub(super) arrived: Duration,
-    /// It has been reported as too large for the budget.
+    /// The container has been reported as too large for the budget.
     pub(super) is_oversized: bool,
     /// Absent while the cgroup cannot be read.
     usage: Option<Usage>,
@@ -89,7 +89,7 @@ impl Container {
         })
     }
 
-    /// Its series, if its cgroup is there.
+    /// The container's series, if its cgroup is there.
     pub(super) fn series(&self, has_cpi: bool) -> Option<Series> {
         let mut series = Series {
             pod: self.target.pod.clone(),

@@ -7,7 +7,7 @@ mod limit;
 mod metrics;
 mod perf;
 mod pmu;
-mod rota;
+mod rotation;
 mod sampler;
 mod self_test;
 mod turn;
@@ -134,8 +134,8 @@ impl Inbox {
         self.posted.notify_one();
     }
 
-    fn take(&self, patience: Duration) -> Option<Message> {
-        let waited = self.posted.wait_timeout_while(lock(&self.latest), patience, |latest| latest.is_none());
+    fn take(&self, timeout: Duration) -> Option<Message> {
+        let waited = self.posted.wait_timeout_while(lock(&self.latest), timeout, |latest| latest.is_none());
         waited.unwrap_or_else(PoisonError::into_inner).0.take()
     }
 }

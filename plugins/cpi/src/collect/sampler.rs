@@ -12,7 +12,7 @@ use super::backend::DESCRIPTORS_PER_GROUP;
 use super::cgroup::Mounts;
 use super::container::Container;
 use super::metrics::Snapshot;
-use super::rota::Rota;
+use super::rotation::Rotation;
 use super::self_test::Status;
 use super::turn::{CoreKinds, Dropped, Turn};
 use super::{Backend, Config, Counters, Metrics};
@@ -35,7 +35,7 @@ pub struct Sampler<B: Backend> {
     kinds: CoreKinds,
     metrics: Metrics,
     containers: BTreeMap<ContainerId, Container>,
-    rota: Rota<ContainerId>,
+    rotation: Rotation<ContainerId>,
     turns: BTreeMap<ContainerId, Turn<B::Group>>,
     dropped: BTreeMap<Dropped, u64>,
     interval_began: Duration,
@@ -67,11 +67,11 @@ impl<B: Backend> Sampler<B> {
             } else if !self.containers.contains_key(&id)
                 && let Some(cgroup) = self.mounts.locate(&target.cgroup)
             {
-                self.rota.join(id.clone());
+                self.rotation.join(id.clone());
                 self.containers.insert(id, Container::new(target, cgroup, now));
             }
         }
-        self.rota.retain(|id| self.containers.contains_key(id));
+        self.rotation.retain(|id| self.containers.contains_key(id));
         self.turns.retain(|id, _| self.containers.get(id).is_some_and(Container::wants_counters));
         self.publish();
     }
@@ -118,7 +118,7 @@ impl<B: Backend> Sampler<B> {
             kinds: CoreKinds::new(machine),
             metrics,
             containers: BTreeMap::new(),
-            rota: Rota::new(),
+            rotation: Rotation::new(),
             turns: BTreeMap::new(),
             dropped: BTreeMap::new(),
             interval_began: Duration::ZERO,
@@ -138,7 +138,7 @@ impl<B: Backend> Sampler<B> {
 
         // A turn opens the very set that was costed, even if the cpuset changes in between.
         let mut cpusets = BTreeMap::new();
-        let chosen = self.rota.next(budget, |id| {
+        let chosen = self.rotation.next(budget, |id| {
             let container = self.containers.get(id).filter(|container| container.wants_counters())?;
             let cpus = container.cgroup.cpus().filter(|cpus| !cpus.is_empty())?;
             Some(cpusets.entry(id.clone()).or_insert(cpus).len() * DESCRIPTORS_PER_GROUP)
@@ -174,7 +174,7 @@ impl<B: Backend> Sampler<B> {
     fn end_interval(&mut self, now: Duration) -> Round {
         let began = mem::replace(&mut self.interval_began, now);
         self.unspent = self.config.interval;
-        self.rota.begin_interval();
+        self.rotation.begin_interval();
         let samples = self.containers.values_mut().filter_map(|container| container.end_interval(began, now));
         Round { at: now, samples: samples.collect() }
     }

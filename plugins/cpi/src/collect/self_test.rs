@@ -120,7 +120,7 @@ impl Failure {
     }
 }
 
-/// One try can be spoilt by a change of berth's own cpuset, or by another user of the PMU.
+/// A try can be spoilt by a change of berth's own cpuset, or by another user of the PMU.
 fn attempt_twice(config: &Config, backend: &mut (impl Backend + Send)) -> Result<(), Unavailable> {
     attempt(config, backend).or_else(|_| attempt(config, backend)).map_err(Unavailable)
 }

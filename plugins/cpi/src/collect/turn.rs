@@ -1,4 +1,4 @@
-//! One container's counters for one window: all of its CPUs, or nothing.
+//! A container's counters for one window: all of its CPUs, or nothing.
 
 use std::collections::BTreeMap;
 use std::fs::File;

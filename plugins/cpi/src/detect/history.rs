@@ -1,4 +1,4 @@
-//! One container's latest samples, and how well a neighbour's CPU use explains them.
+//! A container's latest samples, and how well a neighbour's CPU use explains them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use super::{ContainerKey, mean};
 /// The CPUs that each container kept busy in one round.
 pub(super) type Usage = BTreeMap<ContainerKey, f64>;
 
-/// One sample, with what the rest of the node was doing.
+/// A sample, with what the rest of the node was doing.
 #[derive(Debug)]
 pub(super) struct Observation {
     pub(super) cpi: f64,

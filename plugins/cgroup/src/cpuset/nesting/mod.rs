@@ -24,9 +24,9 @@ pub(super) struct Move<'a, T: Id, F> {
     pub(super) root: &'a Path,
     pub(super) cgroup: &'a Path,
     pub(super) wanted: &'a IdSet<T>,
-    /// Whether descendants without a goal take the same set. Others change only to stay within it.
+    /// Whether descendants without settings of their own take the same set. Others change only to stay within it.
     pub(super) leads: bool,
-    pub(super) has_goal: F,
+    pub(super) has_settings: F,
 }
 
 type Writes<T> = Vec<(PathBuf, IdSet<T>)>;
@@ -39,7 +39,7 @@ impl<T: Id + Eq, F: Fn(&Path) -> bool> Move<'_, T, F> {
         Ok(self.plan(tree)?.is_some_and(|writes| writes.is_empty()))
     }
 
-    /// Fails with the first error of the last attempt. One cgroup's failure does not stop the others.
+    /// Fails with the first error of the last attempt. A cgroup that fails does not stop the others.
     pub(super) fn make(&self, tree: &mut impl Tree<T>) -> Result<(), HierarchyError> {
         let mut outcome = Ok(());
         for _ in 0..ATTEMPTS {
@@ -66,8 +66,8 @@ impl<T: Id + Eq, F: Fn(&Path) -> bool> Move<'_, T, F> {
             let Some(set) = tree.get(cgroup)? else { return Ok(Some(writes)) };
             above.push((cgroup, set));
         }
-        // A goal above is a bound. Otherwise only the root is: the rest lose an offlined CPU for good.
-        let is_bounded = above.iter().any(|(cgroup, _)| (self.has_goal)(cgroup));
+        // A desired set above is a bound. Otherwise only the root is: the rest lose an offlined CPU for good.
+        let is_bounded = above.iter().any(|(cgroup, _)| (self.has_settings)(cgroup));
         let bound = if is_bounded { above.first() } else { above.last() };
         let target = bound.map(|(_, bound)| self.wanted & bound).unwrap_or_default();
         if target.is_empty() {
@@ -93,7 +93,7 @@ impl<T: Id + Eq, F: Fn(&Path) -> bool> Move<'_, T, F> {
         let mut writes = Writes::new();
         for child in tree.children(cgroup)? {
             let Some(own) = tree.get(&child)? else { continue };
-            if leads && !(self.has_goal)(&child) {
+            if leads && !(self.has_settings)(&child) {
                 writes.extend(self.descend(tree, &child, &own, target, true)?);
             } else if !own.is_subset(target) {
                 // As on v2, a child with nothing in common with its parent gets the parent's whole set.

@@ -5,9 +5,9 @@ use berth_topology::{CpuId, CpuSet};
 
 use super::*;
 
-const TIER: &str = "/pods/tier";
+const QOS: &str = "/pods/qos";
 const CGROUPS: [&str; 7] =
-    ["/", "/pods", TIER, "/pods/tier/a", "/pods/tier/a/app", "/pods/tier/a/pause", "/pods/tier/b"];
+    ["/", "/pods", QOS, "/pods/qos/a", "/pods/qos/a/app", "/pods/qos/a/pause", "/pods/qos/b"];
 
 #[test]
 fn no_move_from_any_nested_state_breaks_the_subset_rule() {
@@ -20,11 +20,11 @@ fn no_move_from_any_nested_state_breaks_the_subset_rule() {
         }
         let (before, leads) = (kernel.sets.clone(), random.bool());
         let wanted = part_of(&before[Path::new("/")], &mut random);
-        kernel.make(TIER, &wanted.to_string(), leads, &[]).unwrap();
+        kernel.make(QOS, &wanted.to_string(), leads, &[]).unwrap();
 
         assert_eq!(kernel.refused, 0, "{before:?} to {wanted}");
-        for (cgroup, set) in kernel.sets.iter().filter(|(cgroup, _)| cgroup.starts_with(TIER)) {
-            if leads || cgroup == Path::new(TIER) {
+        for (cgroup, set) in kernel.sets.iter().filter(|(cgroup, _)| cgroup.starts_with(QOS)) {
+            if leads || cgroup == Path::new(QOS) {
                 assert_eq!(*set, wanted, "{cgroup:?} from {before:?}");
             } else if before[cgroup].intersects(&wanted) {
                 assert_eq!(*set, &before[cgroup] & &wanted, "{cgroup:?} from {before:?}");
@@ -36,8 +36,8 @@ fn no_move_from_any_nested_state_breaks_the_subset_rule() {
 #[test]
 fn the_model_refuses_a_plain_write_in_either_order() {
     let mut kernel = Kernel::new("0-3");
-    kernel.make(TIER, "0-1", true, &[]).unwrap();
-    for cgroup in [TIER, "/pods/tier/b"] {
+    kernel.make(QOS, "0-1", true, &[]).unwrap();
+    for cgroup in [QOS, "/pods/qos/b"] {
         assert!(kernel.set(Path::new(cgroup), &"2-3".parse().unwrap()).is_err());
     }
 }
@@ -46,31 +46,31 @@ fn the_model_refuses_a_plain_write_in_either_order() {
 fn cgroups_that_come_and_go_midway_are_caught_up_with() {
     let mut kernel = Kernel::new("0-3");
     kernel.before_next_write = Some(|sets| {
-        sets.remove(Path::new("/pods/tier/b"));
-        sets.insert("/pods/tier/c".into(), sets[Path::new(TIER)].clone());
+        sets.remove(Path::new("/pods/qos/b"));
+        sets.insert("/pods/qos/c".into(), sets[Path::new(QOS)].clone());
     });
-    kernel.make(TIER, "2-3", true, &[]).unwrap();
+    kernel.make(QOS, "2-3", true, &[]).unwrap();
     assert_eq!(kernel.refused, 2);
-    assert_eq!([TIER, "/pods/tier/c"].map(|cgroup| kernel.cpus(cgroup)), ["2-3", "2-3"]);
+    assert_eq!([QOS, "/pods/qos/c"].map(|cgroup| kernel.cpus(cgroup)), ["2-3", "2-3"]);
 }
 
 #[test]
-fn a_goal_below_is_not_widened_and_a_goal_above_is_a_bound() {
-    let (mut kernel, app) = (Kernel::new("0-7"), "/pods/tier/a/app");
-    kernel.make(app, "1-2", true, &[TIER]).unwrap();
-    kernel.make(TIER, "2-5", true, &[app]).unwrap();
-    assert_eq!([app, "/pods/tier/a/pause"].map(|cgroup| kernel.cpus(cgroup)), ["2", "2-5"]);
-    kernel.make(app, "4-7", true, &[TIER]).unwrap();
-    assert_eq!([app, TIER].map(|cgroup| kernel.cpus(cgroup)), ["4-5", "2-5"]);
-    assert!(matches!(kernel.make(app, "7", true, &[TIER]), Err(HierarchyError::OutOfReach { .. })));
+fn a_desired_set_below_is_not_widened_and_one_above_is_a_bound() {
+    let (mut kernel, app) = (Kernel::new("0-7"), "/pods/qos/a/app");
+    kernel.make(app, "1-2", true, &[QOS]).unwrap();
+    kernel.make(QOS, "2-5", true, &[app]).unwrap();
+    assert_eq!([app, "/pods/qos/a/pause"].map(|cgroup| kernel.cpus(cgroup)), ["2", "2-5"]);
+    kernel.make(app, "4-7", true, &[QOS]).unwrap();
+    assert_eq!([app, QOS].map(|cgroup| kernel.cpus(cgroup)), ["4-5", "2-5"]);
+    assert!(matches!(kernel.make(app, "7", true, &[QOS]), Err(HierarchyError::OutOfReach { .. })));
 }
 
 #[test]
 fn a_cpu_that_is_back_online_is_handed_down_and_an_offline_one_is_left_out() {
     let mut kernel = Kernel::new("0-2");
     kernel.sets.insert("/".into(), "0-3".parse().unwrap());
-    kernel.make(TIER, "1-4", true, &[]).unwrap();
-    assert_eq!(["/pods", TIER, "/pods/tier/a/app"].map(|cgroup| kernel.cpus(cgroup)), ["0-3", "1-3", "1-3"]);
+    kernel.make(QOS, "1-4", true, &[]).unwrap();
+    assert_eq!(["/pods", QOS, "/pods/qos/a/app"].map(|cgroup| kernel.cpus(cgroup)), ["0-3", "1-3", "1-3"]);
 }
 
 type Sets = BTreeMap<PathBuf, CpuSet>;
@@ -88,10 +88,16 @@ impl Kernel {
         Self { sets, refused: 0, before_next_write: None }
     }
 
-    fn make(&mut self, cgroup: &str, cpus: &str, leads: bool, goals: &[&str]) -> Result<(), HierarchyError> {
-        let has_goal = |cgroup: &Path| goals.iter().any(|goal| cgroup == Path::new(goal));
+    fn make(
+        &mut self,
+        cgroup: &str,
+        cpus: &str,
+        leads: bool,
+        with_settings: &[&str],
+    ) -> Result<(), HierarchyError> {
+        let has_settings = |cgroup: &Path| with_settings.iter().any(|own| cgroup == Path::new(own));
         let wanted = &cpus.parse().unwrap();
-        Move { root: Path::new("/"), cgroup: Path::new(cgroup), wanted, leads, has_goal }.make(self)
+        Move { root: Path::new("/"), cgroup: Path::new(cgroup), wanted, leads, has_settings }.make(self)
     }
 
     fn cpus(&self, cgroup: &str) -> String {

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 ///
 /// A member that does not fit beside those ahead of it keeps its place, and the first in line always fits
 /// or is reported. So nobody waits for more windows than there are members ahead.
-pub(super) struct Rota<K> {
+pub(super) struct Rotation<K> {
     waiting: VecDeque<K>,
     served: Vec<K>,
 }
@@ -19,7 +19,7 @@ pub(super) struct Window<K> {
     pub(super) oversized: Vec<K>,
 }
 
-impl<K: Clone> Rota<K> {
+impl<K: Clone> Rotation<K> {
     pub(super) fn new() -> Self {
         Self { waiting: VecDeque::new(), served: Vec::new() }
     }
@@ -70,18 +70,18 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let costs: Vec<_> = (0..MEMBERS).map(|_| random.usize(1..=BUDGET)).collect();
             let windows_per_interval = random.usize(1..=6);
-            let mut rota = Rota::new();
-            (0..MEMBERS).for_each(|member| rota.join(member));
+            let mut rotation = Rotation::new();
+            (0..MEMBERS).for_each(|member| rotation.join(member));
 
             let mut last_turn = [0; MEMBERS];
             for window in 1..200 {
-                let turns = rota.next(BUDGET, |&member| Some(costs[member])).turns;
+                let turns = rotation.next(BUDGET, |&member| Some(costs[member])).turns;
                 assert!(turns.iter().map(|&member| costs[member]).sum::<usize>() <= BUDGET, "seed {seed}");
                 turns.into_iter().for_each(|member| last_turn[member] = window);
                 let longest_wait = window - last_turn.iter().min().unwrap();
                 assert!(longest_wait < MEMBERS + windows_per_interval, "seed {seed}");
                 if window % windows_per_interval == 0 {
-                    rota.begin_interval();
+                    rotation.begin_interval();
                 }
             }
         }
