@@ -8,7 +8,7 @@ use berth_model::{CgroupPath, Occupancy};
 use berth_topology::{CpuSet, IdSet, NodeSet};
 
 use crate::cpuset::{Resource, v2};
-use crate::files::{read_value, read_with};
+use crate::files::{read_value, read_with, unless_gone};
 use crate::{Version, names};
 
 /// A mounted cgroup hierarchy. No method creates or removes a cgroup.
@@ -61,6 +61,12 @@ impl Hierarchy {
         Ok(Self { root: root.into(), version, possible_cpus })
     }
 
+    /// Opens `root` for reading, whichever controllers it has. What is missing shows in each later read.
+    pub fn open_unchecked(root: &Path) -> Self {
+        let possible_cpus = read_value(Path::new(POSSIBLE_CPUS)).ok().flatten().unwrap_or_default();
+        Self { root: root.into(), version: Version::guess(root), possible_cpus }
+    }
+
     /// Replaces the possible CPUs, for a machine other than the one that berth runs on.
     pub fn with_possible_cpus(self, possible_cpus: CpuSet) -> Self {
         Self { possible_cpus, ..self }
@@ -99,6 +105,16 @@ impl Hierarchy {
         Ok((self.effective(&directory)?, self.effective(&directory)?))
     }
 
+    /// The online CPUs that a cgroup's tasks may use, or `None` if the cgroup is gone.
+    pub fn effective_cpus(&self, cgroup: &CgroupPath) -> Result<Option<CpuSet>, HierarchyError> {
+        self.effective_unless_gone(cgroup)
+    }
+
+    /// The nodes that a cgroup's memory may come from, or `None` if the cgroup is gone.
+    pub fn effective_mems(&self, cgroup: &CgroupPath) -> Result<Option<NodeSet>, HierarchyError> {
+        self.effective_unless_gone(cgroup)
+    }
+
     pub(crate) fn online_cpus(&self) -> Result<CpuSet, HierarchyError> {
         self.effective(&self.mount("cpuset"))
     }
@@ -120,6 +136,16 @@ impl Hierarchy {
         let names = names::components(cgroup.as_str());
         let names = names.ok_or_else(|| HierarchyError::Outside { path: cgroup.clone() })?;
         Ok(self.mount(controller).join(names.join("/")))
+    }
+
+    fn effective_unless_gone<T: Resource>(
+        &self,
+        cgroup: &CgroupPath,
+    ) -> Result<Option<IdSet<T>>, HierarchyError> {
+        let directory = self.directory("cpuset", cgroup)?;
+        let set = self.effective(&directory);
+        // Checked last, since a removed cgroup lacks the file too, and would seem to inherit its parent's set.
+        unless_gone(&directory, directory.metadata())?.map(|_| set).transpose()
     }
 
     fn effective<T: Resource>(&self, directory: &Path) -> Result<IdSet<T>, HierarchyError> {

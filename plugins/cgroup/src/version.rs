@@ -3,7 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
+use berth_topology::CpuId;
+
 use crate::HierarchyError;
+use crate::cpuset::Resource;
 use crate::files::read;
 
 /// Which kind of hierarchy holds the controllers.
@@ -16,6 +19,11 @@ pub enum Version {
 }
 
 impl Version {
+    /// Tells the versions apart without asking for any controller but cpuset.
+    pub(crate) fn guess(root: &Path) -> Self {
+        if root.join("cpuset").join(CpuId::V1_EFFECTIVE).exists() { Self::V1 } else { Self::V2 }
+    }
+
     pub(crate) fn detect(root: &Path) -> Result<Self, HierarchyError> {
         let list = root.join("cgroup.controllers");
         if let Some(offered) = read(&list)? {

@@ -1,9 +1,12 @@
 //! What is remembered of one container between readings.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::cgroup::{Cgroup, Usage};
+use berth_cgroup::{Hierarchy, Usage};
+use berth_topology::CpuSet;
+
 use super::metrics::Series;
 use super::turn::Tally;
 use crate::{Counts, Sample, Target};
@@ -13,7 +16,9 @@ const COVERAGE_INTERVALS: usize = 10;
 
 pub(super) struct Container {
     pub(super) target: Target,
-    pub(super) cgroup: Cgroup,
+    hierarchy: Hierarchy,
+    /// Where the container's counters are opened.
+    pub(super) directory: PathBuf,
     /// When the container became a target.
     pub(super) arrived: Duration,
     /// The container has been reported as too large for the budget.
@@ -32,10 +37,12 @@ pub(super) struct Container {
 }
 
 impl Container {
-    pub(super) fn new(target: Target, cgroup: Cgroup, now: Duration) -> Self {
+    /// Returns `None` unless the target's cgroup lies below the root.
+    pub(super) fn new(target: Target, hierarchy: &Hierarchy, now: Duration) -> Option<Self> {
         let mut container = Self {
+            directory: hierarchy.perf_event_directory(&target.cgroup).ok()?,
+            hierarchy: hierarchy.clone(),
             target,
-            cgroup,
             arrived: now,
             is_oversized: false,
             usage: None,
@@ -46,7 +53,12 @@ impl Container {
             coverage: VecDeque::new(),
         };
         container.read_usage(now);
-        container
+        Some(container)
+    }
+
+    /// The online CPUs that the container may use, or `None` if its cgroup cannot be read.
+    pub(super) fn cpus(&self) -> Option<CpuSet> {
+        self.hierarchy.effective_cpus(&self.target.cgroup).ok()?
     }
 
     pub(super) fn wants_counters(&self) -> bool {
@@ -54,7 +66,7 @@ impl Container {
     }
 
     pub(super) fn read_usage(&mut self, now: Duration) {
-        self.usage = self.cgroup.usage();
+        self.usage = self.hierarchy.usage(&self.target.cgroup).ok().flatten();
         self.mark = self.usage.as_ref().map(|usage| self.mark.unwrap_or((now, usage.cpu)));
     }
 
@@ -82,8 +94,8 @@ impl Container {
         let (marked, cpu_time_then) = self.mark.replace((now, cpu_time))?;
         Some(Sample {
             target: self.target.clone(),
-            cpus: self.cgroup.cpus()?,
-            mems: self.cgroup.mems()?,
+            cpus: self.cpus()?,
+            mems: self.hierarchy.effective_mems(&self.target.cgroup).ok()??,
             cpu_use: ratio(cpu_time.saturating_sub(cpu_time_then), now.saturating_sub(marked)).unwrap_or(0.0),
             counts: if self.wants_counters() { counts } else { Vec::new() },
         })

@@ -5,13 +5,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use berth_cgroup::Usage;
 use berth_model::{ContainerName, PodName};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
-use super::cgroup::Usage;
 use super::lock;
 use super::self_test::Status;
 use super::turn::Dropped;

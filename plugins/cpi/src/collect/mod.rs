@@ -1,7 +1,6 @@
 //! Measures containers, on a thread that nothing else waits for.
 
 mod backend;
-mod cgroup;
 mod container;
 mod limit;
 mod metrics;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
+use berth_cgroup::Hierarchy;
 use berth_model::ContainerId;
 use berth_topology::Machine;
 use tracing::{debug, warn};
 
 use super::backend::DESCRIPTORS_PER_GROUP;
-use super::cgroup::Mounts;
 use super::container::Container;
 use super::metrics::Snapshot;
 use super::rotation::Rotation;
@@ -29,7 +29,7 @@ const REFRESH_WHILE_OFF: Duration = Duration::from_secs(15);
 /// An interval starts with as many windows as fit in it, back to back. Times count from the sampler's making.
 pub struct Sampler<B: Backend> {
     config: Config,
-    mounts: Mounts,
+    hierarchy: Hierarchy,
     backend: B,
     status: Status,
     kinds: CoreKinds,
@@ -65,10 +65,10 @@ impl<B: Backend> Sampler<B> {
                 known.target = target;
                 self.containers.insert(id, known);
             } else if !self.containers.contains_key(&id)
-                && let Some(cgroup) = self.mounts.locate(&target.cgroup)
+                && let Some(container) = Container::new(target, &self.hierarchy, now)
             {
                 self.rotation.join(id.clone());
-                self.containers.insert(id, Container::new(target, cgroup, now));
+                self.containers.insert(id, container);
             }
         }
         self.rotation.retain(|id| self.containers.contains_key(id));
@@ -111,7 +111,7 @@ impl<B: Backend> Sampler<B> {
     ) -> Self {
         Self {
             unspent: config.interval,
-            mounts: Mounts::detect(&config.cgroup_root),
+            hierarchy: Hierarchy::open_unchecked(&config.cgroup_root),
             config,
             backend,
             status,
@@ -140,7 +140,7 @@ impl<B: Backend> Sampler<B> {
         let mut cpusets = BTreeMap::new();
         let chosen = self.rotation.next(budget, |id| {
             let container = self.containers.get(id).filter(|container| container.wants_counters())?;
-            let cpus = container.cgroup.cpus().filter(|cpus| !cpus.is_empty())?;
+            let cpus = container.cpus().filter(|cpus| !cpus.is_empty())?;
             Some(cpusets.entry(id.clone()).or_insert(cpus).len() * DESCRIPTORS_PER_GROUP)
         });
 
@@ -153,7 +153,7 @@ impl<B: Backend> Sampler<B> {
             };
             container.is_oversized = false;
             debug!("counting {id} on CPUs {cpus} in {}", container.target.cgroup);
-            match Turn::begin(&mut self.backend, &container.cgroup, cpus, &self.kinds, now) {
+            match Turn::begin(&mut self.backend, container, cpus, &self.kinds, now) {
                 Ok(turn) => _ = self.turns.insert(id, turn),
                 Err(reason) => self.drop_sample(&id, reason),
             }
@@ -163,7 +163,7 @@ impl<B: Backend> Sampler<B> {
     fn end_window(&mut self, now: Duration) {
         for (id, turn) in mem::take(&mut self.turns) {
             let Some(container) = self.containers.get_mut(&id) else { continue };
-            match turn.finish(&container.cgroup, now) {
+            match turn.finish(container, now) {
                 Ok(tally) if self.status == Status::Available => container.record(tally),
                 Ok(_software_events) => {}
                 Err(reason) => self.drop_sample(&id, reason),
@@ -186,7 +186,7 @@ impl<B: Backend> Sampler<B> {
         for (id, container) in &mut self.containers {
             container.read_usage(now);
             // A cpuset may change back before the window ends, and counters keep a removed cgroup in memory.
-            if let Some(Err(reason)) = self.turns.get(id).map(|turn| turn.check(&container.cgroup)) {
+            if let Some(Err(reason)) = self.turns.get(id).map(|turn| turn.check(container)) {
                 spoilt.push((id.clone(), reason));
             }
         }

@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::{io, thread};
 
+use berth_cgroup::Hierarchy;
 use berth_topology::CpuId;
 use nix::errno::Errno;
 use nix::sched::{self, sched_getcpu, sched_setaffinity};
@@ -12,7 +13,6 @@ use nix::unistd::Pid;
 use tracing::{info, warn};
 
 use super::backend::DESCRIPTORS_PER_GROUP;
-use super::cgroup::Mounts;
 use super::perf::Perf;
 use super::{Backend, Config, Counters, Group, Reading};
 
@@ -129,11 +129,8 @@ fn attempt(config: &Config, backend: &mut (impl Backend + Send)) -> Result<(), F
     if config.budget < DESCRIPTORS_PER_GROUP {
         return Err(Failure::Budget(config.budget));
     }
-    let mounts = Mounts::detect(&config.cgroup_root);
-    let root = mounts.of("perf_event");
-    if !mounts.has_perf_event() {
-        return Err(Failure::NoController(root));
-    }
+    let root = Hierarchy::open_unchecked(&config.cgroup_root).perf_event_root();
+    let root = root.map_err(|_| Failure::NoController(config.cgroup_root.join("perf_event")))?;
     // The kernel remembers an affinity across changes of cpuset, so the pinned thread is a throwaway.
     let reading = thread::scope(|scope| {
         let counting = thread::Builder::new().spawn_scoped(scope, || count_loop(&root, backend));

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use tracing::debug;
 
 use super::backend::DESCRIPTORS_PER_GROUP;
-use super::cgroup::Cgroup;
+use super::container::Container;
 use super::{Backend, Group};
 use crate::Counts;
 
@@ -52,14 +52,14 @@ pub(super) struct CoreKinds {
 impl<G: Group> Turn<G> {
     pub(super) fn begin(
         backend: &mut impl Backend<Group = G>,
-        cgroup: &Cgroup,
+        container: &Container,
         cpus: CpuSet,
         kinds: &CoreKinds,
         now: Duration,
     ) -> Result<Self, Dropped> {
-        let failed = |error| Dropped::OpenFailed.caused_by(&error, cgroup);
+        let failed = |error| Dropped::OpenFailed.caused_by(&error, container);
         // Each counter holds the cgroup itself, so the directory need not stay open.
-        let directory = File::open(cgroup.directory()).map_err(failed)?;
+        let directory = File::open(&container.directory).map_err(failed)?;
         let open = |cpu| Ok((kinds.of(cpu)?, backend.open(&directory, cpu).map_err(failed)?));
         let groups = cpus.iter().map(open).collect::<Result<_, _>>()?;
         Ok(Self { cpus, groups, began: now })
@@ -70,16 +70,16 @@ impl<G: Group> Turn<G> {
     }
 
     /// Fails if the counters no longer cover exactly the CPUs that the container can use.
-    pub(super) fn check(&self, cgroup: &Cgroup) -> Result<(), Dropped> {
-        let cpus = cgroup.cpus().ok_or(Dropped::CgroupGone)?;
+    pub(super) fn check(&self, container: &Container) -> Result<(), Dropped> {
+        let cpus = container.cpus().ok_or(Dropped::CgroupGone)?;
         if cpus == self.cpus { Ok(()) } else { Err(Dropped::CpusetChanged) }
     }
 
-    pub(super) fn finish(mut self, cgroup: &Cgroup, now: Duration) -> Result<Tally, Dropped> {
+    pub(super) fn finish(mut self, container: &Container, now: Duration) -> Result<Tally, Dropped> {
         let mut by_kind = BTreeMap::new();
         let (mut enabled, mut running) = (0.0, 0.0);
         for (core_kind, group) in &mut self.groups {
-            let reading = group.read().map_err(|error| Dropped::ReadFailed.caused_by(&error, cgroup))?;
+            let reading = group.read().map_err(|error| Dropped::ReadFailed.caused_by(&error, container))?;
             let reading = reading.scaled().ok_or(Dropped::NotScheduled)?;
             by_kind
                 .entry(*core_kind)
@@ -88,7 +88,7 @@ impl<G: Group> Turn<G> {
             enabled += reading.enabled.as_secs_f64();
             running += reading.running.as_secs_f64();
         }
-        self.check(cgroup)?;
+        self.check(container)?;
 
         let share = if running < enabled { running / enabled } else { 1.0 };
         Ok(Tally {
@@ -111,9 +111,9 @@ impl Dropped {
     ];
 
     /// This reason, unless the error has a more telling one.
-    fn caused_by(self, error: &io::Error, cgroup: &Cgroup) -> Self {
-        debug!("cannot use the counters of {:?}: {error}", cgroup.directory());
-        if !cgroup.directory().is_dir() {
+    fn caused_by(self, error: &io::Error, container: &Container) -> Self {
+        debug!("cannot use the counters of {:?}: {error}", container.directory);
+        if !container.directory.is_dir() {
             Self::CgroupGone
         } else if error.raw_os_error().map(Errno::from_raw) == Some(Errno::ENODEV) {
             Self::CpuOffline

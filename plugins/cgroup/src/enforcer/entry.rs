@@ -5,24 +5,24 @@ use std::time::Instant;
 use berth_model::{CgroupSettings, describe};
 use tracing::{debug, warn};
 
+use super::tracker::Route;
 use crate::HierarchyError;
 use crate::cgroup::Cgroup;
 use crate::parts::Parts;
-use crate::tracker::Route;
 
-pub(crate) struct Entry {
-    pub(crate) desired: CgroupSettings,
-    pub(crate) stage: Stage,
+pub(super) struct Entry {
+    pub(super) desired: CgroupSettings,
+    pub(super) stage: Stage,
     /// The parts for which systemd may hold another value than the desired one, whatever the files say.
-    pub(crate) owed: Parts,
+    pub(super) owed: Parts,
     /// The unit's files were written directly, and no report has said so yet.
-    pub(crate) bypassed: bool,
+    pub(super) bypassed: bool,
     /// The cgroup was confirmed, was then found changed, and has not been set right yet.
-    pub(crate) drifted: bool,
+    pub(super) drifted: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(super) enum Stage {
     /// Not read since its settings, or a cgroup above it, changed.
     Unread,
     /// The cgroup was confirmed, and is due to be checked for drift.
@@ -40,23 +40,23 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    pub(crate) fn is_waiting(&self) -> bool {
+    pub(super) fn is_waiting(&self) -> bool {
         matches!(self, Self::Unread | Self::Doubted | Self::Queued(_) | Self::Told { .. })
     }
 }
 
 impl Entry {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             desired: CgroupSettings::default(),
             stage: Stage::Unread,
-            owed: Parts::NONE,
+            owed: Parts::empty(),
             bypassed: false,
             drifted: false,
         }
     }
 
-    pub(crate) fn advance(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Stage {
+    pub(super) fn advance(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Stage {
         if matches!((&self.stage, route), (Stage::Confirmed, _) | (Stage::Queued(_), Route::Systemd)) {
             return self.stage.clone();
         }
@@ -66,7 +66,7 @@ impl Entry {
             Stage::Unmet(reason) if next != self.stage => {
                 warn!(cgroup = %cgroup.path, reason, "cannot set a cgroup")
             }
-            Stage::Absent => (self.owed, self.drifted) = (Parts::NONE, false),
+            Stage::Absent => (self.owed, self.drifted) = (Parts::empty(), false),
             _ => {}
         }
         next

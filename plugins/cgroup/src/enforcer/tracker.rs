@@ -8,14 +8,14 @@ use berth_model::{CgroupPath, CgroupSettings, SettingsByCgroup};
 use berth_topology::CpuSet;
 use tracing::debug;
 
+use super::entry::{Entry, Stage};
+use super::systemd::Answer;
 use crate::cgroup::Cgroup;
-use crate::entry::{Entry, Stage};
 use crate::parts::Parts;
-use crate::systemd::Answer;
 use crate::{Hierarchy, PodCgroup, Settled, Unmet, Version, names};
 
 /// The desired settings and their progress. The tracker reads and writes files, and leaves calls and time to its owner.
-pub(crate) struct Tracker {
+pub(super) struct Tracker {
     hierarchy: Hierarchy,
     /// The settings as they were submitted.
     settings: SettingsByCgroup,
@@ -24,7 +24,7 @@ pub(crate) struct Tracker {
 
 /// How a pass makes its changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Route {
+pub(super) enum Route {
     /// Changes are queued for systemd.
     Systemd,
     /// Changes are written to the files, so nothing is left waiting after the pass.
@@ -32,21 +32,21 @@ pub(crate) enum Route {
 }
 
 /// A unit's change, on its way to systemd.
-pub(crate) struct Call {
+pub(super) struct Call {
     path: CgroupPath,
-    pub(crate) unit: String,
+    pub(super) unit: String,
     change: CgroupSettings,
     /// The change in the form that systemd gets.
-    pub(crate) properties: CgroupSettings,
+    pub(super) properties: CgroupSettings,
 }
 
 impl Tracker {
-    pub(crate) fn new(hierarchy: Hierarchy) -> Self {
+    pub(super) fn new(hierarchy: Hierarchy) -> Self {
         Self { hierarchy, settings: SettingsByCgroup::new(), entries: BTreeMap::new() }
     }
 
     /// Takes new settings, keeping the progress of those that did not change.
-    pub(crate) fn replace(&mut self, settings: SettingsByCgroup) {
+    pub(super) fn replace(&mut self, settings: SettingsByCgroup) {
         let old = mem::replace(&mut self.settings, settings);
         for dropped in old.keys().filter(|path| !self.settings.contains_key(path)) {
             self.entries.remove(dropped);
@@ -70,7 +70,7 @@ impl Tracker {
             let desired = cleared_if_open(path, desired, online.as_ref());
             let entry = self.entries.entry(path.clone()).or_insert_with(Entry::new);
             if entry.desired != desired {
-                entry.owed = entry.owed & Parts::stated_in(&desired);
+                entry.owed &= Parts::stated_in(&desired);
                 entry.desired = desired;
                 entry.stage = Stage::Unread;
             }
@@ -78,7 +78,7 @@ impl Tracker {
     }
 
     /// Makes the next pass read the cgroups that were confirmed.
-    pub(crate) fn doubt_all(&mut self) {
+    pub(super) fn doubt_all(&mut self) {
         self.aim();
         for entry in self.entries.values_mut().filter(|entry| entry.stage == Stage::Confirmed) {
             entry.stage = Stage::Doubted;
@@ -89,7 +89,7 @@ impl Tracker {
     ///
     /// A cgroup is judged against its parent. So it waits while a cgroup above it is changing, and is read
     /// again afterwards: a parent that grows can uncover a child's narrow cpuset.
-    pub(crate) fn pass(&mut self, route: Route, now: Instant) -> Vec<CgroupPath> {
+    pub(super) fn pass(&mut self, route: Route, now: Instant) -> Vec<CgroupPath> {
         let mut repairs = Vec::new();
         let (mut changing, mut changed) = (HashSet::new(), HashSet::new());
         for (path, entry) in &mut self.entries {
@@ -116,10 +116,12 @@ impl Tracker {
     }
 
     /// The next thing to tell systemd: a change that is waited for, else one that it missed.
-    pub(crate) fn next_call(&mut self) -> Option<Call> {
+    pub(super) fn next_call(&mut self) -> Option<Call> {
         let due = self.entries.iter_mut().filter_map(|(path, entry)| match entry.stage {
             Stage::Queued(gap) => Some((path, gap, entry)),
-            Stage::Confirmed | Stage::Unmet(_) if !entry.owed.is_empty() => Some((path, Parts::NONE, entry)),
+            Stage::Confirmed | Stage::Unmet(_) if !entry.owed.is_empty() => {
+                Some((path, Parts::empty(), entry))
+            }
             _ => None,
         });
         let (path, gap, entry) = due.min_by_key(|(_, gap, _)| gap.is_empty())?;
@@ -131,7 +133,7 @@ impl Tracker {
     }
 
     /// Notes the end of a call. A call without an answer stays owed.
-    pub(crate) fn answered(&mut self, call: &Call, answer: Option<&Answer>, now: Instant) {
+    pub(super) fn answered(&mut self, call: &Call, answer: Option<&Answer>, now: Instant) {
         let Some(entry) = self.entries.get_mut(&call.path) else { return };
         let told = Parts::stated_in(&call.change);
         if told.of(&entry.desired) != call.change {
@@ -149,34 +151,34 @@ impl Tracker {
                 now
             }
         };
-        entry.owed = entry.owed - told;
+        entry.owed -= told;
         if let Stage::Queued(gap) = entry.stage {
             entry.stage = if (gap - told).is_empty() { Stage::Told { until } } else { Stage::Unread };
         }
     }
 
     /// Whether some cgroup's outcome is still open.
-    pub(crate) fn is_waiting(&self) -> bool {
+    pub(super) fn is_waiting(&self) -> bool {
         self.entries.values().any(|entry| entry.stage.is_waiting())
     }
 
     /// Whether systemd has accepted a change that does not show yet.
-    pub(crate) fn is_reading_back(&self) -> bool {
+    pub(super) fn is_reading_back(&self) -> bool {
         self.entries.values().any(|entry| matches!(entry.stage, Stage::Told { .. }))
     }
 
     /// Whether every cgroup is confirmed and there is nothing to report.
-    pub(crate) fn is_at_rest(&self) -> bool {
+    pub(super) fn is_at_rest(&self) -> bool {
         self.entries.values().all(|entry| entry.stage == Stage::Confirmed && !entry.bypassed)
     }
 
     /// Whether systemd may hold another value than the desired one, which its next reload would bring back.
-    pub(crate) fn owes_systemd(&self) -> bool {
+    pub(super) fn owes_systemd(&self) -> bool {
         self.entries.values().any(|entry| !entry.owed.is_empty())
     }
 
     /// What is unmet now, and what was written directly since the last report.
-    pub(crate) fn report(&mut self) -> Settled {
+    pub(super) fn report(&mut self) -> Settled {
         let mut settled = Settled::default();
         for (path, entry) in &mut self.entries {
             if mem::take(&mut entry.bypassed) {

@@ -25,14 +25,14 @@ pub enum Bus {
 }
 
 /// A client that connects at its first call, and again after a failed one.
-pub(crate) struct Systemd {
+pub(super) struct Systemd {
     socket: PathBuf,
     connection: Option<Connection>,
 }
 
 /// What systemd said to a change.
 #[derive(Debug)]
-pub(crate) enum Answer {
+pub(super) enum Answer {
     Accepted,
     /// systemd does not know the unit or the property, so asking again is of no use.
     Refused(String),
@@ -40,7 +40,7 @@ pub(crate) enum Answer {
 
 /// systemd gave no answer. The call may still take effect.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Outage {
+pub(super) enum Outage {
     #[error("cannot connect to {}", socket.display())]
     Connect { socket: PathBuf, source: io::Error },
     #[error("cannot join the bus at {}", socket.display())]
@@ -52,7 +52,7 @@ pub(crate) enum Outage {
 }
 
 impl Systemd {
-    pub(crate) fn on(bus: Bus) -> Option<Self> {
+    pub(super) fn on(bus: Bus) -> Option<Self> {
         let socket = match bus {
             // zbus looks under /var/run, which a minimal image does not have.
             Bus::System => "/run/dbus/system_bus_socket".into(),
@@ -63,7 +63,7 @@ impl Systemd {
     }
 
     /// Sets what `change` states on `unit`, in one call and until the next boot.
-    pub(crate) async fn set(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
+    pub(super) async fn set(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
         let answer = tokio::time::timeout(CALL_TIMEOUT, self.call(unit, change)).await;
         let answer = answer.unwrap_or_else(|_| Err(Outage::Silent { unit: unit.into() }));
         if answer.is_err() {

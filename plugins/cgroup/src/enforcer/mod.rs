@@ -1,5 +1,11 @@
 //! The handle through which the daemon submits the desired settings and waits for them.
 
+mod entry;
+mod mailbox;
+mod systemd;
+mod tracker;
+mod worker;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -7,9 +13,9 @@ use std::{io, thread};
 use berth_model::{CgroupPath, SettingsByCgroup};
 use tokio::sync::oneshot;
 
-use crate::mailbox::{Mailbox, Waiter};
-use crate::worker;
-use crate::{Bus, Hierarchy};
+use self::mailbox::{Mailbox, Waiter};
+pub use self::systemd::Bus;
+use crate::Hierarchy;
 
 /// Gives cgroups their desired settings, on a thread of its own that ends when the last clone is dropped.
 ///

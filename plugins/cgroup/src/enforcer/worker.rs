@@ -12,13 +12,13 @@ use berth_model::describe;
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use crate::mailbox::{Mailbox, Waiter};
-use crate::systemd::{Answer, Outage, Systemd};
-use crate::tracker::{Call, Route, Tracker};
+use super::mailbox::{Mailbox, Waiter};
+use super::systemd::{Answer, Outage, Systemd};
+use super::tracker::{Call, Route, Tracker};
 use crate::{Bus, Hierarchy};
 
 /// Serves the mailbox until it is told to stop.
-pub(crate) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
+pub(super) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
     let mut tracker = Tracker::new(hierarchy);
     let mut client = Systemd::on(bus).map(SystemdClient::open);
     let mut waiters = Vec::new();

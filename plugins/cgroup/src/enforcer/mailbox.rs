@@ -12,68 +12,68 @@ use crate::Settled;
 
 /// What the handles and the worker share.
 #[derive(Default)]
-pub(crate) struct Mailbox {
+pub(super) struct Mailbox {
     inbox: Mutex<Inbox>,
     posted: Notify,
 }
 
 #[derive(Default)]
-pub(crate) struct Inbox {
+pub(super) struct Inbox {
     requests: Option<Pending>,
-    pub(crate) outstanding: bool,
-    pub(crate) owes_systemd: bool,
-    pub(crate) repairs: BTreeSet<CgroupPath>,
+    pub(super) outstanding: bool,
+    pub(super) owes_systemd: bool,
+    pub(super) repairs: BTreeSet<CgroupPath>,
 }
 
 /// All that was asked since the worker last looked.
 #[derive(Default)]
-pub(crate) struct Pending {
-    pub(crate) settings: Option<SettingsByCgroup>,
-    pub(crate) recheck: bool,
-    pub(crate) waiters: Vec<Waiter>,
-    pub(crate) stop: bool,
+pub(super) struct Pending {
+    pub(super) settings: Option<SettingsByCgroup>,
+    pub(super) recheck: bool,
+    pub(super) waiters: Vec<Waiter>,
+    pub(super) stop: bool,
 }
 
 /// A caller of `settle`.
-pub(crate) struct Waiter {
-    pub(crate) deadline: Instant,
-    pub(crate) reply: oneshot::Sender<Settled>,
+pub(super) struct Waiter {
+    pub(super) deadline: Instant,
+    pub(super) reply: oneshot::Sender<Settled>,
 }
 
 impl Mailbox {
-    pub(crate) fn post(&self, request: impl FnOnce(&mut Pending)) {
+    pub(super) fn post(&self, request: impl FnOnce(&mut Pending)) {
         request(self.lock().requests.get_or_insert_default());
         self.posted.notify_one();
     }
 
     /// Whether a pass would find nothing to do and nothing to report.
-    pub(crate) fn is_at_rest(&self) -> bool {
+    pub(super) fn is_at_rest(&self) -> bool {
         let inbox = self.lock();
         inbox.requests.is_none() && !inbox.outstanding
     }
 
-    pub(crate) fn owes_systemd(&self) -> bool {
+    pub(super) fn owes_systemd(&self) -> bool {
         self.lock().owes_systemd
     }
 
-    pub(crate) fn take_repairs(&self) -> BTreeSet<CgroupPath> {
+    pub(super) fn take_repairs(&self) -> BTreeSet<CgroupPath> {
         mem::take(&mut self.lock().repairs)
     }
 
-    pub(crate) async fn filled(&self) {
+    pub(super) async fn filled(&self) {
         // A notice can outlive its request, and must not cause a pass of its own.
         while self.lock().requests.is_none() {
             self.posted.notified().await;
         }
     }
 
-    pub(crate) fn take(&self) -> Pending {
+    pub(super) fn take(&self) -> Pending {
         let mut inbox = self.lock();
         inbox.outstanding |= inbox.requests.is_some();
         inbox.requests.take().unwrap_or_default()
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Inbox> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Inbox> {
         self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
