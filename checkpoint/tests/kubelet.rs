@@ -4,10 +4,14 @@
 
 use std::fmt::Debug;
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 
 use berth_checkpoint::kubelet::{CpuEntries, CpuState, MemoryState, ReadError, StateFile};
 use berth_checkpoint::{Damage, MAX_FILE_BYTES};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+use serde_json::{Value, json};
 
 const CPU: [&str; 2] =
     [include_str!("data/one-node.cpu_manager_state"), include_str!("data/four-nodes.cpu_manager_state")];
@@ -20,6 +24,19 @@ fn round_trip<T: StateFile>(text: &str) -> T {
     let state = T::decode(text.as_bytes()).unwrap();
     assert_eq!(String::from_utf8(state.encode().unwrap()).unwrap(), text);
     state
+}
+
+/// An object of so many copies of `value`.
+fn numbered(count: usize, value: Value) -> Value {
+    (0..count).map(|key| (key.to_string(), value.clone())).collect()
+}
+
+#[track_caller]
+fn expect_over<T: StateFile>(file: &[u8], limit: &str) {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join(T::NAME), file).unwrap();
+    let error = T::read(dir.path()).err().unwrap().to_string();
+    assert!([T::NAME, "over berth's limit", limit].iter().all(|part| error.contains(part)), "{error}");
 }
 
 #[test]
@@ -96,6 +113,76 @@ fn an_oversized_file_is_refused_by_its_size() {
     File::create(dir.path().join(CpuState::NAME)).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
     let error = CpuState::read(dir.path()).unwrap_err();
     assert!(matches!(error, ReadError::Damaged { damage: Damage::TooLarge(_), .. }), "{error}");
+}
+
+#[test]
+fn a_cpu_file_past_a_limit_is_refused_whatever_its_checksum() {
+    for (field, content, limit) in [
+        ("entries", json!({"pod": numbered(15_000, json!("0-65535"))}), "8191 for a CPU's number"),
+        ("entries", json!({"pod": numbered(100, json!("0-8191"))}), "CPUs in all lists"),
+        ("entries", numbered(5000, json!("8191")), "CPU lists"),
+        ("entries", numbered(25_000, json!({})), "objects and arrays"),
+        ("podEntries", numbered(100, json!({"cpuSet": "0-8191"})), "CPUs in all lists"),
+        ("defaultCpuSet", json!("0-8191,".repeat(100) + "0"), "CPUs in all lists"),
+        ("policyName", json!("x".repeat(1 << 20)), "1048576 bytes"),
+    ] {
+        let mut file = json!({"policyName": "static", "defaultCpuSet": "0", "checksum": 0});
+        file[field] = content;
+        expect_over::<CpuState>(file.to_string().as_bytes(), limit);
+    }
+    let wide = CpuState::new("0-65535".parse().unwrap(), [].into());
+    expect_over::<CpuState>(&wide.encode().unwrap(), "for a CPU's number");
+}
+
+#[test]
+fn a_memory_file_past_a_limit_is_refused_with_a_valid_checksum() {
+    let block = |nodes| json!({"numaAffinity": vec![0; nodes], "type": "memory", "size": 1});
+    for (field, content, limit) in [
+        ("entries", json!({"pod": {"app": [block(200_000)]}}), "values"),
+        ("entries", json!({"pod": {"app": vec![block(0); 11_000]}}), "objects and arrays"),
+        ("podEntries", numbered(11_000, json!({"memoryBlocks": []})), "objects and arrays"),
+    ] {
+        let mut state = json!({"policyName": "Static", "machineState": {}});
+        state[field] = content;
+        expect_over::<MemoryState>(
+            &serde_json::from_value::<MemoryState>(state).unwrap().encode().unwrap(),
+            limit,
+        );
+    }
+}
+
+#[test]
+fn the_files_of_a_very_large_node_are_within_the_limits() {
+    let cpu = json!({"policyName": "static", "defaultCpuSet": "0-8191", "entries": numbered(1000, json!({"app": "8176-8191"}))});
+    let blocks =
+        vec![json!({"numaAffinity": Vec::from_iter(0..16), "type": "hugepages-2Mi", "size": 1 << 30}); 3];
+    let memory = json!({"policyName": "Static", "machineState": {}, "entries": numbered(1000, json!({"app": blocks}))});
+    CpuState::decode(&serde_json::from_value::<CpuState>(cpu).unwrap().encode().unwrap()).unwrap();
+    MemoryState::decode(&serde_json::from_value::<MemoryState>(memory).unwrap().encode().unwrap()).unwrap();
+}
+
+#[test]
+fn a_fifo_a_device_or_a_folder_is_refused_unopened() {
+    let makers: [fn(&Path); 3] = [
+        |path| mkfifo(path, Mode::S_IRWXU).unwrap(),
+        |path| symlink("/dev/zero", path).unwrap(),
+        |path| fs::create_dir(path).unwrap(),
+    ];
+    for make in makers {
+        let dir = tempfile::tempdir().unwrap();
+        make(&dir.path().join(CpuState::NAME));
+        let error = CpuState::read(dir.path()).unwrap_err();
+        assert!(
+            matches!(error, ReadError::Io { source, .. } if source.to_string() == "it is not a regular file")
+        );
+    }
+}
+
+#[test]
+fn a_fifo_in_place_of_the_draft_does_not_block_a_write() {
+    let dir = tempfile::tempdir().unwrap();
+    mkfifo(&dir.path().join(".cpu_manager_state.new"), Mode::S_IRWXU).unwrap();
+    round_trip::<CpuState>(CPU[0]).write(dir.path()).unwrap();
 }
 
 #[test]

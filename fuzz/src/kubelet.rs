@@ -15,7 +15,12 @@ pub(crate) fn check<T: StateFile + DeserializeOwned + PartialEq + Debug>(input: 
         return false;
     };
     let file = state.encode().expect("an encoded state");
-    assert_eq!(T::decode(&file).as_ref(), Ok(&state));
+    let decoded = T::decode(&file);
+    // serde alone accepts states that no node could have.
+    if decoded.as_ref().is_err_and(|damage| damage.to_string().contains("over berth's limit")) {
+        return false;
+    }
+    assert_eq!(decoded.as_ref(), Ok(&state));
 
     let mut rng = Rng::with_seed(input.iter().copied().map(u64::from).sum());
     for _ in 0..FLIPS {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::{self, Strings, malformed};
 use crate::Damage;
 
 const FNV_OFFSET: u32 = 2_166_136_261;
@@ -22,23 +23,31 @@ pub(super) fn seal(state: &impl Serialize, checksum: u32) -> serde_json::Result<
 }
 
 /// A file's state and the checksum that it states.
-pub(super) fn unseal<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, u32), Damage> {
+pub(super) fn unseal<'a, T: Deserialize<'a>>(bytes: &'a [u8], strings: Strings) -> Result<(T, u32), Damage> {
     #[derive(Deserialize)]
     struct Seal {
         checksum: u32,
     }
-    let malformed = |error: serde_json::Error| Damage::Malformed(error.to_string());
+    limits::check(bytes, strings)?;
     let Seal { checksum } = serde_json::from_slice(bytes).map_err(malformed)?;
     Ok((serde_json::from_slice(bytes).map_err(malformed)?, checksum))
 }
 
-/// The first of `readings` that has the `stored` checksum. Layouts differ in fields that are left out when empty,
-/// so a file can be read in several ways, and only its checksum tells which was meant.
-pub(super) fn verify<T>(mut readings: Vec<T>, stored: u32, checksum: fn(&T) -> u32) -> Result<T, Damage> {
-    match readings.iter().position(|reading| checksum(reading) == stored) {
-        Some(index) => Ok(readings.swap_remove(index)),
-        None => Err(Damage::Checksum { stored, computed: readings.first().map_or(0, checksum) }),
-    }
+/// The first reading of `state` that has the `stored` checksum. Layouts differ in fields that are left out when
+/// empty, so only the checksum tells which was meant. Each of `rereadings` turns one reading into the next.
+pub(super) fn verify<T>(
+    mut state: T,
+    stored: u32,
+    checksum: fn(&T) -> u32,
+    rereadings: &[fn(&mut T)],
+) -> Result<T, Damage> {
+    let computed = checksum(&state);
+    let matches = computed == stored
+        || rereadings.iter().any(|reread| {
+            reread(&mut state);
+            checksum(&state) == stored
+        });
+    if matches { Ok(state) } else { Err(Damage::Checksum { stored, computed }) }
 }
 
 /// 32-bit FNV-1a over the printout of a checkpoint with these fields. The `fnv` crate has only the 64-bit one.

@@ -6,6 +6,7 @@ use berth_topology::CpuSet;
 use serde::{Deserialize, Serialize};
 
 use super::checksum::{self, list, map};
+use super::limits::Strings;
 use super::{ByContainer, StateFile};
 use crate::Damage;
 
@@ -81,19 +82,22 @@ impl StateFile for CpuState {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Damage> {
-        let (state, stored): (Self, _) = checksum::unseal(bytes)?;
+        let (state, stored): (Self, _) = checksum::unseal(bytes, Strings::CpuLists)?;
         if state.pod_entries.is_some() {
-            return checksum::verify(vec![state], stored, Self::checksum);
+            return checksum::verify(state, stored, Self::checksum, &[]);
         }
         // Files from before there were checksums have 0, which the kubelet does not check.
         if stored == 0 {
             return Ok(state);
         }
-        let mut readings = vec![state.clone(), Self { pod_entries: Some(BTreeMap::new()), ..state.clone() }];
-        if state.entries.is_empty() {
-            readings.push(Self { entries: CpuEntries::ById(BTreeMap::new()), ..state });
-        }
-        checksum::verify(readings, stored, Self::checksum)
+        let as_version_3 = |state: &mut Self| state.pod_entries = Some(BTreeMap::new());
+        let as_version_1 = |state: &mut Self| {
+            state.pod_entries = None;
+            if state.entries.is_empty() {
+                state.entries = CpuEntries::ById(BTreeMap::new());
+            }
+        };
+        checksum::verify(state, stored, Self::checksum, &[as_version_3, as_version_1])
     }
 
     fn encode(&self) -> serde_json::Result<Vec<u8>> {

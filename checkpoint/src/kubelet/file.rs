@@ -5,7 +5,9 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::ReadError;
+use nix::libc::{O_NOCTTY, O_NONBLOCK};
+
+use super::{ReadError, limits};
 use crate::{Damage, Error, MAX_FILE_BYTES};
 
 /// The state of one of the kubelet's managers. The kubelet must be stopped while its file is written or moved.
@@ -18,7 +20,7 @@ pub trait StateFile: Sized {
     /// The policy that the state belongs to. A kubelet with another one does not start on it.
     fn policy_name(&self) -> &str;
 
-    /// Parses a file's content and verifies its checksum.
+    /// Parses a file's content and verifies its checksum. Content far beyond that of any real node is refused.
     fn decode(bytes: &[u8]) -> Result<Self, Damage>;
 
     /// The content that the kubelet would write for this state.
@@ -34,17 +36,21 @@ pub trait StateFile: Sized {
         let path = dir.join(Self::NAME);
         let failed = |source| ReadError::Io { path: path.clone(), source };
         let damaged = |damage| ReadError::Damaged { path: path.clone(), damage };
-        let size = match fs::metadata(&path) {
+        let metadata = match fs::metadata(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.map_err(failed)?.len(),
+            other => other.map_err(failed)?,
         };
-        if size > MAX_FILE_BYTES {
-            return Err(damaged(Damage::TooLarge(size)));
+        if !metadata.is_file() {
+            return Err(failed(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file")));
         }
+        if metadata.len() > MAX_FILE_BYTES {
+            return Err(damaged(Damage::TooLarge(metadata.len())));
+        }
+        // The flags keep a FIFO or terminal that has replaced the file since then from blocking the daemon.
+        let file =
+            OpenOptions::new().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(&path).map_err(failed)?;
         let mut bytes = Vec::new();
-        File::open(&path)
-            .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-            .map_err(failed)?;
+        file.take(limits::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
         Self::decode(&bytes).map(Some).map_err(damaged)
     }
 
@@ -53,8 +59,9 @@ pub trait StateFile: Sized {
     fn write(&self, dir: &Path) -> Result<PathBuf, Error> {
         let (path, draft) = (dir.join(Self::NAME), dir.join(format!(".{}.new", Self::NAME)));
         let write_draft = || {
-            let mut file =
-                OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            // A leftover draft may be a FIFO or a link, so it is never opened.
+            let _ = fs::remove_file(&draft);
+            let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
             file.write_all(&self.encode()?)?;
             file.sync_all()
         };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::checksum::{self, list, map};
+use super::limits::Strings;
 use super::{ByContainer, StateFile};
 use crate::Damage;
 
@@ -25,7 +26,7 @@ pub struct MemoryState {
     pub pod_entries: Option<BTreeMap<String, PodBlocks>>,
 }
 
-/// One NUMA node's accounts.
+/// A NUMA node's accounts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeState {
@@ -53,7 +54,7 @@ pub struct MemoryTable {
     pub free: u64,
 }
 
-/// One container's memory of one kind.
+/// A container's memory of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Block {
@@ -70,7 +71,7 @@ pub struct Block {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodBlocks {
-    /// One for each kind.
+    /// A block for each kind.
     pub memory_blocks: Vec<Block>,
 }
 
@@ -120,12 +121,9 @@ impl StateFile for MemoryState {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Damage> {
-        let (state, stored): (Self, _) = checksum::unseal(bytes)?;
-        let mut readings = vec![state.clone()];
-        if state.pod_entries.is_none() {
-            readings.push(Self { pod_entries: Some(BTreeMap::new()), ..state });
-        }
-        checksum::verify(readings, stored, Self::checksum)
+        let (state, stored): (Self, _) = checksum::unseal(bytes, Strings::Names)?;
+        let as_version_2 = |state: &mut Self| _ = state.pod_entries.get_or_insert_default();
+        checksum::verify(state, stored, Self::checksum, &[as_version_2])
     }
 
     fn encode(&self) -> serde_json::Result<Vec<u8>> {

@@ -6,6 +6,7 @@
 mod checksum;
 mod cpu;
 mod file;
+mod limits;
 mod memory;
 
 use std::collections::BTreeMap;

@@ -120,6 +120,20 @@ fn a_kubelet_file_of_8_gib_is_refused_unread() {
 }
 
 #[test]
+fn wide_cpu_lists_in_a_kubelet_file_take_little_memory_on_either_side_of_the_limits() {
+    for (count, list, limit, is_read) in [(15_000, "0-65535", KIB, false), (4000, "8160-8191", 8 * MIB, true)]
+    {
+        let entries: Vec<_> = (0..count).map(|name| format!(r#""{name}":"{list}""#)).collect();
+        let entries = entries.join(",");
+        let file = format!(
+            r#"{{"policyName":"static","defaultCpuSet":"0","entries":{{"p":{{{entries}}}}},"checksum":1}}"#
+        );
+        let damage = within(limit, || CpuState::decode(file.as_bytes())).unwrap_err();
+        assert_eq!(matches!(damage, Damage::Checksum { .. }), is_read, "{damage}");
+    }
+}
+
+#[test]
 fn a_cpu_list_past_the_last_id_is_refused_and_the_widest_takes_8_kib() {
     for list in ["0-4294967295", "0-65536", &"9".repeat(1 << 20)] {
         within(KIB, || list.parse::<CpuSet>()).unwrap_err();

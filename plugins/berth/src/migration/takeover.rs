@@ -11,6 +11,11 @@ use berth_topology::NodeId;
 const WHOLE_PODS: &str = "it sets resources aside for whole pods, which berth does not do; \
                           delete the pods that have pod-level resources, and try again";
 
+const RESTORE: &str = "restore the file from a copy, or move it away to go on without it";
+
+/// The most NUMA nodes that Linux can be built for. A set's size grows with its highest member.
+const NODE_IDS: u16 = 1024;
+
 /// What the kubelet has placed, or `None` if neither file belongs to a static policy.
 pub(crate) fn read(kubelet_dir: &Path) -> anyhow::Result<Option<KubeletPlacements>> {
     let (cpu, memory) = (read_static(kubelet_dir)?, read_static(kubelet_dir)?);
@@ -38,12 +43,11 @@ pub(crate) fn set_aside(kubelet_dir: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 fn read_static<T: StateFile>(kubelet_dir: &Path) -> anyhow::Result<Option<T>> {
-    match T::read(kubelet_dir) {
-        Err(error @ ReadError::Damaged { .. }) => Err(anyhow!(
-            "{error}; no kubelet starts on it, so restore it from a copy, or move it away to go on without it"
-        )),
-        other => Ok(other?.filter(T::is_static)),
-    }
+    let state = T::read(kubelet_dir).map_err(|error| match &error {
+        ReadError::Damaged { .. } => anyhow!("{error}; {RESTORE}"),
+        ReadError::Io { source, .. } => anyhow!("{error}: {source}; make it a regular file that berth may read, or move it away to go on without it"),
+    })?;
+    Ok(state.filter(T::is_static))
 }
 
 fn add_cpus(placements: &mut KubeletPlacements, state: CpuState) -> anyhow::Result<()> {
@@ -57,9 +61,9 @@ fn add_cpus(placements: &mut KubeletPlacements, state: CpuState) -> anyhow::Resu
     };
     for (pod, containers) in pods {
         for (container, cpus) in containers.into_iter().filter(|(_, cpus)| !cpus.is_empty()) {
-            let (figures, goal) = placement(placements, &pod, &container);
-            figures.cpu = MilliCpu(cpus.len() as u64 * 1000);
-            goal.cpus = Some(cpus);
+            let (requests, settings) = placement(placements, &pod, &container);
+            requests.cpu = MilliCpu(cpus.len() as u64 * 1000);
+            settings.cpus = Some(cpus);
         }
     }
     Ok(())
@@ -69,12 +73,18 @@ fn add_memory(placements: &mut KubeletPlacements, state: MemoryState) -> anyhow:
     ensure!(state.pod_entries.is_none_or(|pods| pods.is_empty()), WHOLE_PODS);
     for (pod, containers) in state.entries {
         for (container, blocks) in containers {
-            let (figures, goal) = placement(placements, &pod, &container);
+            let (requests, settings) = placement(placements, &pod, &container);
             for block in blocks {
-                let kind: MemoryKind = block.kind.parse()?;
-                figures.memory.extend((block.size > 0).then_some((kind, block.size)));
+                let Ok(kind) = block.kind.parse::<MemoryKind>() else {
+                    bail!(
+                        "it names {:?}, which is not a kind of memory; {RESTORE}",
+                        format!("{:.64}", block.kind)
+                    );
+                };
+                requests.memory.extend((block.size > 0).then_some((kind, block.size)));
                 for node in block.numa_affinity {
-                    goal.mems.get_or_insert_default().insert(NodeId(node));
+                    ensure!(node < NODE_IDS, "it names NUMA node {node}, which no machine has; {RESTORE}");
+                    settings.mems.get_or_insert_default().insert(NodeId(node));
                 }
             }
         }

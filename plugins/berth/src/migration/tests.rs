@@ -1,5 +1,6 @@
 use std::fs;
 
+use berth_checkpoint::kubelet::{Block, MemoryState, StateFile};
 use berth_managers::{
     Allocator, CgroupSettings, ContainerSpec, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu,
     PodDevices, PodName, PodSpec, Policy, Qos, Reservation, Resident, Role,
@@ -80,9 +81,12 @@ fn residents() -> [Resident; 2] {
 #[test]
 fn both_files_are_read_into_one_placement_a_container() {
     let placements = read(folder(STATIC).path()).unwrap().unwrap();
-    let (figures, goal) = &placements[&(PINNED.into(), "c0".into())];
-    assert_eq!((figures.cpu, &figures.memory), (MilliCpu(1000), &[(MemoryKind::Ordinary, GIB)].into()));
-    assert_eq!(*goal, CgroupSettings { mems: "0".parse().ok(), ..CgroupSettings::on("3".parse().unwrap()) });
+    let (requests, settings) = &placements[&(PINNED.into(), "c0".into())];
+    assert_eq!((requests.cpu, &requests.memory), (MilliCpu(1000), &[(MemoryKind::Ordinary, GIB)].into()));
+    assert_eq!(
+        *settings,
+        CgroupSettings { mems: "0".parse().ok(), ..CgroupSettings::on("3".parse().unwrap()) }
+    );
     assert_eq!(
         placements[&(SHARED.into(), "c0".into())].1,
         CgroupSettings { mems: "0".parse().ok(), ..CgroupSettings::default() }
@@ -109,6 +113,30 @@ fn a_damaged_file_is_named_and_nothing_is_moved() {
         );
     }
     assert_eq!(contents(&dir), [STATIC[0], &damaged]);
+}
+
+#[test]
+fn an_impossible_block_is_refused_with_the_file_the_cause_and_the_remedy() {
+    for (node, kind, cause) in
+        [(65_535, "memory".to_owned(), "NUMA node 65535"), (0, "x".repeat(9999), "not a kind")]
+    {
+        let blocks = [("app".into(), vec![Block { numa_affinity: vec![node], kind, size: 1 }])];
+        let dir = folder(OFF);
+        MemoryState::new([].into(), [("pod".into(), blocks.into())].into()).write(dir.path()).unwrap();
+        let text = format!("{:#}", read(dir.path()).unwrap_err());
+        assert!(
+            [NAMES[1], cause, "restore"].iter().all(|part| text.contains(part)) && text.len() < 999,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_folder_in_place_of_a_file_is_refused_with_a_remedy() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir(dir.path().join(NAMES[0])).unwrap();
+    let text = format!("{:#}", read(dir.path()).unwrap_err());
+    assert!(text.contains("cpu_manager_state: it is not a regular file; make it"), "{text}");
 }
 
 #[test]
