@@ -8,7 +8,7 @@ use std::time::Instant;
 use berth_model::{CgroupPath, SettingsByCgroup};
 use tokio::sync::{Notify, oneshot};
 
-use crate::Settled;
+use crate::Unmet;
 
 /// What the handles and the worker share.
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub(super) struct Inbox {
     pub(super) outstanding: bool,
     pub(super) owes_systemd: bool,
     pub(super) repairs: BTreeSet<CgroupPath>,
+    /// Direct writes are reported only once, so they wait here and not in a reply that may never be read.
+    pub(super) direct: BTreeSet<CgroupPath>,
 }
 
 /// All that was asked since the worker last looked.
@@ -37,7 +39,7 @@ pub(super) struct Pending {
 /// A caller of `settle`.
 pub(super) struct Waiter {
     pub(super) deadline: Instant,
-    pub(super) reply: oneshot::Sender<Settled>,
+    pub(super) reply: oneshot::Sender<Vec<Unmet>>,
 }
 
 impl Mailbox {
@@ -58,6 +60,10 @@ impl Mailbox {
 
     pub(super) fn take_repairs(&self) -> BTreeSet<CgroupPath> {
         mem::take(&mut self.lock().repairs)
+    }
+
+    pub(super) fn take_direct(&self) -> BTreeSet<CgroupPath> {
+        mem::take(&mut self.lock().direct)
     }
 
     pub(super) async fn filled(&self) {

@@ -92,17 +92,20 @@ impl Enforcer {
 
     /// Waits until every cgroup that exists has its settings. After `timeout` the rest are written directly,
     /// which is given half a second more.
+    ///
+    /// Dropping the future withdraws its timeout, and leaves its report to the next wait.
     pub async fn settle(&self, timeout: Duration) -> Settled {
-        if self.mailbox().is_at_rest() {
-            return Settled::default();
+        let mut unmet = Vec::new();
+        if !self.mailbox().is_at_rest() {
+            let (reply, replied) = oneshot::channel();
+            let waiter = Waiter { deadline: Instant::now() + timeout, reply };
+            self.mailbox().post(|requests| requests.waiters.push(waiter));
+            match tokio::time::timeout(timeout + GRACE, replied).await {
+                Ok(Ok(reply)) => unmet = reply,
+                Ok(Err(_)) | Err(_) => return Settled { stalled: true, ..Settled::default() },
+            }
         }
-        let (reply, settled) = oneshot::channel();
-        let waiter = Waiter { deadline: Instant::now() + timeout, reply };
-        self.mailbox().post(|requests| requests.waiters.push(waiter));
-        match tokio::time::timeout(timeout + GRACE, settled).await {
-            Ok(Ok(settled)) => settled,
-            Ok(Err(_)) | Err(_) => Settled { stalled: true, ..Settled::default() },
-        }
+        Settled { direct: self.mailbox().take_direct().into_iter().collect(), unmet, stalled: false }
     }
 
     fn mailbox(&self) -> &Mailbox {

@@ -15,13 +15,13 @@ use tracing::{info, warn};
 use super::mailbox::{Mailbox, Waiter};
 use super::systemd::{Answer, Outage, Systemd};
 use super::tracker::{Call, Route, Tracker};
-use crate::{Bus, Hierarchy};
+use crate::{Bus, Hierarchy, Settled};
 
 /// Serves the mailbox until it is told to stop.
 pub(super) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
     let mut tracker = Tracker::new(hierarchy);
     let mut client = Systemd::on(bus).map(SystemdClient::open);
-    let mut waiters = Vec::new();
+    let mut waiters: Vec<Waiter> = Vec::new();
     loop {
         let requests = mailbox.take();
         if requests.stop {
@@ -34,21 +34,31 @@ pub(super) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
             tracker.doubt_all();
         }
         waiters.extend(requests.waiters);
+        // A caller that has stopped waiting has no deadline to bypass systemd for.
+        waiters.retain(|waiter| !waiter.reply.is_closed());
 
         let now = Instant::now();
-        let in_time = waiters.iter().all(|waiter: &Waiter| now < waiter.deadline);
+        let in_time = waiters.iter().all(|waiter| now < waiter.deadline);
         let answering = client.as_ref().is_some_and(|client| client.backoff.is_none());
         let repairs = tracker.pass(if in_time && answering { Route::Systemd } else { Route::Direct }, now);
         mailbox.lock().repairs.extend(repairs);
         let retry_at = client.as_mut().and_then(|client| client.call_next(&mut tracker, now));
 
         let report = (!waiters.is_empty() && !tracker.is_waiting()).then(|| tracker.report());
-        mailbox.lock().owes_systemd = tracker.owes_systemd();
-        mailbox.lock().outstanding = !tracker.is_at_rest();
-        if let Some(settled) = report {
+        let (owes_systemd, outstanding) = (tracker.owes_systemd(), !tracker.is_at_rest());
+        let unmet = {
+            // Under one lock, so that no caller finds the worker at rest and the report missing.
+            let mut inbox = mailbox.lock();
+            (inbox.owes_systemd, inbox.outstanding) = (owes_systemd, outstanding);
+            report.map(|Settled { direct, unmet, .. }| {
+                inbox.direct.extend(direct);
+                unmet
+            })
+        };
+        if let Some(unmet) = unmet {
             for waiter in mem::take(&mut waiters) {
                 // A caller that gave up needs no answer.
-                let _ = waiter.reply.send(settled.clone());
+                let _ = waiter.reply.send(unmet.clone());
             }
         }
 

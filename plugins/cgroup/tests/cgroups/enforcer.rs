@@ -140,6 +140,32 @@ async fn a_hung_systemd_is_bypassed_at_the_timeout_and_told_later() {
 }
 
 #[tokio::test]
+async fn a_dropped_wait_forces_no_direct_write_at_its_timeout() {
+    let (files, mut systemd, enforcer) = node();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    let call = systemd.next_call().await;
+    assert_eq!(enforcer.settle(Duration::from_millis(500)).now_or_never(), None);
+    tokio::time::sleep(Duration::from_millis(600)).await;
+    assert_eq!(files.read(POD, "cpuset.cpus"), "0-7");
+    files.write(POD, "cpuset.cpus", "0-1");
+    call.accept().await;
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+}
+
+#[tokio::test]
+async fn a_report_that_a_dropped_wait_never_read_goes_to_the_next() {
+    let (_files, enforcer) = node_without_systemd();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    let mut dropped = Box::pin(enforcer.settle(AMPLE));
+    // The worker may be quick enough to answer within the first poll.
+    let early = dropped.as_mut().now_or_never();
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    drop(dropped);
+    let next = enforcer.settle(AMPLE).await;
+    assert_eq!(early.unwrap_or(next), written_directly(POD));
+}
+
+#[tokio::test]
 async fn a_late_call_is_followed_by_the_newest_settings() {
     let (files, mut systemd, enforcer) = node();
     enforcer.submit(cpus([(POD, "0-3")]));
