@@ -1,18 +1,22 @@
 //! A cgroup's progress towards its desired settings.
 
+use std::mem;
 use std::time::Instant;
 
 use berth_model::{CgroupSettings, describe};
 use tracing::{debug, warn};
 
+use super::ancestors::Change;
 use super::tracker::Route;
-use crate::HierarchyError;
 use crate::cgroup::Cgroup;
 use crate::parts::Parts;
+use crate::{HierarchyError, Version};
 
 pub(super) struct Entry {
     pub(super) desired: CgroupSettings,
     pub(super) stage: Stage,
+    /// The settings against which the confirmed cgroups below were judged, if they are known.
+    pub(super) baseline: Option<CgroupSettings>,
     /// The parts for which systemd may hold another value than the desired one, whatever the files say.
     pub(super) owed: Parts,
     /// The unit's files were written directly, and no report has said so yet.
@@ -50,9 +54,28 @@ impl Entry {
         Self {
             desired: CgroupSettings::default(),
             stage: Stage::Unread,
+            baseline: None,
             owed: Parts::empty(),
             bypassed: false,
             drifted: false,
+        }
+    }
+
+    pub(super) fn aim(&mut self, desired: CgroupSettings) {
+        if self.desired != desired {
+            self.owed &= Parts::stated_in(&desired);
+            self.desired = desired;
+            self.stage = Stage::Unread;
+        }
+    }
+
+    /// Notes that the cgroup's outcome is now `stage`, and returns what that changes for the cgroups below.
+    pub(super) fn conclude(&mut self, stage: &Stage, version: Version) -> Option<Change> {
+        // On v1 the kernel does not narrow a child with its parent.
+        let is_known = *stage == Stage::Confirmed && version == Version::V2;
+        match mem::replace(&mut self.baseline, is_known.then(|| self.desired.clone())) {
+            Some(before) if is_known && !self.drifted => Change::between(&before, &self.desired),
+            _ => Some(Change::Other),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The handle through which the daemon submits the desired settings and waits for them.
 
+mod ancestors;
 mod entry;
 mod mailbox;
 mod systemd;

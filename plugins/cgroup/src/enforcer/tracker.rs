@@ -1,25 +1,29 @@
 //! How far each cgroup is on the way to its desired settings, and what systemd has yet to be told.
 
-use std::collections::{BTreeMap, HashSet};
-use std::mem;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+use std::{iter, mem};
 
 use berth_model::{CgroupPath, CgroupSettings, SettingsByCgroup};
 use berth_topology::CpuSet;
 use tracing::debug;
 
+use super::ancestors::{Ancestors, Change, is_below};
 use super::entry::{Entry, Stage};
 use super::systemd::Answer;
 use crate::cgroup::Cgroup;
 use crate::parts::Parts;
 use crate::{Hierarchy, PodCgroup, Settled, Unmet, Version, names};
 
-/// The desired settings and their progress. The tracker reads and writes files, and leaves calls and time to its owner.
+/// The desired settings and their progress. The tracker reads and writes files, and leaves calls and time to
+/// its owner.
 pub(super) struct Tracker {
     hierarchy: Hierarchy,
     /// The settings as they were submitted.
     settings: SettingsByCgroup,
     entries: BTreeMap<CgroupPath, Entry>,
+    /// The online CPUs, on which the meaning of the settings depends. Only on v2.
+    online: Option<CpuSet>,
 }
 
 /// How a pass makes its changes.
@@ -42,44 +46,66 @@ pub(super) struct Call {
 
 impl Tracker {
     pub(super) fn new(hierarchy: Hierarchy) -> Self {
-        Self { hierarchy, settings: SettingsByCgroup::new(), entries: BTreeMap::new() }
+        Self { hierarchy, settings: SettingsByCgroup::new(), entries: BTreeMap::new(), online: None }
     }
 
     /// Takes new settings, keeping the progress of those that did not change.
     pub(super) fn replace(&mut self, settings: SettingsByCgroup) {
-        let old = mem::replace(&mut self.settings, settings);
-        for dropped in old.keys().filter(|path| !self.settings.contains_key(path)) {
-            self.entries.remove(dropped);
-            // On v1 the dropped cgroup may now have to follow a cgroup above it.
-            for above in names::ancestors(dropped.as_str()) {
-                if self.hierarchy.version() == Version::V1
-                    && let Some(entry) = self.entries.get_mut(&above.into())
-                {
-                    entry.stage = Stage::Unread;
-                }
+        let online_changed = self.read_online();
+        // Both maps are sorted, so one walk finds the differences.
+        let mut old = mem::replace(&mut self.settings, settings).into_iter().peekable();
+        let mut dropped = Vec::new();
+        for (path, stated) in &self.settings {
+            dropped.extend(iter::from_fn(|| old.next_if(|(former, _)| former < path)));
+            let before = old.next_if(|(former, _)| former == path);
+            if online_changed || before.is_none_or(|(_, before)| before != *stated) {
+                let entry = self.entries.entry(path.clone()).or_insert_with(Entry::new);
+                entry.aim(cleared_if_open(path, stated, self.online.as_ref()));
             }
         }
-        self.aim();
+        dropped.into_iter().chain(old).for_each(|(path, _)| self.remove(&path));
     }
 
-    /// Gives each entry its settings, whose meaning on v2 depends on the CPUs that are online.
-    fn aim(&mut self) {
-        // If the CPUs cannot be read the settings hold as stated, and it is the cgroups that report the error.
-        let online = self.hierarchy.online_cpus().ok().filter(|_| self.hierarchy.version() == Version::V2);
-        for (path, desired) in &self.settings {
-            let desired = cleared_if_open(path, desired, online.as_ref());
-            let entry = self.entries.entry(path.clone()).or_insert_with(Entry::new);
-            if entry.desired != desired {
-                entry.owed &= Parts::stated_in(&desired);
-                entry.desired = desired;
+    fn remove(&mut self, path: &CgroupPath) {
+        if self.entries.remove(path).is_some_and(|entry| entry.stage.is_waiting()) {
+            // No pass will see how this cgroup's change ends.
+            let after = self
+                .entries
+                .range_mut(path..)
+                .take_while(|(next, _)| next.as_str().starts_with(path.as_str()));
+            for (_, entry) in after.filter(|(next, _)| is_below(next, path.as_str())) {
                 entry.stage = Stage::Unread;
             }
         }
+        if self.hierarchy.version() == Version::V1 {
+            // The cgroup may now have to follow one above it.
+            for above in names::ancestors(path.as_str()) {
+                self.entries.entry(above.into()).and_modify(|entry| entry.stage = Stage::Unread);
+            }
+        }
+    }
+
+    /// Returns whether the online CPUs have changed.
+    fn read_online(&mut self) -> bool {
+        // If the CPUs cannot be read the settings hold as stated, and it is the cgroups that report the error.
+        let online =
+            (self.hierarchy.version() == Version::V2).then(|| self.hierarchy.online_cpus().ok()).flatten();
+        let has_changed = online != self.online;
+        if has_changed {
+            self.online = online;
+            self.entries.values_mut().for_each(|entry| entry.baseline = None);
+        }
+        has_changed
     }
 
     /// Makes the next pass read the cgroups that were confirmed.
     pub(super) fn doubt_all(&mut self) {
-        self.aim();
+        if self.read_online() {
+            // The two maps have the same keys.
+            for ((path, stated), entry) in self.settings.iter().zip(self.entries.values_mut()) {
+                entry.aim(cleared_if_open(path, stated, self.online.as_ref()));
+            }
+        }
         for entry in self.entries.values_mut().filter(|entry| entry.stage == Stage::Confirmed) {
             entry.stage = Stage::Doubted;
         }
@@ -88,24 +114,32 @@ impl Tracker {
     /// Takes every cgroup that is not confirmed as far as it can go now, and returns the repairs that ended.
     ///
     /// A cgroup is judged against its parent. So it waits while a cgroup above it is changing, and is read
-    /// again afterwards: a parent that grows can uncover a child's narrow cpuset.
+    /// again afterwards if that change could have made it wrong.
     pub(super) fn pass(&mut self, route: Route, now: Instant) -> Vec<CgroupPath> {
         let mut repairs = Vec::new();
-        let (mut changing, mut changed) = (HashSet::new(), HashSet::new());
+        let mut ancestors = Ancestors::default();
         for (path, entry) in &mut self.entries {
-            if is_below(path, &changing) {
-                entry.stage = Stage::Unread;
-                continue;
+            let (mut must_wait, mut is_upset) = (false, false);
+            for change in ancestors.of(path) {
+                must_wait |= matches!(change, Change::Pending);
+                // What systemd is owed is told again after any change above.
+                is_upset |= change.may_upset(&entry.desired) || !entry.owed.is_empty();
             }
-            if entry.stage == Stage::Confirmed && is_below(path, &changed) {
+            let is_stale = if entry.stage == Stage::Confirmed { is_upset } else { must_wait };
+            if is_stale {
                 entry.stage = Stage::Unread;
+            }
+            if must_wait {
+                continue;
             }
             let cgroup = Cgroup { hierarchy: &self.hierarchy, path, settings: &self.settings };
             let next = entry.advance(&cgroup, route, now);
             if next.is_waiting() {
-                changing.insert(path.as_str());
-            } else if next != entry.stage {
-                changed.insert(path.as_str());
+                ancestors.push(path, Change::Pending);
+            } else if next != entry.stage
+                && let Some(change) = entry.conclude(&next, self.hierarchy.version())
+            {
+                ancestors.push(path, change);
             }
             if next == Stage::Confirmed && mem::take(&mut entry.drifted) {
                 repairs.push(path.clone());
@@ -202,8 +236,4 @@ fn cleared_if_open(path: &CgroupPath, desired: &CgroupSettings, online: Option<&
     let clears =
         has_all && (names::is_qos_cgroup(path.as_str()) || PodCgroup::parse(path.as_str()).is_some());
     if clears { CgroupSettings { cpus: Some(CpuSet::new()), ..desired.clone() } } else { desired.clone() }
-}
-
-fn is_below(path: &CgroupPath, parents: &HashSet<&str>) -> bool {
-    !parents.is_empty() && names::ancestors(path.as_str()).any(|parent| parents.contains(parent))
 }

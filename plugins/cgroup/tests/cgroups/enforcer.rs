@@ -65,6 +65,47 @@ async fn a_child_is_read_again_after_its_parent_has_grown() {
 }
 
 #[tokio::test]
+async fn a_child_is_read_again_only_if_its_parents_change_could_have_made_it_wrong() {
+    for (parent, child, is_read) in [
+        ("0-3", "0-7", false),
+        ("0-3", "2-3", false),
+        ("0-3", "4-5", true),
+        ("0-6", "0-7", true),
+        ("1-6", "2-3", true),
+    ] {
+        let (files, mut systemd, enforcer) = node();
+        // The sibling sorts between the parent and the child.
+        let settings = |parent| cpus([(POD, parent), ("/pod.slice-2", "0-7"), (APP, child)]);
+        files.write(POD, "cpuset.cpus", "0-5");
+        files.add(APP, if child == "0-7" { "0-5" } else { child });
+        enforcer.submit(settings("0-5"));
+        assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+
+        files.write(APP, "cpuset.cpus", "unreadable");
+        enforcer.submit(settings(parent));
+        let call = systemd.next_call().await;
+        files.write(POD, "cpuset.cpus", parent);
+        call.accept().await;
+        assert_eq!(enforcer.settle(AMPLE).await.unmet.len(), usize::from(is_read), "{parent} {child}");
+    }
+}
+
+#[tokio::test]
+async fn a_child_is_read_again_if_its_parent_is_dropped_during_a_change() {
+    let (files, mut systemd, enforcer) = node();
+    files.write(POD, "cpuset.cpus", "0-3");
+    files.add(APP, "0-3");
+    enforcer.submit(cpus([(POD, "0-3"), (APP, "0-7")]));
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+    enforcer.submit(cpus([(POD, "0-5"), (APP, "0-7")]));
+    let call = systemd.next_call().await;
+    files.write(POD, "cpuset.cpus", "0-5");
+    enforcer.submit(cpus([(APP, "0-7")]));
+    call.accept().await;
+    assert_eq!(systemd.next_call().await.cpus(), ("app.scope", 0xff));
+}
+
+#[tokio::test]
 async fn a_missing_cgroup_is_not_made_and_is_set_once_it_exists() {
     let (files, enforcer) = node_without_systemd();
     enforcer.submit(cpus([(APP, "2")]));
