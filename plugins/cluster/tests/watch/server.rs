@@ -70,15 +70,15 @@ impl Server {
 
     /// Accepts a request while the clock runs fast. Small steps keep the client's own timeouts from firing.
     pub(crate) async fn accept_skipping_time(&self) -> Request {
-        let hurry = async {
-            loop {
-                tokio::time::sleep(Duration::from_millis(1)).await;
-                tokio::time::pause();
-                tokio::time::advance(Duration::from_millis(100)).await;
-                tokio::time::resume();
+        loop {
+            if let Ok(accepted) = tokio::time::timeout(Duration::from_millis(1), self.listener.accept()).await
+            {
+                return Request::read(accepted.unwrap().0).await;
             }
-        };
-        tokio::select! { request = self.accept() => request, never = hurry => never }
+            tokio::time::pause();
+            tokio::time::advance(Duration::from_millis(100)).await;
+            tokio::time::resume();
+        }
     }
 
     pub(crate) async fn expect_post(&self, path: &str) -> (Request, Value) {
@@ -110,12 +110,7 @@ impl Server {
     }
 
     pub(crate) async fn accept(&self) -> Request {
-        let mut stream = BufReader::new(self.listener.accept().await.unwrap().0);
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
-        }
-        Request { target: head.split(' ').nth(1).unwrap().into(), head, stream }
+        Request::read(self.listener.accept().await.unwrap().0).await
     }
 
     fn kubeconfig(&self) -> PathBuf {
@@ -124,6 +119,14 @@ impl Server {
 }
 
 impl Request {
+    async fn read(stream: TcpStream) -> Self {
+        let (mut stream, mut head) = (BufReader::new(stream), String::new());
+        while !head.ends_with("\r\n\r\n") {
+            assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
+        }
+        Self { target: head.split(' ').nth(1).unwrap().into(), head, stream }
+    }
+
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
