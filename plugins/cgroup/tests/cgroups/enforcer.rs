@@ -16,8 +16,8 @@ pub(crate) const AMPLE: Duration = Duration::from_secs(60);
 #[tokio::test]
 async fn one_call_sets_all_that_differs_and_is_read_back() {
     let (files, mut systemd, enforcer) = node();
-    let goal = CgroupSettings { cpus: "2-3".parse().ok(), mems: "1".parse().ok(), no_quota: true };
-    enforcer.submit([(POD.into(), goal)].into());
+    let desired = CgroupSettings { cpus: "2-3".parse().ok(), mems: "1".parse().ok(), no_quota: true };
+    enforcer.submit([(POD.into(), desired)].into());
     let call = systemd.next_call().await;
     let properties: Vec<_> = call.properties.iter().map(|(name, value)| (name.as_str(), &**value)).collect();
     assert_eq!(
@@ -41,8 +41,8 @@ async fn what_a_cgroup_inherits_needs_no_write() {
     let (files, _systemd, enforcer) = node();
     files.write(POD, "cpuset.cpus", "0-3");
     fs::create_dir(files.path(APP)).unwrap();
-    let goal = CgroupSettings { cpus: "0-7".parse().ok(), mems: "0-1".parse().ok(), no_quota: true };
-    enforcer.submit([(APP.into(), goal)].into());
+    let desired = CgroupSettings { cpus: "0-7".parse().ok(), mems: "0-1".parse().ok(), no_quota: true };
+    enforcer.submit([(APP.into(), desired)].into());
     assert_eq!(enforcer.settle(Duration::ZERO).await, Settled::default());
 }
 
@@ -65,6 +65,47 @@ async fn a_child_is_read_again_after_its_parent_has_grown() {
 }
 
 #[tokio::test]
+async fn a_child_is_read_again_only_if_its_parents_change_could_have_made_it_wrong() {
+    for (parent, child, is_read) in [
+        ("0-3", "0-7", false),
+        ("0-3", "2-3", false),
+        ("0-3", "4-5", true),
+        ("0-6", "0-7", true),
+        ("1-6", "2-3", true),
+    ] {
+        let (files, mut systemd, enforcer) = node();
+        // The sibling sorts between the parent and the child.
+        let settings = |parent| cpus([(POD, parent), ("/pod.slice-2", "0-7"), (APP, child)]);
+        files.write(POD, "cpuset.cpus", "0-5");
+        files.add(APP, if child == "0-7" { "0-5" } else { child });
+        enforcer.submit(settings("0-5"));
+        assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+
+        files.write(APP, "cpuset.cpus", "unreadable");
+        enforcer.submit(settings(parent));
+        let call = systemd.next_call().await;
+        files.write(POD, "cpuset.cpus", parent);
+        call.accept().await;
+        assert_eq!(enforcer.settle(AMPLE).await.unmet.len(), usize::from(is_read), "{parent} {child}");
+    }
+}
+
+#[tokio::test]
+async fn a_child_is_read_again_if_its_parent_is_dropped_during_a_change() {
+    let (files, mut systemd, enforcer) = node();
+    files.write(POD, "cpuset.cpus", "0-3");
+    files.add(APP, "0-3");
+    enforcer.submit(cpus([(POD, "0-3"), (APP, "0-7")]));
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+    enforcer.submit(cpus([(POD, "0-5"), (APP, "0-7")]));
+    let call = systemd.next_call().await;
+    files.write(POD, "cpuset.cpus", "0-5");
+    enforcer.submit(cpus([(APP, "0-7")]));
+    call.accept().await;
+    assert_eq!(systemd.next_call().await.cpus(), ("app.scope", 0xff));
+}
+
+#[tokio::test]
 async fn a_missing_cgroup_is_not_made_and_is_set_once_it_exists() {
     let (files, enforcer) = node_without_systemd();
     enforcer.submit(cpus([(APP, "2")]));
@@ -76,15 +117,16 @@ async fn a_missing_cgroup_is_not_made_and_is_set_once_it_exists() {
 }
 
 #[tokio::test]
-async fn drift_is_repaired_by_a_recheck_and_a_dropped_goal_is_left_alone() {
+async fn drift_is_repaired_by_a_recheck_and_a_dropped_cgroup_is_left_alone() {
     let (files, enforcer) = node_without_systemd();
     enforcer.submit(cpus([(POD, "0-7")]));
     enforcer.settle(AMPLE).await;
-    for (goals, before, after) in [(cpus([(POD, "0-7")]), "1", "0-7"), (SettingsByCgroup::new(), "2", "2")] {
+    for (settings, before, after) in [(cpus([(POD, "0-7")]), "1", "0-7"), (SettingsByCgroup::new(), "2", "2")]
+    {
         files.write(POD, "cpuset.cpus", before);
-        enforcer.submit(goals);
+        enforcer.submit(settings);
         enforcer.settle(AMPLE).await;
-        assert_eq!(files.read(POD, "cpuset.cpus"), before, "a confirmed goal is not read again");
+        assert_eq!(files.read(POD, "cpuset.cpus"), before, "a confirmed cgroup is not read again");
         enforcer.recheck();
         enforcer.settle(AMPLE).await;
         assert_eq!(files.read(POD, "cpuset.cpus"), after);
@@ -104,7 +146,7 @@ async fn a_cgroup_that_is_no_unit_is_written_without_systemd() {
 }
 
 #[tokio::test]
-async fn a_goal_outside_the_parents_cpus_is_unmet_in_every_report() {
+async fn a_cpuset_outside_the_parents_cpus_is_unmet_in_every_report() {
     let (files, enforcer) = node_without_systemd();
     enforcer.submit(cpus([(POD, "8-9")]));
     assert_eq!(enforcer.settle(AMPLE).await.unmet[0].path, POD.into());
@@ -129,7 +171,7 @@ async fn a_direct_write_first_hands_the_controller_down() {
 }
 
 #[tokio::test]
-async fn a_hung_systemd_is_bypassed_at_the_limit_and_told_later() {
+async fn a_hung_systemd_is_bypassed_at_the_timeout_and_told_later() {
     let (files, mut systemd, enforcer) = node();
     enforcer.submit(cpus([(POD, "0-1")]));
     assert_eq!(enforcer.settle(Duration::from_millis(10)).await, written_directly(POD));
@@ -139,7 +181,33 @@ async fn a_hung_systemd_is_bypassed_at_the_limit_and_told_later() {
 }
 
 #[tokio::test]
-async fn a_late_call_is_followed_by_the_newest_goal() {
+async fn a_dropped_wait_forces_no_direct_write_at_its_timeout() {
+    let (files, mut systemd, enforcer) = node();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    let call = systemd.next_call().await;
+    assert_eq!(enforcer.settle(Duration::from_millis(500)).now_or_never(), None);
+    tokio::time::sleep(Duration::from_millis(600)).await;
+    assert_eq!(files.read(POD, "cpuset.cpus"), "0-7");
+    files.write(POD, "cpuset.cpus", "0-1");
+    call.accept().await;
+    assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
+}
+
+#[tokio::test]
+async fn a_report_that_a_dropped_wait_never_read_goes_to_the_next() {
+    let (_files, enforcer) = node_without_systemd();
+    enforcer.submit(cpus([(POD, "0-1")]));
+    let mut dropped = Box::pin(enforcer.settle(AMPLE));
+    // The worker may be quick enough to answer within the first poll.
+    let early = dropped.as_mut().now_or_never();
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    drop(dropped);
+    let next = enforcer.settle(AMPLE).await;
+    assert_eq!(early.unwrap_or(next), written_directly(POD));
+}
+
+#[tokio::test]
+async fn a_late_call_is_followed_by_the_newest_settings() {
     let (files, mut systemd, enforcer) = node();
     enforcer.submit(cpus([(POD, "0-3")]));
     let late = systemd.next_call().await;
@@ -153,7 +221,7 @@ async fn a_late_call_is_followed_by_the_newest_goal() {
 }
 
 #[tokio::test]
-async fn a_goal_that_goes_back_during_a_call_is_told_although_it_reads_as_met() {
+async fn a_cpuset_that_goes_back_during_a_call_is_told_although_it_reads_as_met() {
     let (_files, mut systemd, enforcer) = node();
     enforcer.submit(cpus([(POD, "0-3")]));
     let late = systemd.next_call().await;
@@ -208,8 +276,8 @@ fn node_without_systemd() -> (Cgroupfs, Enforcer) {
     (files, enforcer)
 }
 
-pub(crate) fn cpus<const N: usize>(goals: [(&str, &str); N]) -> SettingsByCgroup {
-    goals
+pub(crate) fn cpus<const N: usize>(settings: [(&str, &str); N]) -> SettingsByCgroup {
+    settings
         .map(|(cgroup, cpus)| {
             (cgroup.into(), CgroupSettings { cpus: cpus.parse().ok(), ..CgroupSettings::default() })
         })

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
+use berth_cgroup::Hierarchy;
 use berth_model::ContainerId;
 use berth_topology::Machine;
 use tracing::{debug, warn};
 
 use super::backend::DESCRIPTORS_PER_GROUP;
-use super::cgroup::Mounts;
 use super::container::Container;
 use super::metrics::Snapshot;
-use super::rota::Rota;
+use super::rotation::Rotation;
 use super::self_test::Status;
 use super::turn::{CoreKinds, Dropped, Turn};
 use super::{Backend, Config, Counters, Metrics};
@@ -29,13 +29,13 @@ const REFRESH_WHILE_OFF: Duration = Duration::from_secs(15);
 /// An interval starts with as many windows as fit in it, back to back. Times count from the sampler's making.
 pub struct Sampler<B: Backend> {
     config: Config,
-    mounts: Mounts,
+    hierarchy: Hierarchy,
     backend: B,
     status: Status,
     kinds: CoreKinds,
     metrics: Metrics,
     containers: BTreeMap<ContainerId, Container>,
-    rota: Rota<ContainerId>,
+    rotation: Rotation<ContainerId>,
     turns: BTreeMap<ContainerId, Turn<B::Group>>,
     dropped: BTreeMap<Dropped, u64>,
     interval_began: Duration,
@@ -65,13 +65,13 @@ impl<B: Backend> Sampler<B> {
                 known.target = target;
                 self.containers.insert(id, known);
             } else if !self.containers.contains_key(&id)
-                && let Some(cgroup) = self.mounts.locate(&target.cgroup)
+                && let Some(container) = Container::new(target, &self.hierarchy, now)
             {
-                self.rota.join(id.clone());
-                self.containers.insert(id, Container::new(target, cgroup, now));
+                self.rotation.join(id.clone());
+                self.containers.insert(id, container);
             }
         }
-        self.rota.retain(|id| self.containers.contains_key(id));
+        self.rotation.retain(|id| self.containers.contains_key(id));
         self.turns.retain(|id, _| self.containers.get(id).is_some_and(Container::wants_counters));
         self.publish();
     }
@@ -111,14 +111,14 @@ impl<B: Backend> Sampler<B> {
     ) -> Self {
         Self {
             unspent: config.interval,
-            mounts: Mounts::detect(&config.cgroup_root),
+            hierarchy: Hierarchy::open_unchecked(&config.cgroup_root),
             config,
             backend,
             status,
             kinds: CoreKinds::new(machine),
             metrics,
             containers: BTreeMap::new(),
-            rota: Rota::new(),
+            rotation: Rotation::new(),
             turns: BTreeMap::new(),
             dropped: BTreeMap::new(),
             interval_began: Duration::ZERO,
@@ -138,9 +138,9 @@ impl<B: Backend> Sampler<B> {
 
         // A turn opens the very set that was costed, even if the cpuset changes in between.
         let mut cpusets = BTreeMap::new();
-        let chosen = self.rota.next(budget, |id| {
+        let chosen = self.rotation.next(budget, |id| {
             let container = self.containers.get(id).filter(|container| container.wants_counters())?;
-            let cpus = container.cgroup.cpus().filter(|cpus| !cpus.is_empty())?;
+            let cpus = container.cpus().filter(|cpus| !cpus.is_empty())?;
             Some(cpusets.entry(id.clone()).or_insert(cpus).len() * DESCRIPTORS_PER_GROUP)
         });
 
@@ -153,7 +153,7 @@ impl<B: Backend> Sampler<B> {
             };
             container.is_oversized = false;
             debug!("counting {id} on CPUs {cpus} in {}", container.target.cgroup);
-            match Turn::begin(&mut self.backend, &container.cgroup, cpus, &self.kinds, now) {
+            match Turn::begin(&mut self.backend, container, cpus, &self.kinds, now) {
                 Ok(turn) => _ = self.turns.insert(id, turn),
                 Err(reason) => self.drop_sample(&id, reason),
             }
@@ -163,7 +163,7 @@ impl<B: Backend> Sampler<B> {
     fn end_window(&mut self, now: Duration) {
         for (id, turn) in mem::take(&mut self.turns) {
             let Some(container) = self.containers.get_mut(&id) else { continue };
-            match turn.finish(&container.cgroup, now) {
+            match turn.finish(container, now) {
                 Ok(tally) if self.status == Status::Available => container.record(tally),
                 Ok(_software_events) => {}
                 Err(reason) => self.drop_sample(&id, reason),
@@ -174,7 +174,7 @@ impl<B: Backend> Sampler<B> {
     fn end_interval(&mut self, now: Duration) -> Round {
         let began = mem::replace(&mut self.interval_began, now);
         self.unspent = self.config.interval;
-        self.rota.begin_interval();
+        self.rotation.begin_interval();
         let samples = self.containers.values_mut().filter_map(|container| container.end_interval(began, now));
         Round { at: now, samples: samples.collect() }
     }
@@ -186,7 +186,7 @@ impl<B: Backend> Sampler<B> {
         for (id, container) in &mut self.containers {
             container.read_usage(now);
             // A cpuset may change back before the window ends, and counters keep a removed cgroup in memory.
-            if let Some(Err(reason)) = self.turns.get(id).map(|turn| turn.check(&container.cgroup)) {
+            if let Some(Err(reason)) = self.turns.get(id).map(|turn| turn.check(container)) {
                 spoilt.push((id.clone(), reason));
             }
         }

@@ -25,34 +25,34 @@ pub enum Bus {
 }
 
 /// A client that connects at its first call, and again after a failed one.
-pub(crate) struct Systemd {
+pub(super) struct Systemd {
     socket: PathBuf,
     connection: Option<Connection>,
 }
 
 /// What systemd said to a change.
 #[derive(Debug)]
-pub(crate) enum Answer {
+pub(super) enum Answer {
     Accepted,
-    /// It does not know the unit or the property, so asking again is of no use.
+    /// systemd does not know the unit or the property, so asking again is of no use.
     Refused(String),
 }
 
 /// systemd gave no answer. The call may still take effect.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Outage {
+pub(super) enum Outage {
     #[error("cannot connect to {}", socket.display())]
     Connect { socket: PathBuf, source: io::Error },
     #[error("cannot join the bus at {}", socket.display())]
     Join { socket: PathBuf, source: Box<zbus::Error> },
     #[error("cannot set the properties of {unit}")]
     Call { unit: String, source: Box<zbus::Error> },
-    #[error("no answer about {unit} in {CALL_LIMIT:?}")]
+    #[error("no answer about {unit} in {CALL_TIMEOUT:?}")]
     Silent { unit: String },
 }
 
 impl Systemd {
-    pub(crate) fn on(bus: Bus) -> Option<Self> {
+    pub(super) fn on(bus: Bus) -> Option<Self> {
         let socket = match bus {
             // zbus looks under /var/run, which a minimal image does not have.
             Bus::System => "/run/dbus/system_bus_socket".into(),
@@ -63,8 +63,8 @@ impl Systemd {
     }
 
     /// Sets what `change` states on `unit`, in one call and until the next boot.
-    pub(crate) async fn set(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
-        let answer = tokio::time::timeout(CALL_LIMIT, self.call(unit, change)).await;
+    pub(super) async fn set(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
+        let answer = tokio::time::timeout(CALL_TIMEOUT, self.call(unit, change)).await;
         let answer = answer.unwrap_or_else(|_| Err(Outage::Silent { unit: unit.into() }));
         if answer.is_err() {
             self.connection = None;
@@ -112,7 +112,7 @@ const REFUSALS: [&str; 3] = [
 ];
 
 /// Long enough for a `daemon-reload` on a busy node, during which systemd answers nobody.
-const CALL_LIMIT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 const INFINITY: u64 = u64::MAX;
 

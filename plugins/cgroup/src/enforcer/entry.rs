@@ -1,37 +1,41 @@
-//! One cgroup's way to its goal.
+//! A cgroup's progress towards its desired settings.
 
+use std::mem;
 use std::time::Instant;
 
 use berth_model::{CgroupSettings, describe};
 use tracing::{debug, warn};
 
-use crate::HierarchyError;
+use super::ancestors::Change;
+use super::tracker::Route;
 use crate::cgroup::Cgroup;
 use crate::parts::Parts;
-use crate::tracker::Route;
+use crate::{HierarchyError, Version};
 
-pub(crate) struct Entry {
-    pub(crate) goal: CgroupSettings,
-    pub(crate) stage: Stage,
-    /// The parts for which systemd may hold another value than the goal's, whatever the files say.
-    pub(crate) owed: Parts,
+pub(super) struct Entry {
+    pub(super) desired: CgroupSettings,
+    pub(super) stage: Stage,
+    /// The settings against which the confirmed cgroups below were judged, if they are known.
+    pub(super) baseline: Option<CgroupSettings>,
+    /// The parts for which systemd may hold another value than the desired one, whatever the files say.
+    pub(super) owed: Parts,
     /// The unit's files were written directly, and no report has said so yet.
-    pub(crate) bypassed: bool,
-    /// It had met its goal and was found changed, and has not been set right yet.
-    pub(crate) drifted: bool,
+    pub(super) bypassed: bool,
+    /// The cgroup was confirmed, was then found changed, and has not been set right yet.
+    pub(super) drifted: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) enum Stage {
-    /// Not read since its goal, or a cgroup above it, changed.
+pub(super) enum Stage {
+    /// Not read since its settings, or a cgroup above it, changed.
     Unread,
-    /// It met its goal, and is due to be checked for drift.
+    /// The cgroup was confirmed, and is due to be checked for drift.
     Doubted,
-    /// These parts wait for a call to systemd, or for its answer.
+    /// The parts that wait for a call to systemd, or for its answer.
     Queued(Parts),
     /// systemd has answered, and has until then to write the files.
     Told { until: Instant },
-    /// It read back as wanted.
+    /// The cgroup read back as wanted.
     Confirmed,
     /// There is no such cgroup.
     Absent,
@@ -40,23 +44,42 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    pub(crate) fn is_waiting(&self) -> bool {
+    pub(super) fn is_waiting(&self) -> bool {
         matches!(self, Self::Unread | Self::Doubted | Self::Queued(_) | Self::Told { .. })
     }
 }
 
 impl Entry {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            goal: CgroupSettings::default(),
+            desired: CgroupSettings::default(),
             stage: Stage::Unread,
-            owed: Parts::NONE,
+            baseline: None,
+            owed: Parts::empty(),
             bypassed: false,
             drifted: false,
         }
     }
 
-    pub(crate) fn advance(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Stage {
+    pub(super) fn aim(&mut self, desired: CgroupSettings) {
+        if self.desired != desired {
+            self.owed &= Parts::stated_in(&desired);
+            self.desired = desired;
+            self.stage = Stage::Unread;
+        }
+    }
+
+    /// Notes that the cgroup's outcome is now `stage`, and returns what that changes for the cgroups below.
+    pub(super) fn conclude(&mut self, stage: &Stage, version: Version) -> Option<Change> {
+        // On v1 the kernel does not narrow a child with its parent.
+        let is_known = *stage == Stage::Confirmed && version == Version::V2;
+        match mem::replace(&mut self.baseline, is_known.then(|| self.desired.clone())) {
+            Some(before) if is_known && !self.drifted => Change::between(&before, &self.desired),
+            _ => Some(Change::Other),
+        }
+    }
+
+    pub(super) fn advance(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Stage {
         if matches!((&self.stage, route), (Stage::Confirmed, _) | (Stage::Queued(_), Route::Systemd)) {
             return self.stage.clone();
         }
@@ -66,14 +89,14 @@ impl Entry {
             Stage::Unmet(reason) if next != self.stage => {
                 warn!(cgroup = %cgroup.path, reason, "cannot set a cgroup")
             }
-            Stage::Absent => (self.owed, self.drifted) = (Parts::NONE, false),
+            Stage::Absent => (self.owed, self.drifted) = (Parts::empty(), false),
             _ => {}
         }
         next
     }
 
     fn read_and_act(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Result<Stage, HierarchyError> {
-        let Some(gap) = cgroup.gap(&self.goal)? else { return Ok(Stage::Absent) };
+        let Some(gap) = cgroup.gap(&self.desired)? else { return Ok(Stage::Absent) };
         if self.stage == Stage::Doubted && !gap.is_empty() {
             debug!(cgroup = %cgroup.path, "something else changed a cgroup's {gap}; repairing it");
             self.drifted = true;
@@ -93,9 +116,9 @@ impl Entry {
     }
 
     fn write_directly(&mut self, cgroup: &Cgroup, gap: Parts) -> Result<Stage, HierarchyError> {
-        let written = cgroup.apply(&gap.of(&self.goal));
+        let written = cgroup.apply(&gap.of(&self.desired));
         // A write also fails when the cgroup has just been removed, which is no error.
-        let Some(left) = cgroup.gap(&self.goal)? else { return Ok(Stage::Absent) };
+        let Some(left) = cgroup.gap(&self.desired)? else { return Ok(Stage::Absent) };
         let failed_again = matches!(self.stage, Stage::Unmet(_)) && left == gap;
         let untold = gap & cgroup.unit_parts();
         if !untold.is_empty() && !failed_again {
