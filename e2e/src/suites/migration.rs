@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::faults::census::Census;
-use super::faults::vigil::Vigil;
+use super::faults::cpuset_poller::CpusetPoller;
 use super::{Settings, Suite, case};
 use crate::berth::Berth;
 use crate::cluster::Hardware;
@@ -86,7 +86,7 @@ fn fill(node: &Node) -> Result<Census> {
 
 fn take_over(node: &Node, before: &Census) -> Result<()> {
     let others = ["leaver/main", "shared/main"];
-    Vigil::over_pinned(before).during(node, || {
+    CpusetPoller::over_pinned(before).during(node, || {
         expect_refused_while_the_kubelet_runs(node, "takeover")?;
         node.without_kubelet(|| {
             Berth(node).exec_without_kubelet("takeover")?;
@@ -115,7 +115,7 @@ fn replace_a_pod(node: &Node, before: &Census) -> Result<Census> {
 fn hand_back(node: &Node, before: &Census) -> Result<()> {
     let others = ["latecomer/main", "shared/main"];
     let latecomer = node.kubectl(&["get", "pod", "latecomer", "--output=jsonpath={.metadata.uid}"])?;
-    Vigil::over_pinned(before).during(node, || {
+    CpusetPoller::over_pinned(before).during(node, || {
         expect_refused_while_the_kubelet_runs(node, "handback")?;
         node.without_kubelet(|| {
             Berth(node).exec_without_kubelet("handback")?;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{statuses, text};
 use crate::node::Node;
-use crate::sight::Quota;
+use crate::probe_output::Quota;
 use crate::wait;
 
 /// A restart makes a new container, so a check that passes also shows that there was none.

@@ -4,21 +4,21 @@ use anyhow::{Context, Result, ensure};
 use berth_topology::CpuSet;
 
 use super::Container;
-use crate::sight::{Cgroup, Quota, Sight};
+use crate::probe_output::{Cgroup, ProbeOutput, Quota};
 
 /// A container, and what its first command saw. The checks return the container for later ones.
 pub(crate) struct Started<'a> {
     pub(crate) container: Container<'a>,
-    sight: Sight,
+    probe: ProbeOutput,
 }
 
 impl<'a> Started<'a> {
     pub(super) fn new(container: Container<'a>, probe_output: &str) -> Result<Self> {
-        Ok(Self { container, sight: Sight::parse(probe_output)? })
+        Ok(Self { container, probe: ProbeOutput::parse(probe_output)? })
     }
 
     pub(crate) fn cpus(&self) -> &CpuSet {
-        &self.sight.cpus
+        &self.probe.cpus
     }
 
     /// It started on exactly these CPUs, with other pods' containers already off them, and with no
@@ -39,7 +39,7 @@ impl<'a> Started<'a> {
 
     /// It started with its memory bound to exactly these NUMA nodes.
     pub(crate) fn memory_on(self, nodes: &str) -> Result<Self> {
-        let (container, allowed) = (&self.container, &self.sight.mems);
+        let (container, allowed) = (&self.container, &self.probe.mems);
         ensure!(
             *allowed == nodes.parse()?,
             "{container} started with memory on nodes {allowed}, not {nodes}"
@@ -49,7 +49,7 @@ impl<'a> Started<'a> {
 
     pub(crate) fn expect_quotas(&self, own: Quota, pod: Quota) -> Result<()> {
         self.expect_own_quota(own)?;
-        expect_quota(self.sight.pod_of(&self.container.id), pod)
+        expect_quota(self.probe.pod_of(&self.container.id), pod)
             .with_context(|| format!("the pod of {} at its start", self.container))
     }
 
@@ -86,11 +86,11 @@ impl<'a> Started<'a> {
     }
 
     fn running_on(&self, container: &Container) -> Option<&CpuSet> {
-        self.sight.container(&container.id).filter(|cgroup| cgroup.populated)?.cpus.as_ref()
+        self.probe.container(&container.id).filter(|cgroup| cgroup.populated)?.cpus.as_ref()
     }
 
     fn expect_own_quota(&self, expected: Quota) -> Result<()> {
-        expect_quota(self.sight.container(&self.container.id), expected)
+        expect_quota(self.probe.container(&self.container.id), expected)
             .with_context(|| format!("{} at its start", self.container))
     }
 }

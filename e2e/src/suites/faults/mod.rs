@@ -5,13 +5,13 @@
 
 pub(super) mod census;
 mod changes;
+pub(super) mod cpuset_poller;
 mod daemon;
 mod machine;
 mod residents;
 mod resize;
 mod restarts;
 mod storage;
-pub(super) mod vigil;
 
 use anyhow::{Result, ensure};
 

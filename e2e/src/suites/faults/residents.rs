@@ -11,7 +11,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::census::Census;
-use super::vigil::Vigil;
+use super::cpuset_poller::CpusetPoller;
 use crate::node::Node;
 use crate::pod::Pod;
 use crate::workload::{Container, Workload};
@@ -46,7 +46,7 @@ impl<'a> Residents<'a> {
 
     /// Runs `fault`, during which not even the shared pool may change.
     pub(super) fn hold_still(&self, fault: impl FnOnce() -> Result<()>) -> Result<()> {
-        Vigil::over_all_cpus(&self.before).during(self.node, fault)
+        CpusetPoller::over_all_cpus(&self.before).during(self.node, fault)
     }
 
     /// The end of a case. The node is sound with the case's own pods and once they have been deleted,

@@ -8,7 +8,7 @@ use super::status;
 use crate::berth::{Berth, NAMESPACE};
 use crate::node::{self, Node};
 use crate::suites::faults::census::Census;
-use crate::suites::faults::vigil::Vigil;
+use crate::suites::faults::cpuset_poller::CpusetPoller;
 use crate::{assets, files, wait};
 
 /// The scheduler does not know of this reservation, so it sends a pod that cannot fit.
@@ -77,7 +77,7 @@ pub(super) fn pool_and_its_rollback_move_nothing(node: &Node) -> Result<()> {
 pub(super) fn uninstall_lifts_the_pool_and_a_new_install_restores_it(node: &Node) -> Result<()> {
     residents::remove_waiter(node)?;
     let before = residents::settle(node)?;
-    Vigil::over_pinned(&before).during(node, || {
+    CpusetPoller::over_pinned(&before).during(node, || {
         uninstall(node)?;
         wait::until("berth's parent cpusets are gone", || Census::take(node)?.expect_parents_on(ALL))?;
         before.seat(SHARED)?.container(node)?.expect_on(ALL)?;
@@ -101,7 +101,7 @@ pub(super) fn uninstall(node: &Node) -> Result<()> {
 fn hold_still(node: &Node, change: impl FnOnce() -> Result<()>) -> Result<()> {
     residents::remove_waiter(node)?;
     let before = residents::settle(node)?;
-    Vigil::over_all_cpus(&before).during(node, change)?;
+    CpusetPoller::over_all_cpus(&before).during(node, change)?;
     residents::settle(node)?.expect_unchanged(&before, &CONTAINERS)
 }
 

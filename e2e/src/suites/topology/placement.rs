@@ -6,7 +6,7 @@ use super::{ALL, BOTH_NODES, bystander};
 use crate::berth::Berth;
 use crate::node::Node;
 use crate::pod::Pod;
-use crate::sight::Quota::{Micros, Unlimited};
+use crate::probe_output::Quota::{Micros, Unlimited};
 use crate::workload::Workload;
 
 pub(super) fn shared_containers_have_every_cpu_and_keep_their_quotas(node: &Node) -> Result<()> {

@@ -20,7 +20,7 @@ use super::socket::{self, SocketFile};
 pub(super) const KUBELET_SOCKET: &str = "kubelet.sock";
 
 /// The kubelet allows itself 10 s to dial back.
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Registers again and again, and never returns.
 pub(super) async fn maintain(plugin: Arc<Plugin>, folder: &Path, tick: Duration) {
@@ -53,7 +53,7 @@ enum Failure {
     Listen { socket: PathBuf, source: io::Error },
     #[error("the kubelet did not accept the registration: {}", .0.message())]
     Refused(tonic::Status),
-    #[error("the kubelet did not ask for the devices within {HANDSHAKE_LIMIT:?}")]
+    #[error("the kubelet did not ask for the devices within {HANDSHAKE_TIMEOUT:?}")]
     Silent,
 }
 
@@ -76,7 +76,7 @@ async fn register(plugin: &Arc<Plugin>, folder: &Path, tick: Duration) -> Result
             kubelet.register(request).await.map_err(Failure::Refused)?;
             open.wait_for(Option::is_some).await.map(drop).map_err(|_| Failure::Silent)
         };
-        timeout(HANDSHAKE_LIMIT, handshake).await.map_err(|_| Failure::Silent)??;
+        timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| Failure::Silent)??;
         tracing::info!("{name}: registered with the kubelet");
         // This is also how a kubelet that stops or restarts shows.
         open.wait_for(|&open| open == Some(0)).await.ok();

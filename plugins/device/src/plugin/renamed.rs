@@ -11,7 +11,7 @@ use crate::resource::id;
 use crate::{PodResources, Resource};
 
 /// Registration waits for the first answer.
-const ASK_LIMIT: Duration = Duration::from_secs(1);
+const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Renamed {
     kubelet: PodResources,
@@ -30,7 +30,7 @@ impl Renamed {
         if self.is_over {
             return;
         }
-        let answer = self.kubelet.held_devices(ASK_LIMIT).await;
+        let answer = self.kubelet.held_devices(ASK_TIMEOUT).await;
         let is_fresh = answer.map(|listing| self.listing = listing).is_ok();
         self.is_over = !mark(&self.listing, resources, units) && is_fresh;
     }

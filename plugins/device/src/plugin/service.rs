@@ -22,7 +22,7 @@ use crate::Resource;
 use crate::discovery::Unit;
 
 /// How long the kubelet's admission may be held up for advice.
-const PATIENCE: Duration = Duration::from_secs(1);
+const ADVICE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What outlives a registration.
 pub(super) struct Plugin {
@@ -60,7 +60,7 @@ impl DevicePlugin for Service {
         &self,
         request: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>, Status> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + ADVICE_TIMEOUT;
         let mut container_responses = Vec::new();
         for container in request.into_inner().container_requests {
             let device_ids = preference::advise(&self.plugin, container, deadline).await;

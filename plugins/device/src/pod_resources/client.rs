@@ -22,7 +22,7 @@ const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 /// The kubelet's pod-resources socket, usually `/var/lib/kubelet/pod-resources/kubelet.sock`.
 ///
-/// Each question takes no longer than its `limit`, and has a connection of its own: questions are rare, and a
+/// Each question takes no longer than its `timeout`, and has a connection of its own: questions are rare, and a
 /// kubelet that restarts makes a new socket.
 #[derive(Clone, Debug)]
 pub struct PodResources {
@@ -59,37 +59,37 @@ impl PodResources {
     }
 
     /// Which resources the kubelet pins.
-    pub async fn kubelet_manages(&self, limit: Duration) -> Result<Managed, AskError> {
-        let listed = self.allocatable(limit).await?;
+    pub async fn kubelet_manages(&self, timeout: Duration) -> Result<Managed, AskError> {
+        let listed = self.allocatable(timeout).await?;
         Ok(Managed { cpus: !listed.cpu_ids.is_empty(), memory: !listed.memory.is_empty() })
     }
 
     /// The healthy devices of all plugins, held or not.
-    pub async fn allocatable_devices(&self, limit: Duration) -> Result<Devices, AskError> {
-        Ok(convert::devices(&self.allocatable(limit).await?.devices))
+    pub async fn allocatable_devices(&self, timeout: Duration) -> Result<Devices, AskError> {
+        Ok(convert::devices(&self.allocatable(timeout).await?.devices))
     }
 
     /// Who holds which devices.
-    pub async fn held_devices(&self, limit: Duration) -> Result<DeviceListing, AskError> {
-        Ok(convert::listing(&self.list(limit).await?.pod_resources))
+    pub async fn held_devices(&self, timeout: Duration) -> Result<DeviceListing, AskError> {
+        Ok(convert::listing(&self.list(timeout).await?.pod_resources))
     }
 
     pub(super) async fn allocatable(
         &self,
-        limit: Duration,
+        timeout: Duration,
     ) -> Result<AllocatableResourcesResponse, AskError> {
         let call = |mut client: Client| async move {
             client.get_allocatable_resources(AllocatableResourcesRequest {}).await
         };
-        self.ask(limit, call).await
+        self.ask(timeout, call).await
     }
 
-    pub(super) async fn list(&self, limit: Duration) -> Result<ListPodResourcesResponse, AskError> {
-        self.ask(limit, |mut client: Client| async move { client.list(ListPodResourcesRequest {}).await })
+    pub(super) async fn list(&self, timeout: Duration) -> Result<ListPodResourcesResponse, AskError> {
+        self.ask(timeout, |mut client: Client| async move { client.list(ListPodResourcesRequest {}).await })
             .await
     }
 
-    async fn ask<T, F>(&self, limit: Duration, call: impl Fn(Client) -> F) -> Result<T, AskError>
+    async fn ask<T, F>(&self, timeout: Duration, call: impl Fn(Client) -> F) -> Result<T, AskError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
@@ -110,7 +110,7 @@ impl PodResources {
                 tokio::time::sleep(RATE_LIMIT_PAUSE).await;
             }
         };
-        let answer = tokio::time::timeout(limit, attempts).await;
-        answer.unwrap_or_else(|_| Err(AskError::Busy { socket: socket(), limit }))
+        let answer = tokio::time::timeout(timeout, attempts).await;
+        answer.unwrap_or_else(|_| Err(AskError::Busy { socket: socket(), limit: timeout }))
     }
 }

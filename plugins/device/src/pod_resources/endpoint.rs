@@ -24,7 +24,7 @@ use super::proto::{
 };
 use super::{AskError, PodResources, convert};
 
-const KUBELET_LIMIT: Duration = Duration::from_secs(2);
+const KUBELET_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The least time between two like calls to the kubelet. Admission draws on the same rate limit, and clients of
 /// this socket must not use it up.
@@ -93,7 +93,7 @@ impl Service {
     }
 
     async fn pods(&self) -> Result<Vec<proto::PodResources>, Status> {
-        let mut pods = self.list.get(self.kubelet.list(KUBELET_LIMIT)).await?.pod_resources;
+        let mut pods = self.list.get(self.kubelet.list(KUBELET_TIMEOUT)).await?.pod_resources;
         let placements = self.placements().await?.unwrap_or_default();
         for pod in &mut pods {
             let Some(allocation) = placements.pods.get(&convert::name(pod)) else { continue };
@@ -134,7 +134,7 @@ impl PodResourcesLister for Service {
         &self,
         _: Request<AllocatableResourcesRequest>,
     ) -> Result<Response<AllocatableResourcesResponse>, Status> {
-        let mut all = self.allocatable.get(self.kubelet.allocatable(KUBELET_LIMIT)).await?;
+        let mut all = self.allocatable.get(self.kubelet.allocatable(KUBELET_TIMEOUT)).await?;
         if let Some(Placements { cpus, memory, .. }) = self.placements().await? {
             all.cpu_ids = convert::cpu_ids(&cpus);
             all.memory =

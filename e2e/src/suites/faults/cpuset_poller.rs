@@ -9,7 +9,7 @@ use crate::node::Node;
 use crate::wait;
 
 /// The watch goes on while this file exists. The script creates it after its first look.
-const FLAG: &str = "/run/vigil";
+const FLAG: &str = "/run/cpuset-poller";
 
 /// Prints each file, and again whenever it changes. It forks nothing, which emulation makes costly.
 const SCRIPT: &str = r#"
@@ -31,9 +31,9 @@ done
 "#;
 
 /// Cgroup files that must not change.
-pub(crate) struct Vigil(Vec<String>);
+pub(crate) struct CpusetPoller(Vec<String>);
 
-impl Vigil {
+impl CpusetPoller {
     /// The CPUs of every test pod's container, and so the shared pool too.
     pub(crate) fn over_all_cpus(census: &Census) -> Self {
         Self(census.seats().map(|(_, seat)| format!("{}/{CPUS}", seat.cgroup)).collect())

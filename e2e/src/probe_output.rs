@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use berth_topology::{CpuSet, NodeSet};
 
 /// One look at the node from inside a container.
-pub(crate) struct Sight {
+pub(crate) struct ProbeOutput {
     /// The command's own `Cpus_allowed_list`.
     pub(crate) cpus: CpuSet,
     /// Its `Mems_allowed_list`.
@@ -40,7 +40,7 @@ impl Quota {
     }
 }
 
-impl Sight {
+impl ProbeOutput {
     /// Fails on output that the probe has not finished.
     pub(crate) fn parse(output: &str) -> Result<Self> {
         let lines = output.strip_suffix("end\n").with_context(|| format!("unfinished probe: {output:?}"))?;
@@ -111,16 +111,16 @@ end
 
     #[test]
     fn tells_a_container_from_its_pod() {
-        let sight = Sight::parse(OUTPUT).unwrap();
-        let container = sight.container("abc123").unwrap();
+        let probe = ProbeOutput::parse(OUTPUT).unwrap();
+        let container = probe.container("abc123").unwrap();
 
-        assert_eq!(sight.cpus.to_string(), "2-3");
-        assert_eq!(sight.mems.to_string(), "1");
-        assert_eq!(container.cpus.as_ref(), Some(&sight.cpus));
+        assert_eq!(probe.cpus.to_string(), "2-3");
+        assert_eq!(probe.mems.to_string(), "1");
+        assert_eq!(container.cpus.as_ref(), Some(&probe.cpus));
         assert_eq!(container.quota, Some(Quota::Unlimited));
         assert!(container.populated);
-        assert_eq!(sight.pod_of("abc123").unwrap().quota, Some(Quota::Micros(200_000)));
-        assert!(sight.container("def456").is_none());
+        assert_eq!(probe.pod_of("abc123").unwrap().quota, Some(Quota::Micros(200_000)));
+        assert!(probe.container("def456").is_none());
     }
 
     #[test]
@@ -135,18 +135,18 @@ kubepods/pod1/def456/cpuset.effective_cpus:0-7
 ../pids/kubepods/pod1/def456/pids.current:0
 end
 ";
-        let sight = Sight::parse(output).unwrap();
-        let container = sight.container("abc123").unwrap();
+        let probe = ProbeOutput::parse(output).unwrap();
+        let container = probe.container("abc123").unwrap();
 
-        assert_eq!(container.cpus.as_ref(), Some(&sight.cpus));
+        assert_eq!(container.cpus.as_ref(), Some(&probe.cpus));
         assert_eq!(container.quota, Some(Quota::Unlimited));
         assert!(container.populated);
-        assert_eq!(sight.pod_of("abc123").unwrap().quota, Some(Quota::Micros(200_000)));
-        assert!(!sight.container("def456").unwrap().populated);
+        assert_eq!(probe.pod_of("abc123").unwrap().quota, Some(Quota::Micros(200_000)));
+        assert!(!probe.container("def456").unwrap().populated);
     }
 
     #[test]
     fn half_written_output_is_not_taken_for_a_node_without_neighbours() {
-        assert!(Sight::parse(OUTPUT.trim_end_matches("end\n")).is_err());
+        assert!(ProbeOutput::parse(OUTPUT.trim_end_matches("end\n")).is_err());
     }
 }
