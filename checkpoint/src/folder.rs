@@ -1,8 +1,9 @@
 //! The file system, as far as a store uses it.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::Error;
@@ -35,6 +36,21 @@ pub trait Folder {
 
     /// Makes the names last.
     fn sync(&self) -> io::Result<()>;
+
+    /// A number that changes when a file is written to or replaced. The default never changes.
+    fn fingerprint(&self, _name: &str) -> io::Result<u64> {
+        Ok(0)
+    }
+
+    /// Whether the path now leads to another folder than the one that was opened, or to none.
+    fn is_replaced(&self) -> bool {
+        false
+    }
+
+    /// Takes the folder that is now at the path, first creating it if it is missing.
+    fn reopen(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// A real folder, locked until this is dropped.
@@ -95,6 +111,30 @@ impl Folder for LockedFolder {
 
     fn sync(&self) -> io::Result<()> {
         self.handle.sync_all()
+    }
+
+    fn fingerprint(&self, name: &str) -> io::Result<u64> {
+        let file = fs::metadata(self.path.join(name))?;
+        let mut hasher = DefaultHasher::new();
+        (file.ino(), file.len(), file.ctime(), file.ctime_nsec()).hash(&mut hasher);
+        Ok(hasher.finish())
+    }
+
+    fn is_replaced(&self) -> bool {
+        // The open handle keeps its inode number from being given to a new folder.
+        let identity = |folder: fs::Metadata| (folder.dev(), folder.ino());
+        fs::metadata(&self.path).map(identity).ok() != self.handle.metadata().map(identity).ok()
+    }
+
+    fn reopen(&mut self) -> Result<(), Error> {
+        let reopened = Self::open(&self.path)?;
+        // Whoever made the new folder need not have synced its name.
+        let parent = self.path.join("..");
+        File::open(&parent)
+            .and_then(|parent| parent.sync_all())
+            .map_err(Error::io("sync the folder", &parent))?;
+        *self = reopened;
+        Ok(())
     }
 }
 

@@ -18,6 +18,16 @@ pub struct Store<F = LockedFolder> {
     path: PathBuf,
     /// Whether the file is known not to belong to a later release.
     replaceable: bool,
+    expected: Expected,
+}
+
+/// The file that a store last saved or loaded.
+#[derive(Clone, Copy, Debug)]
+enum Expected {
+    Nothing,
+    Fingerprint(u64),
+    /// The file went with its folder, or before its fingerprint could be taken.
+    Lost,
 }
 
 /// What [`Store::load`] found.
@@ -53,7 +63,7 @@ impl<F: Folder> Store<F> {
     pub fn new(folder: F) -> Self {
         // A crash during a save leaves a draft. If it stays, the next save writes over it.
         let _ = folder.remove(DRAFT);
-        Self { path: folder.path().join(STATE), folder, replaceable: false }
+        Self { path: folder.path().join(STATE), folder, replaceable: false, expected: Expected::Nothing }
     }
 
     /// The state file, whether or not it exists.
@@ -61,41 +71,46 @@ impl<F: Folder> Store<F> {
         &self.path
     }
 
+    /// Whether the file that was last saved or loaded, or its folder, has since been removed, replaced or written
+    /// to by someone else. This holds until the next save or load, and costs three `stat` calls.
+    pub fn is_lost(&self) -> bool {
+        self.folder.is_replaced() || self.is_file_lost()
+    }
+
     /// Reads and checks the file, and sets it aside if it is damaged. What is found survives a power cut.
     ///
     /// A file that cannot be read, or states a version above `newest_known_version`, is an
     /// error and stays where it is.
     pub fn load(&mut self, newest_known_version: u32) -> Result<Loaded, Error> {
+        self.follow_changes()?;
+        let before_reading = self.present_file();
         let reason = match self.inspect(newest_known_version)? {
-            Contents::Missing => return Ok(Loaded::Missing),
+            Contents::Missing => {
+                self.expected = Expected::Nothing;
+                return Ok(Loaded::Missing);
+            }
             Contents::Oversized { size, .. } => Damage::TooLarge(size),
             Contents::Whole(bytes) => match document::decode(&bytes) {
                 Ok((version, state)) => {
                     // Its writer may have died just before this step, and the caller is about to rely on it.
                     self.sync_folder()?;
+                    self.expected = before_reading;
                     return Ok(Loaded::Found { version, state: state.to_vec() });
                 }
                 Err(damage) => damage,
             },
         };
-        Ok(Loaded::Damaged { kept: self.set_aside()?, reason })
+        Ok(Loaded::Damaged { kept: self.move_aside()?, reason })
     }
 
     /// Moves the loaded file to `state.json.damaged` and returns that path. For a state that
     /// is intact but makes no sense to the caller. The two files before it are kept as well.
     pub fn set_aside(&mut self) -> Result<PathBuf, Error> {
+        self.follow_changes()?;
         if !self.replaceable {
             return Err(Error::NotLoaded { path: self.path.clone() });
         }
-        // With nothing to keep, the older files must not be pushed out.
-        self.folder.size(STATE).map_err(self.failed("set aside", STATE))?;
-        let [newest, middle, oldest] = DAMAGED;
-        for (from, to) in [(middle, oldest), (newest, middle)] {
-            if_present(self.folder.rename(from, to)).map_err(self.failed("rename", from))?;
-        }
-        self.folder.rename(STATE, newest).map_err(self.failed("set aside", STATE))?;
-        self.sync_folder()?;
-        Ok(self.folder.path().join(newest))
+        self.move_aside()
     }
 
     /// Replaces the file with `state`, which must be JSON text and is not parsed here.
@@ -103,7 +118,11 @@ impl<F: Folder> Store<F> {
     /// Returns once the file and its folder are synced. A crash leaves the old state or the
     /// new one. An error leaves the old one, unless only the last step, syncing the folder,
     /// failed. A file of a later release is never replaced, whether or not it was loaded.
+    ///
+    /// If the folder has been removed or replaced, the one at its path is created if need be and
+    /// locked first. While another store has that one, the error is [`Error::Locked`].
     pub fn save(&mut self, version: u32, state: &[u8]) -> Result<(), Error> {
+        self.follow_changes()?;
         if !self.replaceable {
             self.inspect(version)?;
         }
@@ -116,7 +135,43 @@ impl<F: Folder> Store<F> {
             .map_err(self.failed("write", DRAFT))
             .and_then(|()| self.folder.rename(DRAFT, STATE).map_err(self.failed("replace", STATE)))
             .inspect_err(|_| drop(self.folder.remove(DRAFT)))?;
+        self.expected = self.present_file();
         self.sync_folder()
+    }
+
+    fn move_aside(&mut self) -> Result<PathBuf, Error> {
+        // With nothing to keep, the older files must not be pushed out.
+        self.folder.size(STATE).map_err(self.failed("set aside", STATE))?;
+        let [newest, middle, oldest] = DAMAGED;
+        for (from, to) in [(middle, oldest), (newest, middle)] {
+            if_present(self.folder.rename(from, to)).map_err(self.failed("rename", from))?;
+        }
+        self.folder.rename(STATE, newest).map_err(self.failed("set aside", STATE))?;
+        self.expected = Expected::Nothing;
+        self.sync_folder()?;
+        Ok(self.folder.path().join(newest))
+    }
+
+    /// Locks a folder that has replaced the store's own, and stops trusting a file that someone else has changed.
+    fn follow_changes(&mut self) -> Result<(), Error> {
+        if self.folder.is_replaced() {
+            self.expected = Expected::Lost;
+            self.folder.reopen()?;
+        }
+        self.replaceable &= !self.is_file_lost();
+        Ok(())
+    }
+
+    fn is_file_lost(&self) -> bool {
+        match self.expected {
+            Expected::Nothing => false,
+            Expected::Fingerprint(known) => self.folder.fingerprint(STATE).ok() != Some(known),
+            Expected::Lost => true,
+        }
+    }
+
+    fn present_file(&self) -> Expected {
+        self.folder.fingerprint(STATE).map_or(Expected::Lost, Expected::Fingerprint)
     }
 
     /// Reads the file and settles whether it may be replaced.
@@ -134,7 +189,12 @@ impl<F: Folder> Store<F> {
     }
 
     fn sync_folder(&self) -> Result<(), Error> {
-        self.folder.sync().map_err(Error::io("sync the folder", self.folder.path()))
+        let synced = if self.folder.is_replaced() {
+            Err(io::Error::other("it was removed or replaced meanwhile"))
+        } else {
+            self.folder.sync()
+        };
+        synced.map_err(Error::io("sync the folder", self.folder.path()))
     }
 
     fn failed(&self, step: &'static str, name: &str) -> impl FnOnce(io::Error) -> Error {

@@ -226,3 +226,71 @@ fn a_state_too_large_to_load_is_not_saved() {
     assert!(matches!(store.save(1, &state), Err(Error::TooLarge { .. })));
     assert_eq!(store.load(1).unwrap(), found(1));
 }
+
+#[test]
+fn a_folder_that_went_is_made_or_taken_and_locked_by_the_next_save() {
+    let root = tempfile::tempdir().unwrap();
+    let dir = root.path().join("lib/berth");
+    let mut store = Store::open(&dir).unwrap();
+    let faults: [&dyn Fn() -> std::io::Result<()>; 4] = [
+        &|| fs::remove_dir_all(&dir),
+        &|| fs::remove_dir_all(root.path().join("lib")),
+        &|| fs::remove_dir_all(&dir).and_then(|()| fs::create_dir(&dir)),
+        &|| fs::rename(&dir, root.path().join("old")),
+    ];
+    for fault in faults {
+        assert!(!store.is_lost());
+        fault().unwrap();
+        assert!(store.is_lost());
+        store.save(1, STATE).unwrap();
+        assert!(matches!(Store::open(&dir), Err(Error::Locked { .. })));
+        assert_eq!(names(&dir), ["state.json"]);
+    }
+    Store::open(root.path().join("old")).unwrap();
+}
+
+#[test]
+fn a_new_folder_that_another_store_has_is_not_written_to() {
+    let (dir, mut store) = saved(1);
+    fs::remove_dir_all(&dir).unwrap();
+    let mut other = Store::open(&dir).unwrap();
+    other.save(1, STATE).unwrap();
+    assert!(matches!(store.save(1, b"[]"), Err(Error::Locked { .. })));
+    assert!(matches!(store.set_aside(), Err(Error::Locked { .. })));
+    assert_eq!(other.load(1).unwrap(), found(1));
+
+    drop(other);
+    assert!(store.is_lost());
+    store.save(1, b"[]").unwrap();
+    assert!(!store.is_lost());
+}
+
+#[test]
+fn a_file_that_someone_else_removed_replaced_or_wrote_to_is_lost_until_the_next_save() {
+    let (dir, store) = saved(1);
+    drop(store);
+    let mut store = Store::open(&dir).unwrap();
+    store.load(1).unwrap();
+    let (file, copy) = (store.path().to_owned(), dir.path().join("copy"));
+    let faults: [&dyn Fn() -> std::io::Result<()>; 3] = [
+        &|| fs::remove_file(&file),
+        &|| fs::copy(&file, &copy).and_then(|_| fs::rename(&copy, &file)),
+        &|| fs::write(&file, "garbage"),
+    ];
+    for fault in faults {
+        assert!(!store.is_lost());
+        fault().unwrap();
+        assert!(store.is_lost());
+        store.save(1, STATE).unwrap();
+    }
+    store.set_aside().unwrap();
+    assert!(!store.is_lost());
+}
+
+#[test]
+fn a_newer_file_that_takes_the_place_of_a_saved_one_is_not_replaced() {
+    let ((_dir, mut store), (_other, newer)) = (saved(1), saved(2));
+    fs::rename(newer.path(), store.path()).unwrap();
+    assert!(matches!(store.save(1, STATE), Err(Error::Newer { .. })));
+    assert_eq!(store.load(2).unwrap(), found(2));
+}
