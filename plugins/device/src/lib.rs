@@ -2,6 +2,7 @@
 //! both sides of pod-resources.
 
 mod discovery;
+mod grpc;
 mod plugin;
 mod pod_resources;
 mod resource;

@@ -4,7 +4,6 @@ mod preference;
 mod registration;
 mod renamed;
 mod service;
-mod socket;
 mod stock;
 #[cfg(test)]
 mod tests;

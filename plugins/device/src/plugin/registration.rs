@@ -5,22 +5,34 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_managers::describe;
+use berth_managers::{ResourceName, describe};
+use berth_server::Socket;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tonic::codegen::tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::{Channel, Endpoint, Server};
+use tonic::transport::{Channel, Endpoint};
 
 use super::proto::RegisterRequest;
 use super::proto::device_plugin_server::DevicePluginServer;
 use super::proto::registration_client::RegistrationClient;
 use super::service::{Plugin, Service};
-use super::socket::{self, SocketFile};
+use crate::grpc;
+use crate::resource::shortened;
 
 pub(super) const KUBELET_SOCKET: &str = "kubelet.sock";
 
 /// The kubelet allows itself 10 s to dial back.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A socket's path holds 107 bytes. This leaves room for the kubelet's folder, or for a longer one.
+const MAX_STEM: usize = 48;
+
+const LIMITS: grpc::Limits = grpc::Limits {
+    connections: 4,
+    // The kubelet's connection is always busy with its stream, and must never be closed for a newcomer.
+    max_wait: None,
+    // A request may name every id of a resource twice.
+    request_bytes: 2 << 20,
+};
 
 /// Registers again and again, and never returns.
 pub(super) async fn maintain(plugin: Arc<Plugin>, folder: &Path, tick: Duration) {
@@ -62,13 +74,13 @@ async fn register(plugin: &Arc<Plugin>, folder: &Path, tick: Duration) -> Result
     // The kubelet clears the folder before it listens, so a socket made after this is safe from it.
     let mut kubelet = connect(folder.join(KUBELET_SOCKET)).await?;
     let name = &plugin.resource.name;
-    let endpoint = socket::file_name(name);
+    let endpoint = socket_name(name);
     let socket = folder.join(&endpoint);
-    let (listener, file) = SocketFile::bind(&socket).map_err(|source| Failure::Listen { socket, source })?;
+    let socket = Socket::bind(&socket).map_err(|source| Failure::Listen { socket, source })?;
 
     let (streams, mut open) = watch::channel(None);
     let service = DevicePluginServer::new(Service { plugin: plugin.clone(), streams });
-    let server = Server::builder().serve_with_incoming(service, UnixListenerStream::new(listener));
+    let server = grpc::serve(&socket, LIMITS, service);
     let watched = async {
         let handshake = async {
             let resource_name = name.as_str().to_owned();
@@ -83,15 +95,20 @@ async fn register(plugin: &Arc<Plugin>, folder: &Path, tick: Duration) -> Result
         Ok("the kubelet closed its stream")
     };
     let deleted = async {
-        while file.is_in_place() {
+        while socket.is_in_place() {
             sleep(tick).await;
         }
     };
     tokio::select! {
         end = watched => end,
         () = deleted => Ok("its socket was deleted"),
-        _ = server => Ok("its socket failed"),
+        never = server => match never {},
     }
+}
+
+/// No domain has a `_`, so no two resources have the same socket.
+fn socket_name(resource: &ResourceName) -> String {
+    format!("berth-{}.sock", shortened(&resource.as_str().replace('/', "_"), MAX_STEM))
 }
 
 async fn connect(socket: PathBuf) -> Result<RegistrationClient<Channel>, Failure> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_server::{Busy, Connection};
 use futures::stream::{self, BoxStream, StreamExt};
 use itertools::Itertools;
 use tokio::sync::{mpsc, watch};
@@ -49,8 +50,12 @@ impl DevicePlugin for Service {
         Ok(Response::new(DevicePluginOptions { get_preferred_allocation_available: true }))
     }
 
-    async fn list_and_watch(&self, _: Request<Empty>) -> Result<Response<Self::ListAndWatchStream>, Status> {
-        let lists = stream::unfold(Watcher::new(self), |mut watcher| async move {
+    async fn list_and_watch(
+        &self,
+        request: Request<Empty>,
+    ) -> Result<Response<Self::ListAndWatchStream>, Status> {
+        let busy = request.extensions().get().map(Connection::busy);
+        let lists = stream::unfold(Watcher::new(self, busy), |mut watcher| async move {
             Some((Ok(watcher.next().await?), watcher))
         });
         Ok(Response::new(lists.boxed()))
@@ -128,12 +133,19 @@ struct Watcher {
     stock: watch::Receiver<Stock>,
     streams: watch::Sender<Option<usize>>,
     sent: Option<ListAndWatchResponse>,
+    /// Keeps the connection open while there is no new list to send.
+    _busy: Option<Busy>,
 }
 
 impl Watcher {
-    fn new(service: &Service) -> Self {
+    fn new(service: &Service, busy: Option<Busy>) -> Self {
         service.streams.send_modify(|open| *open.get_or_insert(0) += 1);
-        Self { stock: service.plugin.stock.clone(), streams: service.streams.clone(), sent: None }
+        Self {
+            stock: service.plugin.stock.clone(),
+            streams: service.streams.clone(),
+            sent: None,
+            _busy: busy,
+        }
     }
 
     /// The next list that differs from the last, or `None` once the registration is over.

@@ -2,19 +2,15 @@
 //! kubelet's answers with berth's filled in.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use berth_managers::{Allocation, Charge, PodName};
+use berth_server::{FolderMode, KeptSocket};
 use berth_topology::CpuSet;
-use tokio::net::UnixListener;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
-use tonic::codegen::tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
 use super::proto::pod_resources_lister_server::{PodResourcesLister, PodResourcesListerServer};
@@ -23,6 +19,14 @@ use super::proto::{
     GetPodResourcesResponse, ListPodResourcesRequest, ListPodResourcesResponse,
 };
 use super::{AskError, PodResources, convert};
+use crate::grpc;
+
+const LIMITS: grpc::Limits = grpc::Limits {
+    connections: 32,
+    // Clients that call without a pause are always busy, and must not keep all others out.
+    max_wait: Some(Duration::from_secs(1)),
+    request_bytes: 16 << 10,
+};
 
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -53,28 +57,17 @@ pub struct EndpointError {
 }
 
 /// Listens at `socket`, in a folder of its own that only this user can enter, on the current tokio runtime.
+/// The socket and its folder are made again if they are removed.
 pub fn serve_pod_resources(
     socket: &Path,
     kubelet: PodResources,
     placements: mpsc::Sender<PlacementsAsk>,
 ) -> Result<(), EndpointError> {
-    let listener = listen(socket).map_err(|source| EndpointError { socket: socket.into(), source })?;
+    let listener = KeptSocket::bind(socket, FolderMode::Private)
+        .map_err(|source| EndpointError { socket: socket.into(), source })?;
     let service = Service { kubelet, placements, list: Paced::default(), allocatable: Paced::default() };
-    let service = PodResourcesListerServer::new(service);
-    tokio::spawn(Server::builder().serve_with_incoming(service, UnixListenerStream::new(listener)));
+    tokio::spawn(grpc::serve(listener, LIMITS, PodResourcesListerServer::new(service)));
     Ok(())
-}
-
-fn listen(socket: &Path) -> io::Result<UnixListener> {
-    if let Some(folder) = socket.parent() {
-        fs::create_dir_all(folder)?;
-        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
-    }
-    fs::remove_file(socket)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
-    let listener = UnixListener::bind(socket)?;
-    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
-    Ok(listener)
 }
 
 struct Service {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use berth_managers::{Allocation, Charge, Device, Grant, MemoryKind, PodDevices, PodName, Role};
 use berth_topology::NodeId;
 use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tonic::Code;
@@ -158,4 +160,61 @@ async fn a_crowd_of_clients_costs_the_kubelet_few_calls() {
     let calls: JoinSet<bool> = (0..100).map(|_| call(berth.clone())).collect();
     assert_eq!(calls.join_all().await, [true; 100]);
     assert!(kubelet.calls() < 50, "{} calls", kubelet.calls());
+}
+
+#[tokio::test]
+async fn the_endpoint_answers_in_a_crowd_and_closes_the_oldest_of_it() {
+    let (folder, socket, client) = client();
+    let _kubelet = FakeKubelet::start(&socket, CPUS).unwrap();
+    drop(endpoint(&folder, client, None).await);
+    let socket = folder.path().join("berth/kubelet.sock");
+    let mut crowd = Vec::new();
+    for _ in 0..100 {
+        crowd.push(UnixStream::connect(&socket).await.unwrap());
+    }
+    let channel = Endpoint::from_shared(format!("unix://{}", socket.display())).unwrap().connect().await;
+    PodResourcesListerClient::new(channel.unwrap()).list(ListPodResourcesRequest {}).await.unwrap();
+    for stream in crowd.into_iter().take(100 - 32) {
+        // Without blocking, so that only a connection that is closed already has an end.
+        std::io::Read::read_to_end(&mut stream.into_std().unwrap(), &mut Vec::new()).unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_endpoint_closes_a_connection_that_never_speaks() {
+    let (folder, _, client) = client();
+    let socket = folder.path().join("berth/kubelet.sock");
+    serve_pod_resources(&socket, client, mpsc::channel(1).0).unwrap();
+    UnixStream::connect(&socket).await.unwrap().read_to_end(&mut Vec::new()).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_endpoint_refuses_a_huge_request_and_goes_on() {
+    let (folder, socket, client) = client();
+    let _kubelet = FakeKubelet::start(&socket, CPUS).unwrap();
+    let mut berth = endpoint(&folder, client, None).await;
+    let request = GetPodResourcesRequest { pod_name: "x".repeat(20_000), pod_namespace: "prod".into() };
+    assert_eq!(berth.get(request).await.unwrap_err().code(), Code::ResourceExhausted);
+    berth.list(ListPodResourcesRequest {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_reads_no_answers_gets_only_a_few_made() {
+    let (folder, socket, client) = client();
+    let kubelet = FakeKubelet::start(&socket, CPUS).unwrap();
+    kubelet.admit(db(), held());
+    let (socket, (sender, mut asks)) = (folder.path().join("berth/kubelet.sock"), mpsc::channel(100));
+    serve_pod_resources(&socket, client, sender).unwrap();
+    let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display())).unwrap();
+    let berth =
+        PodResourcesListerClient::new(endpoint.initial_stream_window_size(0).connect().await.unwrap());
+    let call = |mut berth: PodResourcesListerClient<Channel>| async move {
+        berth.list(ListPodResourcesRequest {}).await
+    };
+    let _calls: JoinSet<_> = (0..50).map(|_| call(berth.clone())).collect();
+
+    for _ in 0..8 {
+        asks.recv().await.unwrap().send(None).unwrap();
+    }
+    tokio::time::timeout(Duration::from_millis(300), asks.recv()).await.unwrap_err();
 }

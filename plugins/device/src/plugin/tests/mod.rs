@@ -5,6 +5,8 @@ mod kubelet;
 use std::fs;
 
 use itertools::Itertools;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tonic::Code;
 
@@ -198,4 +200,33 @@ async fn a_plugin_that_stops_ends_its_stream_and_removes_its_socket() {
     node.plugin.shutdown().await;
     assert_eq!(link.lists.message().await.unwrap(), None);
     assert!(!link.socket.exists());
+}
+
+#[tokio::test]
+async fn the_kubelets_stream_outlasts_a_crowd_and_a_long_silence() {
+    let (node, _kubelet, mut link) = registered(bound_to("nvme")).await;
+    assert_eq!(link.list().await, DRIVES);
+    let mut crowd = Vec::new();
+    for _ in 0..20 {
+        crowd.push(UnixStream::connect(&link.socket).await.unwrap());
+    }
+    // Three of the crowd fit beside the kubelet, so all have been accepted once this one is closed.
+    crowd[16].read_to_end(&mut Vec::new()).await.unwrap();
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(3600)).await;
+    tokio::time::resume();
+    crowd[19].read_to_end(&mut Vec::new()).await.unwrap();
+
+    node.host.unplug("b");
+    assert_eq!(link.list().await[1], "b Unhealthy [1]");
+    assert!(link.allocate(&["a"]).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_request_with_the_most_and_longest_ids_is_read_and_a_larger_one_refused() {
+    let (_node, _kubelet, mut link) = registered(bound_to("nvme")).await;
+    let id = "x".repeat(63);
+    assert_eq!(link.allocate(&vec![&*id; 20_000]).await.unwrap_err().code(), Code::NotFound);
+    assert_eq!(link.allocate(&vec![&*id; 40_000]).await.unwrap_err().code(), Code::ResourceExhausted);
 }
