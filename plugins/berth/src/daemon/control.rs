@@ -1,25 +1,28 @@
 //! The daemon's end of the control socket.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use berth_server::{Connection, FolderMode, KeptSocket, Limits};
+use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 use tracing::debug;
 
+use super::snapshots::Snapshots;
 use crate::api::control::{Answer, Request, SOCKET};
+
+/// A command that is being carried out is never cut off for a newcomer: a takeover must get its report.
+const LIMITS: Limits = Limits::new(32, Duration::from_secs(10), None);
 
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 
-/// Running out of descriptors fails every `accept` at once, and must not become a busy loop.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Each status costs two calls to the kubelet, whose rate limit admission draws on too.
+const STATUS_PAUSE: Duration = Duration::from_millis(50);
 
-/// A request on its way to the dispatcher.
+/// A request on its way to the task that owns the state.
 pub(super) struct Call {
     pub(super) request: Request,
     pub(super) reply: oneshot::Sender<anyhow::Result<String>>,
@@ -28,43 +31,43 @@ pub(super) struct Call {
 /// Listens in `dir`, whose lock the caller holds.
 pub(super) fn serve(dir: &Path) -> anyhow::Result<mpsc::Receiver<Call>> {
     let socket = dir.join(SOCKET);
-    let listener = listen(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let listener = KeptSocket::bind(&socket, FolderMode::Unchanged)
+        .with_context(|| format!("cannot listen on {}", socket.display()))?;
     let (calls, inbox) = mpsc::channel(4);
-    tokio::spawn(async move {
-        loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            let calls = calls.clone();
-            tokio::spawn(async move {
-                answer(stream, calls).await.map_err(|error| debug!("a command failed: {error:#}"))
-            });
-        }
-    });
+    let status_calls = calls.clone();
+    let statuses = Snapshots::start(STATUS_PAUSE, move || call(status_calls.clone(), Request::Status));
+    tokio::spawn(berth_server::serve(listener, LIMITS, move |stream, connection| {
+        let answered = answer(stream, connection, calls.clone(), statuses.clone());
+        async { answered.await.unwrap_or_else(|error| debug!("a command failed: {error:#}")) }
+    }));
     Ok(inbox)
 }
 
-fn listen(socket: &Path) -> io::Result<UnixListener> {
-    match fs::remove_file(socket) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-        _ => {}
-    }
-    let listener = UnixListener::bind(socket)?;
-    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
-    Ok(listener)
+async fn answer(
+    mut stream: UnixStream,
+    connection: Connection,
+    calls: mpsc::Sender<Call>,
+    statuses: Snapshots,
+) -> anyhow::Result<()> {
+    let mut line = Vec::new();
+    BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line).await?;
+    let busy = connection.busy();
+    let answer = match serde_json::from_slice(&line) {
+        Ok(Request::Status) => statuses.get().await,
+        Ok(request) => call(calls, request).await.map(Bytes::from),
+        Err(_) => {
+            let refusal = "the daemon does not know this request; use the berth that is in its container";
+            Some(serde_json::to_vec(&Answer::Err(refusal.into()))?.into())
+        }
+    };
+    drop(busy);
+    Ok(stream.write_all(&answer.context("berth is stopping")?).await?)
 }
 
-async fn answer(mut stream: UnixStream, calls: mpsc::Sender<Call>) -> anyhow::Result<()> {
-    let mut line = String::new();
-    BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_line(&mut line).await?;
-    let answer: Answer = match serde_json::from_str(&line) {
-        Ok(request) => {
-            let (reply, outcome) = oneshot::channel();
-            calls.send(Call { request, reply }).await.ok().context("berth is stopping")?;
-            outcome.await?.map_err(|error| format!("{error:#}"))
-        }
-        Err(_) => Err("the daemon does not know this request; use the berth that is in its container".into()),
-    };
-    Ok(stream.write_all(&serde_json::to_vec(&answer)?).await?)
+/// The encoded [`Answer`], or `None` if berth is stopping.
+async fn call(calls: mpsc::Sender<Call>, request: Request) -> Option<Vec<u8>> {
+    let (reply, outcome) = oneshot::channel();
+    calls.send(Call { request, reply }).await.ok()?;
+    let answer: Answer = outcome.await.ok()?.map_err(|error| format!("{error:#}"));
+    serde_json::to_vec(&answer).ok()
 }

@@ -16,6 +16,7 @@ mod metrics;
 mod reload;
 mod report;
 mod runtime;
+mod snapshots;
 mod sources;
 mod status;
 mod storage;
@@ -99,7 +100,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let hugepages = Hugepages::of(&allocator, sources.is_live());
     let (mut measuring, throttles) = Measuring::new(hierarchy.clone(), actor.clone(), &mut registry);
     measuring.configure(cpi, allocator.machine())?;
-    let health = Health::serve(args.listen, registry).await?;
+    let health = Health::serve(args.listen, registry)?;
 
     let calls = control::serve(&args.daemon.state_dir)?;
     let pod_resources = PodResources::new(args.kubelet_socket);
