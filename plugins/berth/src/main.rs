@@ -10,6 +10,7 @@ mod cli;
 mod commands;
 mod daemon;
 mod draw;
+mod escape;
 mod input;
 mod migration;
 mod settings;

@@ -12,6 +12,8 @@ use std::io::{self, ErrorKind, Write};
 use anyhow::Context;
 use serde::Serialize;
 
+use crate::escape;
+
 /// Writes to standard output. A reader that has seen enough, such as `head`, is not an error.
 fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
@@ -27,5 +29,5 @@ fn note(text: &str) {
 }
 
 fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
+    print(&(escape::json(&serde_json::to_string_pretty(value)?) + "\n"))
 }

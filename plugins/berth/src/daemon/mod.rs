@@ -58,7 +58,7 @@ const PLUGIN_INDEX: u8 = 10;
 
 /// Runs the daemon until it is told to stop. Stopping ends any throttle, and containers stay where they are.
 pub(crate) fn run(args: Args) -> ExitCode {
-    args.log.start();
+    let _flush_at_exit = args.log.start();
     // Through the log, so that this line too is in its format.
     block_on(args).inspect_err(|error| error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -94,6 +94,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tokio::spawn(berth_cluster::watch_pods(args.node_name, access, watch_sender));
 
     let mut registry = Registry::default();
+    logging::register(&mut registry);
     let (events, metrics) = (Events::start(actor.clone())?, Metrics::register(&mut registry));
     reload::report(&loaded, &events, &metrics);
     let Settings { allocator, resources, cpi } = loaded.settings;

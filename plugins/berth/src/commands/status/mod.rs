@@ -10,6 +10,7 @@ use anyhow::Context;
 use crate::api::control::{self, Request};
 use crate::api::status::Report;
 use crate::args::{DaemonArgs, Format};
+use crate::escape;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -48,6 +49,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             watch::follow(|| Ok(CLEAR_SCREEN.to_owned() + &text::render(&ask()?)?))
         }
         (Format::Text, true) => watch::follow(|| Ok(text::render(&ask()?)? + "\n---\n")),
-        (Format::Json, true) => watch::follow(|| Ok(serde_json::to_string(&ask()?)? + "\n")),
+        (Format::Json, true) => watch::follow(|| Ok(escape::json(&serde_json::to_string(&ask()?)?) + "\n")),
     }
 }
