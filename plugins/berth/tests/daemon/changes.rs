@@ -19,7 +19,7 @@ async fn good_settings_apply_at_once_and_bad_ones_not_even_after_a_restart() {
 
     fs::write(node.path("config.yaml"), "reservedSystemCPU: 0").unwrap();
     node.start_daemon().await;
-    assert!(node.log().contains("refused new settings"), "{}", node.log());
+    node.until(|node| node.log().contains("refused new settings")).await;
     assert_eq!(node.run("two", 2000).await.unwrap(), pinned("6-7"));
 }
 
@@ -87,5 +87,6 @@ async fn the_metrics_follow_placements_and_a_repeated_refusal_is_logged_once() {
     ] {
         assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
     }
+    node.until(|node| node.log().contains("WARN pod default/huge")).await;
     assert_eq!(node.log().lines().filter(|line| line.contains("WARN pod default/huge")).count(), 1);
 }

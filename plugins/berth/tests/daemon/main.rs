@@ -3,7 +3,10 @@
 #![cfg(test)]
 
 mod changes;
+mod crowds;
+mod logging;
 mod node;
+mod state_folder;
 mod status;
 
 use std::fs;
@@ -90,7 +93,7 @@ async fn a_damaged_state_file_is_kept_and_the_state_rebuilt_from_running_contain
 
     assert_eq!(node.start_daemon().await, []);
     assert!(node.state().contains(r#""cpus":"4-5""#), "{}", node.state());
-    assert!(node.log().contains("kept it as state/state.json.damaged"), "{}", node.log());
+    node.until(|node| node.log().contains("kept it as state/state.json.damaged")).await;
 }
 
 #[tokio::test]
@@ -127,7 +130,7 @@ async fn beside_a_static_kubelet_it_observes_and_afterwards_adopts_the_kubelets_
     node.kubelet.set(Managed { cpus: true, memory: false });
     node.start_daemon().await;
     assert_eq!(node.run_on("theirs", 2000, "2-3").await.unwrap(), Adjustment::default());
-    assert!(node.log().contains("only observing"), "{}", node.log());
+    node.until(|node| node.log().contains("only observing")).await;
 
     node.kubelet.set(Managed::default());
     node.run("probe", 100).await.unwrap();

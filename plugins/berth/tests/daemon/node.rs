@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use berth_device::Managed;
@@ -15,6 +15,8 @@ use tempfile::TempDir;
 
 /// Only a test that has failed waits this long.
 const LIMIT: Duration = Duration::from_secs(60);
+
+const LISTENING: &str = "serving probes on ";
 
 pub(crate) struct Node {
     pub(crate) runtime: Runtime,
@@ -60,8 +62,22 @@ impl Node {
 
     /// Kills any running daemon, starts one, and returns its answer to the runtime's list.
     pub(crate) async fn start_daemon(&mut self) -> Vec<Update> {
+        self.start_with(self.command()).await
+    }
+
+    /// The same, with a command of the test's own.
+    pub(crate) async fn start_with(&mut self, mut command: Command) -> Vec<Update> {
         self.kill_daemon();
-        self.daemon = Some(self.command().stderr(File::create(self.path("log")).unwrap()).spawn().unwrap());
+        command.stderr(File::create(self.path("log")).unwrap());
+        let updates = self.spawn(command).await;
+        // Another thread writes the log, and may be behind.
+        self.until(|node| node.log().contains(LISTENING)).await;
+        updates
+    }
+
+    /// Starts the first daemon, with the standard error that `command` has.
+    pub(crate) async fn spawn(&mut self, mut command: Command) -> Vec<Update> {
+        self.daemon = Some(command.spawn().unwrap());
         self.accept().await
     }
 
@@ -78,6 +94,23 @@ impl Node {
         self.runtime.disconnect();
     }
 
+    /// Stops the daemon as the kubelet does, and waits for its exit.
+    pub(crate) async fn terminate_daemon(&mut self) -> ExitStatus {
+        let daemon = self.daemon.as_mut().unwrap();
+        assert!(
+            Command::new("sh").arg("-c").arg(format!("kill {}", daemon.id())).status().unwrap().success()
+        );
+        let exit = async {
+            loop {
+                match daemon.try_wait().unwrap() {
+                    Some(status) => break status,
+                    None => tokio::time::sleep(Duration::from_millis(10)).await,
+                }
+            }
+        };
+        tokio::time::timeout(LIMIT, exit).await.unwrap()
+    }
+
     /// Starts a static Guaranteed pod of one container, both called `name`, and returns berth's adjustment.
     pub(crate) async fn run(&mut self, name: &str, milli: u64) -> Result<Adjustment, Error> {
         self.run_on(name, milli, "").await
@@ -85,6 +118,26 @@ impl Node {
 
     /// The same, with the cpuset that a kubelet on its static policy would have set.
     pub(crate) async fn run_on(&mut self, name: &str, milli: u64, cpus: &str) -> Result<Adjustment, Error> {
+        self.run_pod(name, name, milli, cpus).await
+    }
+
+    /// As [`Self::run`], for a pod whose own name could not be part of a cgroup's.
+    pub(crate) async fn run_named(
+        &mut self,
+        name: &str,
+        pod_name: &str,
+        milli: u64,
+    ) -> Result<Adjustment, Error> {
+        self.run_pod(name, pod_name, milli, "").await
+    }
+
+    async fn run_pod(
+        &mut self,
+        name: &str,
+        pod_name: &str,
+        milli: u64,
+        cpus: &str,
+    ) -> Result<Adjustment, Error> {
         let resources = Resources {
             cpu_shares: Some(milli * 1024 / 1000),
             cpu_quota: Some(i64::try_from(milli * 100).unwrap()),
@@ -106,7 +159,7 @@ impl Node {
             id: name.into(),
             uid: name.into(),
             namespace: "default".into(),
-            name: name.into(),
+            name: pod_name.into(),
             annotations: [("kubernetes.io/config.source".into(), "file".into())].into(),
             cgroup_parent: slice,
             resources,
@@ -134,7 +187,7 @@ impl Node {
     }
 
     pub(crate) fn log(&self) -> String {
-        fs::read_to_string(self.path("log")).unwrap()
+        fs::read_to_string(self.path("log")).unwrap_or_default()
     }
 
     pub(crate) fn state(&self) -> String {
@@ -146,13 +199,11 @@ impl Node {
     }
 
     pub(crate) fn get(&self, path: &str) -> String {
-        let log = self.log();
-        let address = log.lines().find_map(|line| line.split_once("serving probes on ")).unwrap().1;
-        let mut stream = TcpStream::connect(address).unwrap();
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        response
+        get(&self.address(), path)
+    }
+
+    pub(crate) fn address(&self) -> String {
+        address(&self.log()).unwrap()
     }
 
     pub(crate) async fn until(&self, holds: impl Fn(&Self) -> bool) {
@@ -173,4 +224,17 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.kill_daemon();
     }
+}
+
+/// Where the daemon's log says that it serves HTTP.
+pub(crate) fn address(log: &str) -> Option<String> {
+    Some(log.split_once(LISTENING)?.1.split(['\n', '"']).next()?.to_owned())
+}
+
+pub(crate) fn get(address: &str, path: &str) -> String {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    response
 }
