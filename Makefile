@@ -19,7 +19,7 @@ BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
 GUEST_PACKAGES := busybox-static ca-certificates curl debian-archive-keyring e2fsprogs mmdebstrap mount \
 	openssh-client openssl qemu-system-x86
 
-.PHONY: help test soak fuzz lint manifest bench image demo e2e e2e-node harness build-packages
+.PHONY: help test compat soak fuzz lint manifest bench image demo e2e e2e-node harness build-packages
 # apt allows one installer at a time, and a guest wants the machine to itself.
 .NOTPARALLEL:
 
@@ -28,6 +28,9 @@ help: ## List the targets
 
 test: build-packages ## Run the unit, property and socket-level tests; needs no guest
 	$(CARGO) test --locked --workspace
+
+compat: build-packages ## Build the last release's binary and fuzz targets, and run its engine tests, on today's libraries
+	scripts/check-compat
 
 soak: build-packages ## Simulate a faulty node [STEPS=10000000], or replay one run [SEED=number]
 	SOAK_STEPS=$(or $(STEPS),10000000) $(if $(SEED),SOAK_SEED=$(SEED)) \
