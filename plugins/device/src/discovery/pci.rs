@@ -46,7 +46,9 @@ impl<'a> Bus<'a> {
     }
 
     pub(super) fn units(&self, resource: &Resource) -> Vec<Unit> {
-        self.functions.iter().filter(|pci| resource.selects(pci)).map(|pci| self.unit(pci)).collect()
+        let units = self.functions.iter().filter(|pci| resource.selects(pci)).map(|pci| self.unit(pci));
+        // A function that was unplugged while it was being read would pass for a healthy one on no known node.
+        units.filter(|unit| self.folder.join(&unit.name).exists()).collect()
     }
 
     fn unit(&self, pci: &PciDevice) -> Unit {
@@ -110,4 +112,21 @@ fn device_file(folder: &Path) -> Option<String> {
 fn nvme_fault(folder: &Path) -> Option<String> {
     let mut states = sysfs::entries(folder.join("nvme")).filter_map(|nvme| sysfs::text(&nvme.join("state")));
     states.find(|state| state != "live").map(|state| format!("its controller is {state}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::discovery::fake::{Host, bound_to};
+
+    #[test]
+    fn a_function_that_is_unplugged_during_a_survey_is_left_out() {
+        let host = Host::new();
+        host.plug("a", "nvme", 1);
+        let (sysfs, dev) = (host.path("sys"), host.path("dev"));
+        let bus = Bus::read(Sysfs(&sysfs), Dev(&dev)).unwrap();
+        assert_eq!(bus.units(&bound_to("nvme")).len(), 1);
+        host.unplug("a");
+        assert!(bus.units(&bound_to("nvme")).is_empty());
+    }
 }
