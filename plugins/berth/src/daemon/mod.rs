@@ -16,6 +16,7 @@ mod metrics;
 mod reload;
 mod report;
 mod runtime;
+mod snapshots;
 mod sources;
 mod status;
 mod storage;
@@ -57,7 +58,7 @@ const PLUGIN_INDEX: u8 = 10;
 
 /// Runs the daemon until it is told to stop. Stopping ends any throttle, and containers stay where they are.
 pub(crate) fn run(args: Args) -> ExitCode {
-    args.log.start();
+    let _flush_at_exit = args.log.start();
     // Through the log, so that this line too is in its format.
     block_on(args).inspect_err(|error| error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -93,13 +94,14 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tokio::spawn(berth_cluster::watch_pods(args.node_name, access, watch_sender));
 
     let mut registry = Registry::default();
+    logging::register(&mut registry);
     let (events, metrics) = (Events::start(actor.clone())?, Metrics::register(&mut registry));
     reload::report(&loaded, &events, &metrics);
     let Settings { allocator, resources, cpi } = loaded.settings;
     let hugepages = Hugepages::of(&allocator, sources.is_live());
     let (mut measuring, throttles) = Measuring::new(hierarchy.clone(), actor.clone(), &mut registry);
     measuring.configure(cpi, allocator.machine())?;
-    let health = Health::serve(args.listen, registry).await?;
+    let health = Health::serve(args.listen, registry)?;
 
     let calls = control::serve(&args.daemon.state_dir)?;
     let pod_resources = PodResources::new(args.kubelet_socket);
