@@ -1,6 +1,6 @@
 //! berth gives each container its place on a Kubernetes node.
 //!
-//! `daemon` wires the edge crates to the engine, and `commands` has everything else that `cli` offers. They share
+//! `daemon` wires the edge crates to the controller, and `commands` has everything else that `cli` offers. They share
 //! `args`, `settings` and `input` for what users write, and talk through `api`. `draw` is for what users read, and
 //! `migration` for the kubelet's files.
 

@@ -1,24 +1,21 @@
-//! The dispatcher's part in devices: learning who holds which, advising the kubelet, and telling the pod-resources
-//! endpoint what berth has placed.
+//! The device plugin's tasks, and what the pod-resources endpoint is told of berth's placements.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use berth_device::{Placements, PodResources, Question, Resource, Roots};
-use berth_engine::{DeviceAsk, Inventory, Learnt, Mode};
-use berth_managers::{Charge, DeviceId};
+use berth_engine::{DeviceAsk, Inventory, Mode, NodeView};
+use berth_managers::{Charge, DeviceId, describe};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::debug;
 
-use super::dispatch::Dispatcher;
-
-/// How long the kubelet's inventory, and then the watch, may each hold up advice. All admissions wait meanwhile.
-const ADVICE_PATIENCE: Duration = Duration::from_millis(250);
+/// How long the kubelet's inventory may hold up advice or a status. All admissions wait for advice.
+const INVENTORY_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A question from the kubelet, with what it knows of all devices if it told in time.
 pub(super) struct Inquiry {
-    ask: DeviceAsk,
-    inventory: Option<Inventory>,
-    reply: oneshot::Sender<Vec<DeviceId>>,
+    pub(super) ask: DeviceAsk,
+    pub(super) inventory: Option<Inventory>,
+    pub(super) reply: oneshot::Sender<Vec<DeviceId>>,
 }
 
 /// Serves the resources that the settings name, and starts over when they name others.
@@ -47,13 +44,8 @@ pub(super) async fn inquire(
     inquiries: mpsc::Sender<Inquiry>,
 ) {
     while let Some(Question { resource, available, must_include, count, reply }) = questions.recv().await {
-        let answers = tokio::try_join!(
-            kubelet.allocatable_devices(ADVICE_PATIENCE),
-            kubelet.held_devices(ADVICE_PATIENCE)
-        );
-        let answers =
-            answers.map_err(|error| debug!("{:#}; advising by the watch alone", anyhow::Error::new(error)));
-        let inventory = answers.ok().map(|(allocatable, listing)| Inventory { allocatable, listing });
+        let inventory =
+            inventory(&kubelet).await.map_err(|why| debug!("{why}; advising by the watch alone")).ok();
         let ask = DeviceAsk { resource, available, must_include, count };
         if inquiries.send(Inquiry { ask, inventory, reply }).await.is_err() {
             break;
@@ -61,34 +53,22 @@ pub(super) async fn inquire(
     }
 }
 
-impl Dispatcher {
-    pub(super) async fn learn_devices(&mut self, limit: Duration) -> Learnt {
-        self.pod_resources
-            .held_devices(limit)
-            .await
-            .map_err(|error| format!("{:#}", anyhow::Error::new(error)))
-    }
+/// What the kubelet knows of the devices of all plugins.
+pub(super) async fn inventory(kubelet: &PodResources) -> Result<Inventory, String> {
+    let answers = tokio::try_join!(
+        kubelet.allocatable_devices(INVENTORY_TIMEOUT),
+        kubelet.held_devices(INVENTORY_TIMEOUT)
+    );
+    answers.map(|(allocatable, listing)| Inventory { allocatable, listing }).map_err(|error| describe(&error))
+}
 
-    pub(super) async fn advise(&mut self, Inquiry { ask, inventory, reply }: Inquiry) {
-        // The kubelet can hear of a pod before berth does.
-        self.await_watch(ADVICE_PATIENCE, |engine| {
-            engine.awaits_asker(&ask, inventory.as_ref(), Instant::now())
-        })
-        .await;
-        let advice = self.engine.advise(&ask, inventory.as_ref());
-        debug!("advising {advice:?} of {}", ask.resource);
-        // The plugin may have stopped waiting, and answered by itself.
-        let _ = reply.send(advice);
-    }
-
-    pub(super) fn placements(&self) -> Option<Placements> {
-        let allocator = self.engine.allocator();
-        let pools = |node| allocator.allocatable(node).map(move |(kind, bytes)| Charge { node, kind, bytes });
-        let pods = self.engine.allocations().map(|(pod, allocation)| (pod.clone(), allocation.clone()));
-        (self.engine.mode() == Mode::Enforce).then(|| Placements {
-            cpus: allocator.allocatable_cpus(),
-            memory: allocator.memory_nodes().iter().flat_map(pools).collect(),
-            pods: pods.collect(),
-        })
-    }
+/// `None` while berth only observes.
+pub(super) fn placements(view: NodeView<'_>) -> Option<Placements> {
+    let allocator = view.allocator();
+    let pools = |node| allocator.allocatable(node).map(move |(kind, bytes)| Charge { node, kind, bytes });
+    (view.mode() == Mode::Enforce).then(|| Placements {
+        cpus: allocator.allocatable_cpus(),
+        memory: allocator.memory_nodes().iter().flat_map(pools).collect(),
+        pods: view.allocations().map(|(pod, allocation)| (pod.clone(), allocation.clone())).collect(),
+    })
 }

@@ -5,8 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_cluster::{ActError, Actor, Event};
-use berth_engine::{News, Notice};
+use berth_cluster::{ApiClient, Event};
+use berth_engine::{Notice, PodNotice};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -24,27 +24,27 @@ const REFUSAL_QUIET: Duration = Duration::from_secs(60);
 const SPACING: Duration = Duration::from_millis(200);
 
 /// After a reboot the API server may be reachable only some time after berth has something to say.
-const RETRY_PAUSE: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(120);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
+#[derive(Clone)]
 pub(super) struct Events(mpsc::Sender<(Event, Instant)>);
 
 impl Events {
-    pub(super) fn start(actor: Actor) -> anyhow::Result<Self> {
+    pub(super) fn start(client: ApiClient) -> anyhow::Result<Self> {
         let (sender, queue) = mpsc::channel(QUEUE);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let thread = thread::Builder::new().name("events".into());
         runtime
-            .and_then(|runtime| thread.spawn(move || runtime.block_on(deliver(actor, queue))))
+            .and_then(|runtime| thread.spawn(move || runtime.block_on(deliver(client, queue))))
             .context("cannot start the thread that sends events")?;
         Ok(Self(sender))
     }
 
     pub(super) fn notice(&self, notice: &Notice) {
         let (pod, reason, message) = match notice {
-            Notice::Pod(name, uid, news) => {
-                let Some(reason) = reason(news) else { return };
-                (Some((name.clone(), uid.clone())), reason, news.to_string())
+            Notice::Pod(name, uid, notice) => {
+                let Some(reason) = reason(notice) else { return };
+                (Some((name.clone(), uid.clone())), reason, notice.to_string())
             }
             Notice::Conflict(_) => (None, "PlacementConflict", notice.to_string()),
             Notice::ModeChanged(_) | Notice::Unsaved(_) => return,
@@ -63,21 +63,21 @@ impl Events {
     }
 }
 
-fn reason(news: &News) -> Option<&'static str> {
-    match news {
-        News::Placed(_) => Some("Placed"),
-        News::Refused(..) => Some("PlacementRefused"),
-        News::Misaligned(..) => Some("Misaligned"),
-        News::Moved(_) => Some("PlacedLate"),
-        News::Resized(_) => Some("PlacementResized"),
-        News::Unpinned(..) => Some("Unpinned"),
-        News::LostCpus(_) => Some("CPULost"),
-        News::Misfit(..) | News::Conflicts(_) => Some("PlacementConflict"),
-        News::Adopted(_) | News::Released(_) => None,
+fn reason(notice: &PodNotice) -> Option<&'static str> {
+    match notice {
+        PodNotice::Placed(_) => Some("Placed"),
+        PodNotice::Refused(..) => Some("PlacementRefused"),
+        PodNotice::Misaligned(..) => Some("Misaligned"),
+        PodNotice::Moved(_) => Some("PlacedLate"),
+        PodNotice::Resized(_) => Some("PlacementResized"),
+        PodNotice::Unpinned(..) => Some("Unpinned"),
+        PodNotice::LostCpus(_) => Some("CPULost"),
+        PodNotice::Misfit(..) | PodNotice::Conflicts(_) => Some("PlacementConflict"),
+        PodNotice::Adopted(_) | PodNotice::Released(_) => None,
     }
 }
 
-async fn deliver(actor: Actor, mut queue: mpsc::Receiver<(Event, Instant)>) {
+async fn deliver(client: ApiClient, mut queue: mpsc::Receiver<(Event, Instant)>) {
     let mut sent: HashMap<Event, Instant> = HashMap::new();
     let mut was_failing = false;
     while let Some((event, raised)) = queue.recv().await {
@@ -85,11 +85,7 @@ async fn deliver(actor: Actor, mut queue: mpsc::Receiver<(Event, Instant)>) {
         if is_repeat(&sent, &event) {
             continue;
         }
-        let mut outcome = actor.record(&event).await;
-        while matches!(outcome, Err(ActError::Unreachable { .. })) && raised.elapsed() < PATIENCE {
-            sleep(RETRY_PAUSE).await;
-            outcome = actor.record(&event).await;
-        }
+        let outcome = client.record_until(&event, (raised + DELIVERY_TIMEOUT).into_std()).await;
         let is_failing = outcome.is_err();
         match outcome {
             Ok(()) => drop(sent.insert(event, Instant::now())),

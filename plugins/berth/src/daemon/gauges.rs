@@ -2,16 +2,13 @@
 
 use std::fmt;
 
-use berth_engine::{Engine, Mode};
+use berth_engine::{Mode, NodeView};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
-
-use super::storage::StateFile;
-use super::waiting::Waiting;
 
 pub(super) struct Gauges(watch::Sender<Vec<Level>>);
 
@@ -34,9 +31,9 @@ impl Gauges {
     }
 
     /// Takes the gauges' values afresh.
-    pub(super) fn publish(&self, engine: &Engine<StateFile>, waiting: &Waiting, is_synchronized: bool) {
-        let is_enforcing = engine.mode() == Mode::Enforce;
-        let refused = waiting.iter().filter(|wait| wait.refused_at.is_some()).count();
+    pub(super) fn publish(&self, view: NodeView<'_>) {
+        let is_enforcing = view.mode() == Mode::Enforce;
+        let refused = view.unplaced().filter(|container| container.is_refused).count();
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
         let mut levels = vec![
             Level { name: "berth_build_info", help: "Always 1.", values: vec![(version, 1)] },
@@ -48,7 +45,7 @@ impl Gauges {
             Level::single(
                 "berth_runtime_synchronized",
                 "Whether the runtime is asking berth.",
-                is_synchronized.into(),
+                view.is_synchronized().into(),
             ),
             Level::single(
                 "berth_waiting_containers",
@@ -57,20 +54,20 @@ impl Gauges {
             ),
             Level::single(
                 "berth_unpinned_containers",
-                "Containers that run without the place that they are due.",
-                waiting.iter().count() - refused,
+                "Containers that should have exclusive CPUs or bound memory and run without.",
+                view.unplaced().count() - refused,
             ),
         ];
         // An observer does not know all that the kubelet has given out.
         if is_enforcing {
-            levels.extend(holdings(engine));
+            levels.extend(holdings(view));
         }
         self.0.send_replace(levels);
     }
 }
 
-fn holdings(engine: &Engine<StateFile>) -> [Level; 6] {
-    let (allocator, ledger) = (engine.allocator(), engine.ledger());
+fn holdings(view: NodeView<'_>) -> [Level; 6] {
+    let (allocator, ledger) = (view.allocator(), view.ledger());
     let cpus = |name, help, cpus| {
         let nodes = allocator.machine().nodes().iter().filter(|node| !node.cpus.is_empty());
         let values =
@@ -99,7 +96,7 @@ fn holdings(engine: &Engine<StateFile>) -> [Level; 6] {
         Level::single(
             "berth_conflicts",
             "Ways in which what runs is at odds with the settings or the machine.",
-            engine.audit().len(),
+            view.audit().len(),
         ),
         cpus("berth_exclusive_cpus", "CPUs that containers have to themselves.", ledger.exclusive_cpus()),
         cpus("berth_free_cpus", "CPUs that can still be given out.", &free),

@@ -45,7 +45,7 @@ pub(super) struct Health {
 }
 
 impl Health {
-    /// Serves on the engine's own thread, so that an answer from `/healthz` shows that it is not stuck.
+    /// Serves on the controller's own thread, so that an answer from `/healthz` shows that it is not stuck.
     pub(super) fn serve(address: SocketAddr, registry: Registry) -> anyhow::Result<Self> {
         let listener = listen(address)
             .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
@@ -60,10 +60,11 @@ impl Health {
         Ok(health)
     }
 
-    pub(super) fn is_synchronized(&self) -> bool {
+    fn is_synchronized(&self) -> bool {
         self.synchronized.load(Ordering::Relaxed)
     }
 
+    /// Publishes the controller's view of its connection to the runtime.
     pub(super) fn set_synchronized(&self, synchronized: bool) {
         self.synchronized.store(synchronized, Ordering::Relaxed);
     }

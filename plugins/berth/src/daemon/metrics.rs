@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_engine::{Denied, News, Notice};
+use berth_engine::{Denied, Notice, PodNotice};
 use berth_managers::{Grant, Reason};
 use berth_topology::Machine;
 use prometheus_client::metrics::counter::Counter;
@@ -44,7 +44,7 @@ impl Metrics {
             missed: add(
                 registry,
                 "berth_missed_containers",
-                "Containers that were due a place and started without berth",
+                "Containers that should be pinned and started without berth",
             ),
             sweeps: add(registry, "berth_sweeps", "Looks for allocations whose pods have ended"),
             repairs: add(
@@ -100,10 +100,10 @@ impl Metrics {
 
     pub(super) fn count(&self, notice: &Notice, machine: &Machine) {
         match notice {
-            Notice::Pod(_, _, News::Placed(grant) | News::Moved(grant)) => {
+            Notice::Pod(_, _, PodNotice::Placed(grant) | PodNotice::Moved(grant)) => {
                 self.count_placement(grant, machine)
             }
-            Notice::Pod(_, _, News::Refused(_, denied)) => {
+            Notice::Pod(_, _, PodNotice::Refused(_, denied)) => {
                 let reason = match denied {
                     Denied::Refused(refusal) => refusal.reason.name(),
                     Denied::DevicesUnknown(_) => Reason::TopologyAffinity.name(),
@@ -111,8 +111,8 @@ impl Metrics {
                 };
                 self.refusals.get_or_create(&[("reason", reason)]).inc();
             }
-            Notice::Pod(_, _, News::Misaligned(..)) => _ = self.misaligned.inc(),
-            Notice::Pod(_, _, News::Released(_)) => _ = self.releases.inc(),
+            Notice::Pod(_, _, PodNotice::Misaligned(..)) => _ = self.misaligned.inc(),
+            Notice::Pod(_, _, PodNotice::Released(_)) => _ = self.releases.inc(),
             _ => {}
         }
     }

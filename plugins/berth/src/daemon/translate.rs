@@ -24,7 +24,7 @@ pub(super) fn sandbox(pod: &nri::Pod) -> Option<Sandbox> {
         is_static: pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api"),
         cgroup: path,
         tiers,
-        totals: figures(&pod.resources),
+        totals: requests(&pod.resources),
     })
 }
 
@@ -33,7 +33,7 @@ pub(super) fn container(container: &nri::Container) -> Container {
         id: container.id.as_str().into(),
         name: container.name.as_str().into(),
         cgroup: container_path(&container.cgroups_path),
-        figures: figures(&container.resources),
+        figures: requests(&container.resources),
         settings: settings(&container.resources),
     }
 }
@@ -90,7 +90,7 @@ pub(super) fn updates(updates: &[Update]) -> Vec<nri::Update> {
     updates.iter().map(update).collect()
 }
 
-pub(super) fn figures(resources: &Resources) -> Requests {
+pub(super) fn requests(resources: &Resources) -> Requests {
     let ordinary =
         resources.memory_limit.and_then(|limit| Some((MemoryKind::Ordinary, limit.try_into().ok()?)));
     // The runtime's `2MB` is the manifest's `2Mi`.
@@ -127,7 +127,8 @@ mod tests {
     fn hugepage_limits_are_read_by_page_size() {
         let hugepages = [("2MB", 4 << 20), ("1GB", 0), ("64KB", 1 << 16), ("odd", 1)];
         let hugepages = hugepages.map(|(size, limit)| (size.to_owned(), limit)).into();
-        let memory = figures(&Resources { memory_limit: Some(-1), hugepages, ..Resources::default() }).memory;
+        let memory =
+            requests(&Resources { memory_limit: Some(-1), hugepages, ..Resources::default() }).memory;
         assert_eq!(
             memory,
             [(MemoryKind::Hugepages(1 << 16), 1 << 16), (MemoryKind::Hugepages(2 << 20), 4 << 20)].into()

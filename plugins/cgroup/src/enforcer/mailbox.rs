@@ -1,11 +1,11 @@
 //! What the enforcer's handles and its thread tell each other.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use berth_model::{CgroupPath, SettingsByCgroup};
+use berth_model::{CgroupPath, CgroupSettings, SettingsByCgroup};
 use tokio::sync::{Notify, oneshot};
 
 use crate::Unmet;
@@ -31,6 +31,8 @@ pub(super) struct Inbox {
 #[derive(Default)]
 pub(super) struct Pending {
     pub(super) settings: Option<SettingsByCgroup>,
+    /// To be made after `settings`.
+    pub(super) changes: BTreeMap<CgroupPath, Option<CgroupSettings>>,
     pub(super) recheck: bool,
     pub(super) waiters: Vec<Waiter>,
     pub(super) stop: bool,

@@ -7,11 +7,12 @@ mod systemd;
 mod tracker;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use berth_model::{CgroupPath, SettingsByCgroup};
+use berth_model::{CgroupPath, CgroupSettings, SettingsByCgroup};
 use tokio::sync::oneshot;
 
 use self::mailbox::{Mailbox, Waiter};
@@ -73,7 +74,13 @@ impl Enforcer {
 
     /// Replaces all desired settings, and returns at once. A cgroup that is no longer named is left as it is.
     pub fn submit(&self, settings: SettingsByCgroup) {
-        self.mailbox().post(|requests| requests.settings = Some(settings));
+        self.mailbox()
+            .post(|requests| (requests.settings, requests.changes) = (Some(settings), BTreeMap::new()));
+    }
+
+    /// Changes the desired settings of some cgroups, and returns at once. One with `None` is left as it is from now on.
+    pub fn amend(&self, changes: BTreeMap<CgroupPath, Option<CgroupSettings>>) {
+        self.mailbox().post(|requests| requests.changes.extend(changes));
     }
 
     /// Asks for every cgroup to be read again and for any drift to be repaired, and returns at once.

@@ -1,8 +1,8 @@
 //! How far each cgroup is on the way to its desired settings, and what systemd has yet to be told.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::{Duration, Instant};
-use std::{iter, mem};
 
 use berth_model::{CgroupPath, CgroupSettings, SettingsByCgroup};
 use berth_topology::CpuSet;
@@ -51,22 +51,34 @@ impl Tracker {
 
     /// Takes new settings, keeping the progress of those that did not change.
     pub(super) fn replace(&mut self, settings: SettingsByCgroup) {
-        let online_changed = self.read_online();
-        // Both maps are sorted, so one walk finds the differences.
-        let mut old = mem::replace(&mut self.settings, settings).into_iter().peekable();
-        let mut dropped = Vec::new();
-        for (path, stated) in &self.settings {
-            dropped.extend(iter::from_fn(|| old.next_if(|(former, _)| former < path)));
-            let before = old.next_if(|(former, _)| former == path);
-            if online_changed || before.is_none_or(|(_, before)| before != *stated) {
-                let entry = self.entries.entry(path.clone()).or_insert_with(Entry::new);
-                entry.aim(cleared_if_open(path, stated, self.online.as_ref()));
+        let dropped =
+            self.settings.keys().filter(|path| !settings.contains_key(path)).map(|path| (path.clone(), None));
+        let mut changes: BTreeMap<_, _> = dropped.collect();
+        changes.extend(settings.into_iter().map(|(path, stated)| (path, Some(stated))));
+        self.amend(changes);
+    }
+
+    /// Takes new settings for some cgroups, and forgets those that have none.
+    pub(super) fn amend(&mut self, changes: BTreeMap<CgroupPath, Option<CgroupSettings>>) {
+        if changes.is_empty() {
+            return;
+        }
+        self.follow_online();
+        for (path, stated) in changes {
+            match stated {
+                Some(stated) if self.settings.get(&path) == Some(&stated) => {}
+                Some(stated) => {
+                    let entry = self.entries.entry(path.clone()).or_insert_with(Entry::new);
+                    entry.aim(cleared_if_open(&path, &stated, self.online.as_ref()));
+                    self.settings.insert(path, stated);
+                }
+                None => self.remove(&path),
             }
         }
-        dropped.into_iter().chain(old).for_each(|(path, _)| self.remove(&path));
     }
 
     fn remove(&mut self, path: &CgroupPath) {
+        self.settings.remove(path);
         if self.entries.remove(path).is_some_and(|entry| entry.stage.is_waiting()) {
             // No pass will see how this cgroup's change ends.
             let after = self
@@ -85,27 +97,24 @@ impl Tracker {
         }
     }
 
-    /// Returns whether the online CPUs have changed.
-    fn read_online(&mut self) -> bool {
+    /// Aims every entry anew if the online CPUs have changed.
+    fn follow_online(&mut self) {
         // If the CPUs cannot be read the settings hold as stated, and it is the cgroups that report the error.
         let online =
             (self.hierarchy.version() == Version::V2).then(|| self.hierarchy.online_cpus().ok()).flatten();
-        let has_changed = online != self.online;
-        if has_changed {
+        if online != self.online {
             self.online = online;
-            self.entries.values_mut().for_each(|entry| entry.baseline = None);
+            // The two maps have the same keys.
+            for ((path, stated), entry) in self.settings.iter().zip(self.entries.values_mut()) {
+                entry.baseline = None;
+                entry.aim(cleared_if_open(path, stated, self.online.as_ref()));
+            }
         }
-        has_changed
     }
 
     /// Makes the next pass read the cgroups that were confirmed.
     pub(super) fn doubt_all(&mut self) {
-        if self.read_online() {
-            // The two maps have the same keys.
-            for ((path, stated), entry) in self.settings.iter().zip(self.entries.values_mut()) {
-                entry.aim(cleared_if_open(path, stated, self.online.as_ref()));
-            }
-        }
+        self.follow_online();
         for entry in self.entries.values_mut().filter(|entry| entry.stage == Stage::Confirmed) {
             entry.stage = Stage::Doubted;
         }

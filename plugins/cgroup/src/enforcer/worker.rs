@@ -30,6 +30,7 @@ pub(super) async fn run(hierarchy: Hierarchy, bus: Bus, mailbox: Arc<Mailbox>) {
         if let Some(settings) = requests.settings {
             tracker.replace(settings);
         }
+        tracker.amend(requests.changes);
         if requests.recheck {
             tracker.doubt_all();
         }

@@ -1,10 +1,9 @@
-//! Measuring containers and dealing with noisy neighbours, on a thread and a task of their own. The engine's task
+//! Measuring containers and dealing with noisy neighbours, on a thread and a task of their own. The main loop
 //! only tells them what runs and sets throttles for them, and never waits for either.
 
 mod neighbors;
 mod rehearsal;
 mod tally;
-mod throttle;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,41 +11,43 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_cgroup::Hierarchy;
-use berth_cluster::{Actor, WatchEvent};
+use berth_cluster::ApiClient;
 use berth_cpi::{Collector, Config, Metrics, Target};
-use berth_engine::{Engine, Mode};
-use berth_managers::{PodTraits, PodUid};
+use berth_engine::{Mode, NodeView};
+use berth_managers::{CgroupPath, MilliCpu, PodTraits, PodUid};
 use berth_topology::{Core, Machine};
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::registry::Registry;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tracing::info;
 
 use self::neighbors::Neighbors;
 use self::tally::Tally;
-pub(super) use self::throttle::{ThrottleAsk, undo_throttle};
-use super::storage::StateFile;
 use crate::settings::Cpi;
 
-/// Changes are passed on together after this long, so that a burst of pods costs one list of targets.
-const PUBLISH_DELAY: Duration = Duration::from_millis(500);
+/// A request to limit a container's CPU.
+pub(super) struct ThrottleAsk {
+    pub(super) cgroup: CgroupPath,
+    pub(super) quota: MilliCpu,
+    pub(super) duration: Duration,
+    /// Gets `false` if the container is throttled already.
+    pub(super) reply: oneshot::Sender<Result<bool, String>>,
+}
 
-/// What the engine's task holds of all this.
+/// What the main loop holds of all this.
 pub(super) struct Measuring {
     hierarchy: Hierarchy,
-    actor: Actor,
+    client: ApiClient,
     throttles: mpsc::Sender<ThrottleAsk>,
     series: watch::Sender<Metrics>,
-    campaign: Option<Campaign>,
-    scene: watch::Sender<Scene>,
-    traits: BTreeMap<PodUid, PodTraits>,
-    publish_at: Option<Instant>,
+    measurement: Option<Measurement>,
+    targets: watch::Sender<Targets>,
     tally: Tally,
 }
 
 /// Measurement and detection under one set of settings. Dropping it ends both.
-struct Campaign {
+struct Measurement {
     settings: Cpi,
     cores: Vec<Core>,
     collector: Collector,
@@ -66,8 +67,8 @@ impl prometheus_client::collector::Collector for LatestSeries {
 
 /// What is on the node.
 #[derive(Default)]
-struct Scene {
-    targets: Vec<Target>,
+struct Targets {
+    containers: Vec<Target>,
     /// The pods that the API server has, in order.
     watched: Vec<PodUid>,
     mode: Mode,
@@ -77,7 +78,7 @@ impl Measuring {
     /// Adds the metrics to `registry`. Nothing is measured until [`configure`](Self::configure) says how.
     pub(super) fn new(
         hierarchy: Hierarchy,
-        actor: Actor,
+        client: ApiClient,
         registry: &mut Registry,
     ) -> (Self, mpsc::Receiver<ThrottleAsk>) {
         let (series, latest) = watch::channel(Metrics::default());
@@ -85,13 +86,11 @@ impl Measuring {
         let (throttles, asks) = mpsc::channel(1);
         let measuring = Self {
             hierarchy,
-            actor,
+            client,
             throttles,
             series,
-            campaign: None,
-            scene: watch::Sender::default(),
-            traits: BTreeMap::new(),
-            publish_at: None,
+            measurement: None,
+            targets: watch::Sender::default(),
             tally: Tally::register(registry),
         };
         (measuring, asks)
@@ -99,11 +98,14 @@ impl Measuring {
 
     /// Starts over if the settings or the cores are new, since the baselines then no longer hold.
     pub(super) fn configure(&mut self, settings: Cpi, machine: &Machine) -> anyhow::Result<()> {
-        if self.campaign.as_ref().is_some_and(|old| old.settings == settings && old.cores == machine.cores())
+        if self
+            .measurement
+            .as_ref()
+            .is_some_and(|old| old.settings == settings && old.cores == machine.cores())
         {
             return Ok(());
         }
-        self.campaign = None;
+        self.measurement = None;
         let Cpi { counters, window, interval, budget, response, rehearsal } = settings.clone();
         let (round_sender, rounds) = mpsc::channel(4);
         let measured = rehearsal.is_none().then(|| round_sender.clone());
@@ -112,7 +114,7 @@ impl Measuring {
             tasks.spawn(rehearsal::follow(
                 file,
                 self.hierarchy.clone(),
-                self.scene.subscribe(),
+                self.targets.subscribe(),
                 round_sender,
             ));
         }
@@ -123,11 +125,16 @@ impl Measuring {
             Collector::start(config, machine, on_round).context("cannot start the thread that measures")?;
         self.series.send_replace(collector.metrics());
 
-        let neighbors =
-            Neighbors::new(machine, response, self.actor.clone(), self.throttles.clone(), self.tally.clone());
-        tasks.spawn(neighbors.run(rounds, self.scene.subscribe()));
-        self.campaign = Some(Campaign { settings, cores: machine.cores().into(), collector, _tasks: tasks });
-        self.note_change();
+        let neighbors = Neighbors::new(
+            machine,
+            response,
+            self.client.clone(),
+            self.throttles.clone(),
+            self.tally.clone(),
+        );
+        tasks.spawn(neighbors.run(rounds, self.targets.subscribe()));
+        self.measurement =
+            Some(Measurement { settings, cores: machine.cores().into(), collector, _tasks: tasks });
         Ok(())
     }
 
@@ -136,36 +143,14 @@ impl Measuring {
         self.series.borrow().clone()
     }
 
-    pub(super) fn on_watch(&mut self, event: &WatchEvent) {
-        match event {
-            WatchEvent::Listed(pods) => {
-                self.traits = pods.iter().map(|pod| (pod.spec.uid.clone(), pod.traits.clone())).collect()
-            }
-            WatchEvent::Changed(pod) if self.traits.get(&pod.spec.uid) != Some(&pod.traits) => {
-                self.traits.insert(pod.spec.uid.clone(), pod.traits.clone());
-            }
-            WatchEvent::Deleted(uid) => drop(self.traits.remove(uid)),
-            _ => return,
-        }
-        self.note_change();
+    pub(super) fn throttle_ended(&self, cgroup: &CgroupPath) {
+        info!("the throttle on {cgroup} has ended");
+        self.tally.response("throttle", "restored");
     }
 
-    /// The containers or the mode may have changed.
-    pub(super) fn note_change(&mut self) {
-        self.publish_at.get_or_insert_with(|| Instant::now() + PUBLISH_DELAY);
-    }
-
-    /// Waits until it is time to [`publish`](Self::publish).
-    pub(super) async fn is_due(&self) {
-        match self.publish_at {
-            Some(time) => sleep_until(time).await,
-            None => std::future::pending().await,
-        }
-    }
-
-    pub(super) fn publish(&mut self, engine: &Engine<StateFile>) {
-        self.publish_at = None;
-        let targets = engine.running().filter_map(|(sandbox, container)| {
+    /// Says what there is to measure. `traits` are those of every pod that the API server has.
+    pub(super) fn publish(&self, node: NodeView<'_>, traits: &BTreeMap<PodUid, PodTraits>) {
+        let containers = node.running().filter_map(|(sandbox, container)| {
             Some(Target {
                 id: container.id.clone(),
                 name: container.name.clone(),
@@ -173,17 +158,17 @@ impl Measuring {
                 uid: sandbox.uid.clone(),
                 cgroup: container.cgroup.clone()?,
                 qos: sandbox.qos,
-                traits: self.traits.get(&sandbox.uid).cloned(),
+                traits: traits.get(&sandbox.uid).cloned(),
             })
         });
-        let targets: Vec<Target> = targets.collect();
-        if let Some(campaign) = &self.campaign {
-            campaign.collector.set_targets(targets.clone());
+        let containers: Vec<Target> = containers.collect();
+        if let Some(measurement) = &self.measurement {
+            measurement.collector.set_targets(containers.clone());
         }
-        self.scene.send_replace(Scene {
-            targets,
-            watched: self.traits.keys().cloned().collect(),
-            mode: engine.mode(),
+        self.targets.send_replace(Targets {
+            containers,
+            watched: traits.keys().cloned().collect(),
+            mode: node.mode(),
         });
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use berth_cluster::{Actor, Event, Eviction};
+use berth_cluster::{ApiClient, Event, Eviction};
 use berth_cpi::{Action, Decision, Detector, Finding, Responder, Response, Round, Target};
 use berth_engine::Mode;
 use berth_managers::{MilliCpu, PodUid};
@@ -12,14 +12,14 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{info, warn};
 
 use super::tally::{Pair, Tally};
-use super::{Scene, ThrottleAsk};
+use super::{Targets, ThrottleAsk};
 
 pub(super) struct Neighbors {
     detector: Detector,
     responder: Responder,
     action: Action,
     dry_run: bool,
-    actor: Actor,
+    client: ApiClient,
     throttles: mpsc::Sender<ThrottleAsk>,
     tally: Tally,
     /// The series of findings, each with its two pods. It goes when either does.
@@ -32,7 +32,7 @@ impl Neighbors {
     pub(super) fn new(
         machine: &Machine,
         response: Response,
-        actor: Actor,
+        client: ApiClient,
         throttles: mpsc::Sender<ThrottleAsk>,
         tally: Tally,
     ) -> Self {
@@ -41,7 +41,7 @@ impl Neighbors {
             action: response.action,
             dry_run: response.dry_run,
             responder: Responder::new(response),
-            actor,
+            client,
             throttles,
             tally,
             series: BTreeMap::new(),
@@ -49,7 +49,11 @@ impl Neighbors {
         }
     }
 
-    pub(super) async fn run(mut self, mut rounds: mpsc::Receiver<Round>, mut scene: watch::Receiver<Scene>) {
+    pub(super) async fn run(
+        mut self,
+        mut rounds: mpsc::Receiver<Round>,
+        mut targets: watch::Receiver<Targets>,
+    ) {
         // Responses are limited by the real clock, whatever a round says of its time.
         let start = Instant::now();
         loop {
@@ -57,15 +61,15 @@ impl Neighbors {
                 Some(round) = rounds.recv() => {
                     for finding in self.detector.observe(&round) {
                         // An observer changes nothing on the node.
-                        let is_dry = self.dry_run || scene.borrow().mode == Mode::Observe;
+                        let is_dry = self.dry_run || targets.borrow().mode == Mode::Observe;
                         let outcome = self.respond(&finding, start.elapsed(), is_dry).await;
                         self.report(&finding, &outcome).await;
                     }
                 }
-                Ok(()) = scene.changed() => {}
+                Ok(()) = targets.changed() => {}
                 else => break,
             }
-            self.note_departures(&scene.borrow());
+            self.note_departures(&targets.borrow());
         }
     }
 
@@ -89,7 +93,7 @@ impl Neighbors {
             Decision::Evict if self.leaving.iter().any(|evicted| evicted.uid == suspect.uid) => {
                 ("spared", "The suspect is being evicted already".into())
             }
-            Decision::Evict => match self.actor.evict(&suspect.pod, &suspect.uid).await {
+            Decision::Evict => match self.client.evict(&suspect.pod, &suspect.uid).await {
                 Ok(Eviction::Accepted) => {
                     self.leaving.push(suspect.clone());
                     ("requested", "The suspect is being evicted".into())
@@ -112,7 +116,7 @@ impl Neighbors {
         // If the request cannot be sent it is dropped, and the outcome says so.
         let _ =
             self.throttles.send(ThrottleAsk { cgroup: suspect.cgroup.clone(), quota, duration, reply }).await;
-        outcome.await?
+        outcome.await?.map_err(anyhow::Error::msg)
     }
 
     async fn report(&mut self, finding: &Finding, outcome: &str) {
@@ -127,15 +131,16 @@ impl Neighbors {
         for Target { pod, uid, .. } in [victim, suspect] {
             let pod = Some((pod.clone(), uid.clone()));
             let event = Event { pod, is_warning: true, reason: "NoisyNeighbor", message: message.clone() };
-            if let Err(error) = self.actor.record(&event).await {
+            if let Err(error) = self.client.record(&event).await {
                 warn!("{:#}", anyhow::Error::new(error));
             }
         }
     }
 
-    fn note_departures(&mut self, scene: &Scene) {
+    fn note_departures(&mut self, targets: &Targets) {
         let is_gone = |uid: &PodUid| {
-            scene.watched.binary_search(uid).is_err() && scene.targets.iter().all(|target| target.uid != *uid)
+            targets.watched.binary_search(uid).is_err()
+                && targets.containers.iter().all(|target| target.uid != *uid)
         };
         for (pair, _) in self.series.extract_if(.., |_, pods| pods.iter().any(is_gone)) {
             self.tally.forget(&pair);

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-use super::Scene;
+use super::Targets;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -43,7 +43,7 @@ struct Entry {
 pub(super) async fn follow(
     file: PathBuf,
     hierarchy: Hierarchy,
-    scene: watch::Receiver<Scene>,
+    targets: watch::Receiver<Targets>,
     rounds: mpsc::Sender<Round>,
 ) {
     warn!("rehearsing: noisy neighbours are looked for in {}, and not in measurements", file.display());
@@ -53,7 +53,7 @@ pub(super) async fn follow(
         // The file may not be there yet.
         let added = new_lines(&file, &mut offset).unwrap_or_default();
         for line in String::from_utf8_lossy(&added).lines().filter(|line| !line.trim().is_empty()) {
-            let round = parse(line, &hierarchy, &scene.borrow().targets);
+            let round = parse(line, &hierarchy, &targets.borrow().containers);
             match round {
                 Ok(round) => drop(rounds.send(round).await),
                 Err(error) => {

@@ -7,6 +7,7 @@ use berth_managers::{Allocator, FreeHugepages, MemoryKind};
 use berth_topology::NodeId;
 
 /// The pools that berth gives hugepages from.
+#[derive(Default)]
 pub(super) struct Hugepages {
     pools: Vec<(NodeId, u64, PathBuf)>,
 }

@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use berth_topology::{CpuSet, Machine};
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
 use tracing::warn;
 
 use crate::args::MachineArgs;
@@ -27,15 +27,27 @@ pub(super) struct Loaded {
     pub(super) adjustments: Vec<String>,
 }
 
-pub(super) struct Sources {
+pub(in crate::daemon) struct Sources {
+    paths: Arc<Paths>,
+    last_good: Option<Good>,
+    /// What the settings in force were loaded from.
+    seen: Option<Look>,
+    checking: Option<oneshot::Receiver<Checked>>,
+    /// The hardware was found changed, perhaps after the check under way had looked.
+    is_check_due: bool,
+}
+
+/// What a check needs on its own thread.
+struct Paths {
     config: Option<PathBuf>,
     machine: MachineArgs,
-    last_good_file: PathBuf,
-    last_good: Option<Good>,
-    /// What the latest load began from.
-    seen: Option<Look>,
-    loading: Option<JoinHandle<anyhow::Result<Loaded>>>,
+    copy: PathBuf,
+    /// Held while the copy is written. It tells whether a failure to write it has been reported.
+    copying: Mutex<bool>,
 }
+
+/// `None` if nothing has changed.
+type Checked = Option<(Look, anyhow::Result<Loaded>)>;
 
 /// Settings that have been in force.
 #[derive(Clone)]
@@ -46,81 +58,104 @@ struct Good {
 }
 
 /// A look at both that is cheap enough to take often.
+#[derive(Clone)]
 struct Look {
     text: Result<Text, String>,
     hardware: String,
 }
 
 impl Sources {
-    pub(super) fn new(config: Option<PathBuf>, machine: MachineArgs, state_dir: &Path) -> Self {
-        let last_good_file = state_dir.join(LAST_GOOD);
-        let last_good = Text::read(Some(&last_good_file)).ok().map(|text| Good { text, reserved: None });
-        Self { config, machine, last_good_file, last_good, seen: None, loading: None }
+    pub(in crate::daemon) fn new(config: Option<PathBuf>, machine: MachineArgs, state_dir: &Path) -> Self {
+        let copy = state_dir.join(LAST_GOOD);
+        let last_good = Text::read(Some(&copy)).ok().map(|text| Good { text, reserved: None });
+        let paths = Arc::new(Paths { config, machine, copy, copying: Mutex::default() });
+        Self { paths, last_good, seen: None, checking: None, is_check_due: false }
     }
 
     pub(super) fn is_live(&self) -> bool {
-        self.machine.is_live()
+        self.paths.machine.is_live()
     }
 
     /// Begins to load, on another thread, if the settings or the machine have changed.
-    pub(super) fn look(&mut self) {
-        if self.loading.is_some() {
+    pub(super) fn check(&mut self) {
+        if self.checking.is_some() {
             return;
         }
+        let (paths, seen, last_good) = (self.paths.clone(), self.seen.clone(), self.last_good.clone());
+        let (reply, checked) = oneshot::channel();
+        (self.checking, self.is_check_due) = (Some(checked), false);
+        tokio::task::spawn_blocking(move || {
+            let checked = paths.load_if_changed(seen.as_ref(), last_good.as_ref());
+            let loaded = checked.as_ref().and_then(|(_, loaded)| loaded.as_ref().ok());
+            let in_force = loaded.map(|loaded| loaded.text.clone()).or(last_good.map(|good| good.text));
+            // The answer goes first, since the copy may have to wait for the disk.
+            let _ = reply.send(checked);
+            in_force.inspect(|text| paths.keep_copy(text));
+        });
+    }
+
+    /// Whether the hardware is no longer what the settings in force were applied to. If so, a load follows.
+    pub(super) fn is_outdated(&mut self) -> bool {
+        let is_outdated = self.seen.as_ref().is_some_and(|seen| seen.hardware != self.paths.hardware());
+        if is_outdated {
+            self.is_check_due = true;
+            self.check();
+        }
+        is_outdated
+    }
+
+    /// Waits for a load to end. A load that fails is tried again at the next check.
+    pub(super) async fn loaded(&mut self) -> anyhow::Result<Loaded> {
+        loop {
+            let Some(checking) = &mut self.checking else { return std::future::pending().await };
+            let checked = checking.await.context("cannot load the settings");
+            self.checking = None;
+            if let Some((look, loaded)) = checked? {
+                return loaded.inspect(|loaded| self.remember(look, loaded));
+            }
+            if self.is_check_due {
+                self.check();
+            }
+        }
+    }
+
+    fn remember(&mut self, look: Look, Loaded { settings, text, .. }: &Loaded) {
+        let same = self.last_good.take().filter(|good| good.text.bytes == text.bytes);
+        let reserved =
+            same.and_then(|good| good.reserved).unwrap_or_else(|| settings.allocator.reserved_cpus().clone());
+        self.last_good = Some(Good { text: text.clone(), reserved: Some(reserved) });
+        self.seen = Some(look);
+    }
+}
+
+impl Paths {
+    fn load_if_changed(&self, seen: Option<&Look>, last_good: Option<&Good>) -> Checked {
         let text = Text::read(settings::locate(self.config.as_deref())).map_err(|error| format!("{error:#}"));
         let look = Look { text, hardware: self.hardware() };
-        if self.seen.as_ref().is_some_and(|seen| seen.is_same_as(&look)) {
+        if seen.is_some_and(|seen| seen.is_same_as(&look)) {
+            return None;
+        }
+        let loaded = self.machine.load().and_then(|machine| choose(look.text.clone(), last_good, machine));
+        Some((look, loaded))
+    }
+
+    /// Writes the copy if it is outdated or lost, unless an earlier write is still under way.
+    fn keep_copy(&self, text: &Text) {
+        let Ok(mut has_complained) = self.copying.try_lock() else { return };
+        if Text::read(Some(&self.copy)).is_ok_and(|copy| copy.bytes == text.bytes) {
             return;
         }
-        let (text, last_good) = (look.text.clone(), self.last_good.clone());
-        let (machine, copy) = (self.machine.clone(), self.last_good_file.clone());
-        self.seen = Some(look);
-        self.loading = Some(tokio::task::spawn_blocking(move || {
-            let loaded = choose(text, last_good.as_ref(), machine.load()?)?;
-            if last_good.is_none_or(|old| old.text.bytes != loaded.text.bytes)
-                && let Err(error) = keep(&loaded.text, &copy)
-            {
-                warn!("cannot keep a copy of the settings in {}: {error}", copy.display());
-            }
-            Ok(loaded)
-        }));
-    }
-
-    /// Whether the hardware is no longer what the settings in force were applied to, or may not be.
-    pub(super) fn is_outdated(&mut self) -> bool {
-        if self.seen.as_ref().is_some_and(|seen| seen.hardware != self.hardware()) {
-            self.look();
+        let kept = replace(&self.copy, &text.bytes);
+        if let (Err(error), false) = (&kept, *has_complained) {
+            warn!("cannot keep a copy of the settings in {}: {error}", self.copy.display());
         }
-        self.loading.is_some()
-    }
-
-    /// Waits for a load to end. One that fails is tried again at the next look.
-    pub(super) async fn loaded(&mut self) -> anyhow::Result<Loaded> {
-        let Some(loading) = &mut self.loading else { return std::future::pending().await };
-        let outcome = loading.await.context("cannot load the settings").flatten();
-        self.loading = None;
-        match &outcome {
-            Ok(Loaded { settings, text, .. }) => {
-                let same = self.last_good.take().filter(|good| good.text.bytes == text.bytes);
-                let reserved = same
-                    .and_then(|good| good.reserved)
-                    .unwrap_or_else(|| settings.allocator.reserved_cpus().clone());
-                self.last_good = Some(Good { text: text.clone(), reserved: Some(reserved) });
-            }
-            Err(_) => self.seen = None,
-        }
-        outcome
-    }
-
-    /// The same, if it ends within `limit`.
-    pub(super) async fn loaded_within(&mut self, limit: Duration) -> Option<anyhow::Result<Loaded>> {
-        tokio::time::timeout(limit, self.loaded()).await.ok()
+        *has_complained = kept.is_err();
     }
 
     /// The online CPUs, and the sizes of memory and of the hugepage pools.
     fn hardware(&self) -> String {
         let read = |path: &str| {
-            if self.is_live() { fs::read_to_string(path).unwrap_or_default() } else { String::new() }
+            if self.machine.is_live() { fs::read_to_string(path).unwrap_or_default() } else { String::new() }
         };
         let memory = read("/proc/meminfo");
         let sizes =
@@ -162,10 +197,10 @@ fn choose(
     Ok(Loaded { settings, text: good.text, refusal, adjustments })
 }
 
-fn keep(text: &Text, path: &Path) -> io::Result<()> {
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     let mut file = File::create(&draft)?;
-    file.write_all(&text.bytes)?;
+    file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(draft, path)
 }

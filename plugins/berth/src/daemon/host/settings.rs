@@ -1,0 +1,110 @@
+//! The settings in force: each load is reported, and its parts go to those who use them.
+
+use berth_device::Resource;
+use berth_engine::Event;
+use berth_managers::{Allocator, FreeHugepages, TopologyPolicy};
+use berth_topology::Machine;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::hugepages::Hugepages;
+use super::sources::{Loaded, Sources};
+use crate::daemon::events::Events;
+use crate::settings::{Cpi, Settings};
+
+pub(in crate::daemon) struct LiveSettings {
+    sources: Sources,
+    machine: Machine,
+    hugepages: Hugepages,
+    /// What the device plugin is to serve.
+    resources: watch::Sender<Vec<Resource>>,
+    /// How to measure, until that is taken up.
+    cpi: Option<Cpi>,
+    events: Events,
+    is_valid: Gauge,
+}
+
+impl LiveSettings {
+    /// Loads the settings for the first time.
+    pub(in crate::daemon) async fn load(
+        mut sources: Sources,
+        events: Events,
+        is_valid: Gauge,
+    ) -> anyhow::Result<(Self, Allocator)> {
+        sources.check();
+        let loaded = sources.loaded().await?;
+        info!("berth {}: {}", env!("CARGO_PKG_VERSION"), summary(&loaded));
+        let machine = loaded.settings.allocator.machine().clone();
+        let (hugepages, resources) = (Hugepages::default(), watch::Sender::default());
+        let mut settings = Self { sources, machine, hugepages, resources, cpi: None, events, is_valid };
+        let allocator = settings.put_in_force(loaded);
+        Ok((settings, allocator))
+    }
+
+    pub(in crate::daemon) fn resources(&self) -> watch::Receiver<Vec<Resource>> {
+        self.resources.subscribe()
+    }
+
+    /// The settings for measuring, once after each load.
+    pub(in crate::daemon) fn take_cpi(&mut self) -> Option<Cpi> {
+        self.cpi.take()
+    }
+
+    /// Whether the settings file is in force, and not the last good one.
+    pub(in crate::daemon) fn is_valid(&self) -> bool {
+        self.is_valid.get() != 0
+    }
+
+    pub(super) fn free_hugepages(&self) -> FreeHugepages {
+        self.hugepages.free()
+    }
+
+    pub(super) fn check(&mut self) {
+        self.sources.check();
+    }
+
+    pub(super) fn is_outdated(&mut self) -> bool {
+        self.sources.is_outdated()
+    }
+
+    pub(super) async fn next(&mut self) -> Event {
+        let loaded = self.sources.loaded().await.map_err(|error| warn!("{error:#}; going on as before"));
+        Event::Reconfigured(loaded.ok().map(|loaded| {
+            match (*loaded.settings.allocator.machine() == self.machine, &loaded.refusal) {
+                (false, _) => warn!("the machine has changed: {}", summary(&loaded)),
+                (true, None) => info!("applied new settings: {}", summary(&loaded)),
+                (true, Some(_)) => {}
+            }
+            self.machine = loaded.settings.allocator.machine().clone();
+            Box::new(self.put_in_force(loaded))
+        }))
+    }
+
+    fn put_in_force(&mut self, Loaded { settings, refusal, adjustments, .. }: Loaded) -> Allocator {
+        let Settings { allocator, resources, cpi } = settings;
+        self.is_valid.set(refusal.is_none().into());
+        if let Some(reason) = refusal {
+            self.events.warn(
+                "SettingsRefused",
+                format!("refused new settings, and kept the last good ones: {reason}"),
+            );
+        }
+        for adjustment in adjustments {
+            self.events
+                .warn("SettingsAdjusted", format!("the settings no longer fit the machine: {adjustment}"));
+        }
+        if !resources.is_empty() && allocator.policy().topology == TopologyPolicy::None {
+            warn!("CPUs and memory will not follow devices, since topologyManagerPolicy is none");
+        }
+        self.hugepages = Hugepages::of(&allocator, self.sources.is_live());
+        self.resources.send_if_modified(|served| std::mem::replace(served, resources) != *served);
+        self.cpi = Some(cpi);
+        allocator
+    }
+}
+
+fn summary(Loaded { settings, text, .. }: &Loaded) -> String {
+    let (online, reserved) = (settings.allocator.machine().cpus(), settings.allocator.reserved_cpus());
+    format!("CPUs {online}, of which [{reserved}] are reserved, by {}", text.origin)
+}

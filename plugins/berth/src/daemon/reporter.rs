@@ -1,0 +1,59 @@
+//! Telling the operator what has happened, in the log, in events and in metrics.
+
+use std::time::{Duration, Instant};
+
+use berth_cluster::Event;
+use berth_engine::{NodeView, Notice};
+use berth_managers::{CgroupPath, PodUid};
+use tracing::{debug, info, warn};
+
+use super::events::Events;
+use super::metrics::Metrics;
+
+/// The kubelet sets a pod's quota at every resize. Clearing it again within this time is no repair.
+const RESIZE_WAKE: Duration = Duration::from_secs(10);
+
+pub(super) struct Reporter {
+    events: Events,
+    pub(super) metrics: Metrics,
+    /// The pods that were resized just now, and when.
+    resizes: Vec<(PodUid, Instant)>,
+}
+
+impl Reporter {
+    pub(super) fn new(events: Events, metrics: Metrics) -> Self {
+        Self { events, metrics, resizes: Vec::new() }
+    }
+
+    pub(super) fn notice(&self, notice: &Notice, is_repeat: bool, node: NodeView<'_>) {
+        self.metrics.count(notice, node.allocator().machine());
+        self.events.notice(notice);
+        match (is_repeat, notice.is_warning()) {
+            (true, _) => debug!("{notice}"),
+            (false, true) => warn!("{notice}"),
+            (false, false) => info!("{notice}"),
+        }
+    }
+
+    pub(super) fn note_resize(&mut self, pod: &PodUid) {
+        self.resizes.retain(|(uid, time)| uid != pod && time.elapsed() < RESIZE_WAKE);
+        self.resizes.push((pod.clone(), Instant::now()));
+    }
+
+    pub(super) fn repair(&self, cgroup: &CgroupPath, node: NodeView<'_>) {
+        let owner = node
+            .running()
+            .find(|(pod, container)| pod.cgroup == *cgroup || container.cgroup.as_ref() == Some(cgroup));
+        let was_resized =
+            |pod: &PodUid| self.resizes.iter().any(|(uid, time)| uid == pod && time.elapsed() < RESIZE_WAKE);
+        if owner.is_some_and(|(pod, _)| pod.cgroup == *cgroup && was_resized(&pod.uid)) {
+            return;
+        }
+        let message =
+            format!("someone else had changed the cpuset or quota of {cgroup}; it is set right again");
+        warn!("{message}");
+        self.metrics.repairs.inc();
+        let pod = owner.map(|(pod, _)| (pod.name.clone(), pod.uid.clone()));
+        self.events.send(Event { pod, is_warning: true, reason: "PlacementRepaired", message });
+    }
+}
