@@ -9,8 +9,8 @@ use crate::explain::{Failure, Problem, Subject};
 use crate::ledger::Usage;
 use crate::memory::{Amounts, Claim};
 use crate::{
-    Allocation, Allocator, Charge, ContainerSpec, CpuOption, Grant, Ledger, MemoryKind, PodDevices, PodUid,
-    Refusal, Requests, Role, Scope,
+    Allocation, Allocator, Charge, ContainerName, ContainerSpec, CpuOption, Grant, Ledger, MemoryKind,
+    PodDevices, PodUid, Refusal, Requests, Role, Scope,
 };
 
 /// Containers of a Guaranteed pod, to be placed.
@@ -99,11 +99,18 @@ impl<'a> Admission<'a> {
     fn place_all(&mut self) -> Result<(), Failure<'a>> {
         let (allocator, request) = (self.allocator, self.request);
         // An init container passes what it holds only to those after it. Until its turn it counts as lasting.
-        request.containers.iter().for_each(|container| self.pod.set_role(&container.name, Role::Sidecar));
+        let kept: BTreeMap<&ContainerName, usize> =
+            request.kept.grants.iter().map(|grant| &grant.container).zip(0..).collect();
+        for &at in request.containers.iter().filter_map(|container| kept.get(&container.name)) {
+            self.pod.grants[at].role = Role::Sidecar;
+        }
         let (mut affinity, mut is_first) = (None, true);
         for container in request.containers {
-            self.pod.set_role(&container.name, container.role);
-            if !allocator.pins(container) || request.kept.grant(&container.name).is_some() {
+            if let Some(&at) = kept.get(&container.name) {
+                self.pod.grants[at].role = container.role;
+                continue;
+            }
+            if !allocator.pins(container) {
                 continue;
             }
             let (subject, demand) = (Subject::Container(&container.name), self.demand(container));
@@ -181,18 +188,18 @@ impl<'a> Admission<'a> {
             let preferred = affinity.is_some_and(|affinity| affinity.preferred);
             mems = memory.choose(machine, &claim, near, preferred).map_err(Problem::Memory)?;
         }
-        let mut pod = self.pod.clone();
-        let charges = memory.charge(&self.usage, &mut pod, &mems, &demand.memory);
-        pod.grants.push(Grant {
-            container: container.name.clone(),
-            role: container.role,
-            cpus,
-            mems,
-            charges,
-        });
-        self.usage.subtract(&self.pod);
-        self.usage.add(&pod);
-        self.pod = pod;
+        // Only init containers pass charges on, so the pod's other grants need not be counted again.
+        let inits = |pod: &Allocation| Allocation {
+            grants: pod.grants.iter().filter(|grant| grant.role == Role::Init).cloned().collect(),
+        };
+        let before = inits(&self.pod);
+        let charges = memory.charge(&self.usage, &mut self.pod, &mems, &demand.memory);
+        let grant = Grant { container: container.name.clone(), role: container.role, cpus, mems, charges };
+        let mut changed = inits(&self.pod);
+        changed.grants.push(grant.clone());
+        self.usage.subtract(&before);
+        self.usage.add(&changed);
+        self.pod.grants.push(grant);
         Ok(())
     }
 

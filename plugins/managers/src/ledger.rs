@@ -107,13 +107,6 @@ impl Allocation {
         self.grants.iter().map(|grant| &grant.cpus).collect()
     }
 
-    pub(crate) fn set_role(&mut self, container: &ContainerName, role: Role) {
-        self.grants
-            .iter_mut()
-            .filter(|grant| grant.container == *container)
-            .for_each(|grant| grant.role = role);
-    }
-
     /// The CPUs that only init containers hold, which later containers of the pod may take.
     pub(crate) fn reusable_cpus(&self) -> CpuSet {
         let lasting = self.grants.iter().filter(|grant| grant.role != Role::Init);

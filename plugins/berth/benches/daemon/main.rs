@@ -1,6 +1,6 @@
 //! Measures the real daemon against its targets, and prints that table of `docs/performance.md`.
 //!
-//! Arguments choose among the sections `replies`, `start`, `memory` and `idle`.
+//! Arguments choose among the sections `replies`, `cost`, `start`, `memory` and `idle`.
 
 mod api;
 mod cgroups;
@@ -17,12 +17,15 @@ use crate::echo::Echo;
 use crate::node::Node;
 use crate::workload::Class;
 
-const SECTIONS: [&str; 4] = ["replies", "start", "memory", "idle"];
+const SECTIONS: [&str; 5] = ["replies", "cost", "start", "memory", "idle"];
 
 /// How many containers stay on the node: the count that the targets are for, and ten times that.
 const SIZES: [usize; 2] = [250, 2500];
 
 const REPLIES: usize = 1000;
+/// Containers are started in this many batches of this size, to measure their cost.
+const BATCHES: usize = 20;
+const BATCH: usize = 25;
 const STARTS: usize = 11;
 const LIVES: usize = 100_000;
 const IDLE: Duration = Duration::from_secs(60);
@@ -42,6 +45,9 @@ async fn main() -> Result<()> {
     println!("|---|--:|--:|---|--:|--:|---|");
     if runs("replies") {
         replies().await?;
+    }
+    if runs("cost") {
+        cost().await?;
     }
     if runs("start") {
         start().await?;
@@ -101,6 +107,40 @@ async fn time_replies(residents: usize) -> Result<[Vec<Duration>; 5]> {
     Ok([burstable, fractional, exclusive, bare, floor])
 }
 
+async fn cost() -> Result<()> {
+    let [small, large] = [start_costs(SIZES[0]).await?, start_costs(SIZES[1]).await?];
+    row("CPU to create and start, Burstable", " ms", [small[0], large[0]], None);
+    row("CPU to create and start, exclusive", " ms", [small[1], large[1]], Some(5.0 * small[0]));
+    Ok(())
+}
+
+/// The daemon's run time for one Burstable and for one exclusive container, in milliseconds.
+async fn start_costs(residents: usize) -> Result<[f64; 2]> {
+    let mut node = Node::with(residents).await?;
+    let mut costs = [Vec::new(), Vec::new()];
+    for _ in 0..BATCHES {
+        for (class, costs) in [Class::Burstable, Class::Exclusive].into_iter().zip(&mut costs) {
+            let mut batch = Vec::new();
+            for _ in 0..BATCH {
+                batch.push(node.schedule(class).await?);
+            }
+            // The deletions of the batch before are not to be counted.
+            sleep(100 * PAUSE).await;
+            let before = node.cpu_times()?;
+            for workload in &batch {
+                node.run(workload).await?;
+                sleep(PAUSE).await;
+            }
+            costs.push(node.cpu_since(&before)?);
+            for workload in &batch {
+                node.delete(workload).await?;
+            }
+        }
+    }
+    node.finish()?;
+    Ok(costs.map(|costs| percentile(&costs, 50) / BATCH as f64))
+}
+
 async fn start() -> Result<()> {
     let mut medians = [0.0; 2];
     for (median, residents) in medians.iter_mut().zip(SIZES) {
@@ -157,9 +197,7 @@ async fn idle() -> Result<()> {
 async fn idle_percent(node: &Node) -> Result<f64> {
     let (before, began) = (node.cpu_times()?, Instant::now());
     sleep(IDLE).await;
-    let earlier = |thread| before.iter().find(|(id, _)| *id == thread).map_or(Duration::ZERO, |(_, t)| *t);
-    let used: Duration = node.cpu_times()?.into_iter().map(|(thread, time)| time - earlier(thread)).sum();
-    Ok(100.0 * used.div_duration_f64(began.elapsed()))
+    Ok(100.0 * node.cpu_since(&before)?.div_duration_f64(began.elapsed()))
 }
 
 /// In milliseconds.

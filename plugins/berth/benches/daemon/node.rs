@@ -20,7 +20,7 @@ use crate::workload::{Class, Workload, environment};
 const MACHINE: &str = "package:2 l3:4 [numa(memory=128GiB)] core:16 pu:2";
 
 /// Only a run that has failed waits this long.
-const LIMIT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Node {
     runtime: Runtime,
@@ -78,13 +78,13 @@ impl Node {
         command.arg("--kubelet-socket").arg(self.memory.path().join("kubelet.sock"));
         let began = Instant::now();
         self.daemon = Some(command.spawn()?);
-        let Ok(accepted) = timeout(LIMIT, self.runtime.accept()).await else {
+        let Ok(accepted) = timeout(TIMEOUT, self.runtime.accept()).await else {
             bail!("the daemon did not connect:\n{}", self.log()?);
         };
         let time = began.elapsed();
         ensure!(accepted?.is_empty(), "a restart changed containers");
         while !self.api.is_watched() {
-            ensure!(began.elapsed() < LIMIT, "the daemon does not watch its pods:\n{}", self.log()?);
+            ensure!(began.elapsed() < TIMEOUT, "the daemon does not watch its pods:\n{}", self.log()?);
             sleep(Duration::from_millis(1)).await;
         }
         Ok(time)
@@ -165,6 +165,13 @@ impl Node {
             times.push((task.file_name().to_string_lossy().into(), Duration::from_nanos(nanos)));
         }
         Ok(times)
+    }
+
+    /// How long the daemon has run since [`cpu_times`](Self::cpu_times) gave `before`.
+    pub(crate) fn cpu_since(&self, before: &[(String, Duration)]) -> Result<Duration> {
+        let earlier =
+            |thread| before.iter().find(|(id, _)| *id == thread).map_or(Duration::ZERO, |(_, time)| *time);
+        Ok(self.cpu_times()?.into_iter().map(|(thread, time)| time - earlier(thread)).sum())
     }
 
     /// Figures count only from a daemon that had nothing to complain of.

@@ -33,7 +33,7 @@ pub(crate) struct Workload {
 
 impl Workload {
     pub(crate) fn new(number: usize, class: Class) -> Self {
-        let (tier, shares, quota, memory_limit) = match class {
+        let (qos, shares, quota, memory_limit) = match class {
             Class::Exclusive => ("", 2048, Some(200_000), Some(256 << 20)),
             Class::Fractional => ("", 512, Some(50_000), Some(256 << 20)),
             Class::Burstable => ("/burstable", 102, None, None),
@@ -52,7 +52,7 @@ impl Workload {
             namespace: "default".into(),
             name: format!("worker-7d9f8c6b5-{number:05}"),
             annotations: [("kubernetes.io/config.source".into(), "api".into())].into(),
-            cgroup_parent: format!("/kubepods{tier}/pod{uid}"),
+            cgroup_parent: format!("/kubepods{qos}/pod{uid}"),
             resources: resources.clone(),
             uid,
         };

@@ -17,6 +17,7 @@ async fn good_settings_apply_at_once_and_bad_ones_not_even_after_a_restart() {
     node.until(|node| node.log().contains("applied new settings")).await;
     assert_eq!(node.run("one", 2000).await.unwrap(), pinned("4-5"));
 
+    node.until(|node| fs::read_to_string(node.path("state/settings.yaml")).unwrap().contains("0-3")).await;
     fs::write(node.path("config.yaml"), "reservedSystemCPU: 0").unwrap();
     node.start_daemon().await;
     node.until(|node| node.log().contains("refused new settings")).await;

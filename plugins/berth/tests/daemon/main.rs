@@ -6,6 +6,7 @@ mod changes;
 mod crowds;
 mod logging;
 mod node;
+mod stalls;
 mod state_folder;
 mod status;
 
@@ -69,6 +70,20 @@ async fn a_kill_moves_nothing_and_what_happened_meanwhile_is_caught_up() {
         updates.iter().map(|update| (update.container_id.as_str(), &update.adjust)).collect();
     assert_eq!(updates, [("missed", &pinned("1"))]);
     assert!(node.state().contains("kept") && !node.state().contains("gone"), "{}", node.state());
+}
+
+#[tokio::test]
+async fn a_container_that_restarted_while_berth_was_away_is_told_and_counted() {
+    let mut node = started().await;
+    node.run("db", 2000).await.unwrap();
+    node.kill_daemon();
+    node.runtime.remove("db").await.unwrap();
+    assert_eq!(node.run("db", 2000).await.unwrap(), Adjustment::default());
+
+    assert_eq!(node.start_daemon().await[0].adjust, pinned("2-3"));
+    node.until(|node| node.log().contains("started without its place; moving container db on CPUs 2-3"))
+        .await;
+    assert!(node.get("/metrics").contains("\nberth_missed_containers_total 1\n"));
 }
 
 #[tokio::test]

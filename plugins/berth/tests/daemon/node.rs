@@ -14,7 +14,7 @@ use berth_nri::{Adjustment, Container, Pod, Resources, Update};
 use tempfile::TempDir;
 
 /// Only a test that has failed waits this long.
-const LIMIT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 const LISTENING: &str = "serving probes on ";
 
@@ -31,7 +31,7 @@ impl Node {
         fs::create_dir(dir.path().join("cgroup")).unwrap();
         fs::write(dir.path().join("cgroup/cgroup.controllers"), "cpuset cpu memory\n").unwrap();
         fs::write(dir.path().join("config.yaml"), "cpi: {counters: off}").unwrap();
-        let options = Options { request_timeout: LIMIT, ..options };
+        let options = Options { request_timeout: TIMEOUT, ..options };
         Self {
             runtime: Runtime::listen(dir.path().join("nri.sock"), options).unwrap(),
             kubelet: FakeKubelet::start(&dir.path().join("kubelet.sock"), Managed::default()).unwrap(),
@@ -82,7 +82,7 @@ impl Node {
     }
 
     pub(crate) async fn accept(&mut self) -> Vec<Update> {
-        let accepted = tokio::time::timeout(LIMIT, self.runtime.accept()).await;
+        let accepted = tokio::time::timeout(TIMEOUT, self.runtime.accept()).await;
         accepted.unwrap_or_else(|_| panic!("the daemon did not connect:\n{}", self.log())).unwrap()
     }
 
@@ -108,7 +108,7 @@ impl Node {
                 }
             }
         };
-        tokio::time::timeout(LIMIT, exit).await.unwrap()
+        tokio::time::timeout(TIMEOUT, exit).await.unwrap()
     }
 
     /// Starts a static Guaranteed pod of one container, both called `name`, and returns berth's adjustment.
@@ -212,7 +212,9 @@ impl Node {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        tokio::time::timeout(LIMIT, wait).await.unwrap_or_else(|_| panic!("it never held:\n{}", self.log()));
+        tokio::time::timeout(TIMEOUT, wait)
+            .await
+            .unwrap_or_else(|_| panic!("it never held:\n{}", self.log()));
     }
 
     fn pod_cgroup(&self, name: &str) -> PathBuf {

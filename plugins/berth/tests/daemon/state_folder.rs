@@ -26,3 +26,14 @@ async fn the_sockets_the_state_and_the_lock_come_back_in_a_new_folder() {
     assert!(node.state().contains("before") && node.state().contains("after"), "{}", node.state());
     assert!(String::from_utf8(node.command().output().unwrap().stderr).unwrap().contains("is locked"));
 }
+
+#[tokio::test]
+async fn removed_files_are_written_again_unasked() {
+    let mut node = started().await;
+    node.run("db", 2000).await.unwrap();
+    let files = ["state/state.json", "state/settings.yaml"].map(|name| node.path(name));
+    node.until(|_| files.iter().all(|file| file.exists())).await;
+    files.iter().for_each(|file| fs::remove_file(file).unwrap());
+    node.until(|_| files.iter().all(|file| file.exists())).await;
+    assert!(node.state().contains(r#""cpus":"2-3""#), "{}", node.state());
+}

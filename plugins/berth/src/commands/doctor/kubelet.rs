@@ -2,7 +2,7 @@
 
 use berth_device::{AskError, Managed, PodResources};
 
-use super::{Finding, Host, LIMIT, socket};
+use super::{Finding, Host, TIMEOUT, socket};
 use crate::migration;
 
 const MIGRATE: &str = "Install berth, then hand the node over with `berth takeover`, as docs/migration.md \
@@ -13,7 +13,7 @@ const START: &str = "Start the kubelet. If its root is not /var/lib/kubelet, giv
                      --kubelet-dir, --kubelet-socket and --device-plugin-dir.";
 
 pub(super) async fn check(host: &Host) -> Finding {
-    let policies = match PodResources::new(host.kubelet_socket.clone()).kubelet_manages(LIMIT).await {
+    let policies = match PodResources::new(host.kubelet_socket.clone()).kubelet_manages(TIMEOUT).await {
         Ok(Managed { cpus: false, memory: false }) => return check_state_files(host),
         Ok(Managed { cpus: true, memory: false }) => "CPU policy is",
         Ok(Managed { cpus: false, memory: true }) => "memory policy is",

@@ -23,7 +23,7 @@ use self::report::{Finding, Report};
 use crate::args::{Format, MachineArgs};
 
 /// The longest wait for any one answer.
-const LIMIT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -105,16 +105,16 @@ async fn survey(args: &Args) -> (Answer<String>, Answer<Vec<Resident>>) {
         return (Err(why.into()), Err(why.into()));
     };
     let access = args.kubeconfig.clone().map_or(Access::InCluster, Access::Kubeconfig);
-    let survey = Survey { node, access, limit: LIMIT };
+    let survey = Survey { node, access, limit: TIMEOUT };
     let (runtime, pods) = tokio::join!(survey.runtime(), survey.residents());
     (runtime.map_err(|error| error.to_string()), pods.map_err(|error| error.to_string()))
 }
 
 /// Runs a check that may block.
 async fn bounded(check: impl FnOnce() -> Finding + Send + 'static) -> Finding {
-    match timeout(LIMIT, spawn_blocking(check)).await {
+    match timeout(TIMEOUT, spawn_blocking(check)).await {
         Ok(Ok(finding)) => finding,
         Ok(Err(error)) => Finding::skip(format!("the check broke off: {error}")),
-        Err(_) => Finding::skip(format!("the check did not end in {LIMIT:?}")),
+        Err(_) => Finding::skip(format!("the check did not end in {TIMEOUT:?}")),
     }
 }

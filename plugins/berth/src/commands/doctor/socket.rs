@@ -6,12 +6,12 @@ use std::path::Path;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::{Finding, LIMIT};
+use super::{Finding, TIMEOUT};
 
 /// Connects and hangs up. If nothing listens, the finding says `meaning` and gives `fix`.
 pub(super) async fn knock(socket: &Path, meaning: &str, fix: &str) -> Result<(), Finding> {
     let path = socket.display();
-    let why = match timeout(LIMIT, UnixStream::connect(socket)).await {
+    let why = match timeout(TIMEOUT, UnixStream::connect(socket)).await {
         Ok(Ok(_)) => return Ok(()),
         Ok(Err(error)) => match error.kind() {
             ErrorKind::PermissionDenied => {
@@ -21,7 +21,7 @@ pub(super) async fn knock(socket: &Path, meaning: &str, fix: &str) -> Result<(),
             ErrorKind::ConnectionRefused => format!("{path} is stale, and nothing listens on it"),
             _ => format!("cannot connect to {path}: {error}"),
         },
-        Err(_) => format!("{path} accepted no connection in {LIMIT:?}"),
+        Err(_) => format!("{path} accepted no connection in {TIMEOUT:?}"),
     };
     Err(Finding::fail(format!("{meaning}: {why}"), fix))
 }
