@@ -1,7 +1,5 @@
 //! The single calls that berth makes to the API server: events, evictions, and a look at its own DaemonSet.
 
-use std::time::{Duration, Instant};
-
 use berth_model::{PodName, PodUid};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -12,14 +10,12 @@ use serde_json::{Value, json};
 
 use crate::Access;
 use crate::api::{Cause, REQUEST_TIMEOUT, Refusal, Server, within};
-use crate::backoff::Backoff;
 use crate::filter::Keep;
 
 /// Acts on the pods of one node.
 ///
 /// Calls are rare, so each reads the credentials and connects anew. A late server, a rotated token or a failed
-/// call therefore has no bearing on the next. No request takes more than 30 seconds, and only
-/// [`record_until`](Self::record_until) retries.
+/// call therefore has no bearing on the next. No request takes more than 30 seconds, and none is retried.
 #[derive(Clone, Debug)]
 pub struct ApiClient {
     node: String,
@@ -81,6 +77,15 @@ impl ApiClient {
 
     /// Creates an event, which `kubectl describe` shows.
     pub async fn record(&self, event: &Event) -> Result<(), ActError> {
+        self.record_through(&mut None, event).await
+    }
+
+    /// The same through `server`, which is made first if there is none.
+    pub(crate) async fn record_through(
+        &self,
+        server: &mut Option<Server>,
+        event: &Event,
+    ) -> Result<(), ActError> {
         // The kubelet too gives its node's name as the UID, and `kubectl describe node` looks for that.
         let (namespace, name, object) = match &event.pod {
             Some((PodName { namespace, name }, uid)) => {
@@ -104,35 +109,10 @@ impl ApiClient {
             "count": 1,
         });
         let request = collection(namespace, "events").create(&PostParams::default(), body.to_string().into());
-        self.post(request).await.map_err(|cause| {
+        self.post(server, request).await.map_err(|cause| {
             let subject = event.pod.as_ref().map_or("the node".into(), |(pod, _)| format!("pod {pod}"));
             ActError::new(format!("record an event on {subject}"), "events", cause)
         })
-    }
-
-    /// Creates an event, and tries again until `deadline` while the server is unreachable or overloaded.
-    ///
-    /// Pauses grow to 30 seconds, with jitter, on top of any `Retry-After`. The last pause is waited out too, so
-    /// a caller that goes on to its next event does not press the server either.
-    pub async fn record_until(&self, event: &Event, deadline: Instant) -> Result<(), ActError> {
-        let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30));
-        loop {
-            let Err(error) = self.record(event).await else { return Ok(()) };
-            let retry_after = match &error {
-                ActError::Unreachable { .. } => None,
-                ActError::Failed { source, .. }
-                    if let Some(refusal) = Refusal::of(source)
-                        && is_transient(refusal) =>
-                {
-                    refusal.retry_after
-                }
-                _ => return Err(error),
-            };
-            tokio::time::sleep(backoff.next(retry_after)).await;
-            if tokio::time::Instant::now() >= deadline.into() {
-                return Err(error);
-            }
-        }
     }
 
     /// Looks for a DaemonSet.
@@ -170,7 +150,7 @@ impl ApiClient {
             &PostParams::default(),
             body,
         );
-        match self.post(request).await {
+        match self.post(&mut None, request).await {
             Ok(()) => Ok(Eviction::Accepted),
             Err(cause) => Refusal::of(&cause)
                 .and_then(|refusal| Eviction::from_refusal(refusal, uid))
@@ -180,11 +160,16 @@ impl ApiClient {
 
     async fn post(
         &self,
+        server: &mut Option<Server>,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<(), Cause> {
         let exchange = async {
+            let server = match server {
+                Some(server) => server,
+                None => server.insert(Server::new(&self.access).await?),
+            };
             // The answer only repeats the request, but hanging up on it would show in the server's log.
-            Server::new(&self.access).await?.send(request?).await?.start().await;
+            server.send(request?).await?.start().await;
             Ok(())
         };
         within(REQUEST_TIMEOUT, exchange).await
@@ -224,9 +209,4 @@ const DELETION: Keep = Keep::Fields(&[("metadata", Keep::Fields(&[("deletionTime
 
 fn collection(namespace: &str, resource: &str) -> Request {
     Request::new(format!("/api/v1/namespaces/{namespace}/{resource}"))
-}
-
-/// Whether the server, or a proxy before it, is overloaded or restarting.
-fn is_transient(refusal: &Refusal) -> bool {
-    refusal.retry_after.is_some() || matches!(refusal.code.as_u16(), 429 | 502..=504)
 }

@@ -7,6 +7,7 @@ mod client;
 mod compat;
 mod filter;
 mod manifest;
+mod recorder;
 mod survey;
 mod watch;
 
@@ -14,5 +15,6 @@ pub use api::Access;
 pub use client::{ActError, ApiClient, Event, Eviction, Presence};
 pub use compat::*;
 pub use manifest::{ManifestError, Object, Script, Step, TooManyPods};
+pub use recorder::Recorder;
 pub use survey::{Resident, Survey, SurveyError};
 pub use watch::{WatchEvent, WatchedPod, watch_pods};

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_cluster::{ApiClient, Event};
+use berth_cluster::{ApiClient, Event, Recorder};
 use berth_engine::{Notice, PodNotice};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -79,13 +79,13 @@ fn reason(notice: &PodNotice) -> Option<&'static str> {
 
 async fn deliver(client: ApiClient, mut queue: mpsc::Receiver<(Event, Instant)>) {
     let mut sent: HashMap<Event, Instant> = HashMap::new();
-    let mut was_failing = false;
+    let (mut recorder, mut was_failing) = (Recorder::new(client), false);
     while let Some((event, raised)) = queue.recv().await {
         sent.retain(|_, time| time.elapsed() < QUIET);
         if is_repeat(&sent, &event) {
             continue;
         }
-        let outcome = client.record_until(&event, (raised + DELIVERY_TIMEOUT).into_std()).await;
+        let outcome = recorder.record_until(&event, (raised + DELIVERY_TIMEOUT).into_std()).await;
         let is_failing = outcome.is_err();
         match outcome {
             Ok(()) => drop(sent.insert(event, Instant::now())),

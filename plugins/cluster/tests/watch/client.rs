@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use berth_cluster::{ActError, ApiClient, Eviction};
+use berth_cluster::{ActError, ApiClient, Eviction, Recorder};
 use berth_model::PodName;
 use serde_json::{Value, json};
 
@@ -132,22 +132,42 @@ async fn an_event_is_posted_again_after_the_pause_that_the_server_asks_for() {
         assert!(throttled.elapsed() >= Duration::from_secs(20));
         request.answer(201, json!({})).await;
     };
-    let event = node_event();
-    tokio::join!(client.record_until(&event, Instant::now() + Duration::from_secs(600)), serve).0.unwrap();
+    let (mut recorder, event) = (Recorder::new(client), node_event());
+    tokio::join!(recorder.record_until(&event, Instant::now() + Duration::from_secs(600)), serve).0.unwrap();
 }
 
 #[tokio::test]
 async fn an_event_that_the_server_rejects_is_not_posted_again() {
     let (server, client) = started().await;
     let (event, serve) = (node_event(), async { server.expect_post(NODE_EVENTS).await.0.fail(422).await });
+    let mut recorder = Recorder::new(client);
     let (outcome, ()) =
-        tokio::join!(client.record_until(&event, Instant::now() + Duration::from_secs(600)), serve);
+        tokio::join!(recorder.record_until(&event, Instant::now() + Duration::from_secs(600)), serve);
     assert!(matches!(outcome, Err(ActError::Failed { .. })));
+}
+
+#[tokio::test]
+async fn a_burst_of_events_reads_the_credentials_once_and_again_after_a_failure() {
+    let server = Server::new().await;
+    let token = server.write_kubeconfig_with_token_file();
+    let (mut recorder, event) = (Recorder::new(server.client()), node_event());
+    for (written, sent, code) in
+        [("first", "first", 201), ("second", "first", 401), ("second", "second", 201)]
+    {
+        std::fs::write(&token, written).unwrap();
+        let serve = async {
+            let (request, _) = server.expect_post(NODE_EVENTS).await;
+            assert_eq!(request.header("authorization"), Some(format!("Bearer {sent}").as_str()));
+            request.answer(code, json!({})).await;
+        };
+        let (outcome, ()) = tokio::join!(recorder.record_until(&event, Instant::now()), serve);
+        assert_eq!(outcome.is_ok(), code == 201);
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_event_is_given_up_at_its_deadline() {
-    let without_credentials = Server::new().await.client();
+    let mut without_credentials = Recorder::new(Server::new().await.client());
     let outcome =
         without_credentials.record_until(&node_event(), Instant::now() + Duration::from_secs(120)).await;
     assert!(matches!(outcome, Err(ActError::Unreachable { .. })));
