@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
-
 use crate::api::{Refusal, Server};
 use crate::backoff::Backoff;
 use crate::{ActError, ApiClient, Event};

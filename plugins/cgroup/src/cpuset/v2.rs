@@ -1,5 +1,6 @@
 //! Cpusets on v2, where the kernel itself narrows a cgroup's set to what its parent has.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use berth_topology::{CpuId, CpuSet, IdSet};
@@ -23,21 +24,25 @@ impl Cpuset<'_> {
 
     /// Whether the cgroup's tasks get exactly as much of `wanted` as its parent has to give.
     pub(crate) fn holds<T: Resource>(&self, wanted: &IdSet<T>) -> Result<bool, HierarchyError> {
+        let effective = read_value(&self.directory.join(T::V2_EFFECTIVE))?;
+        // Tasks get nothing that the parent lacks, so the parent matters only if they have less than is wanted.
+        if effective.as_ref() == Some(wanted) && !wanted.is_empty() {
+            return Ok(true);
+        }
         let parent = Cpuset { root: self.root, directory: self.directory.parent().unwrap_or(self.root) };
         let inherited = parent.effective()?;
         let expected = wanted & &inherited;
-        let effective = read_value(&self.directory.join(T::V2_EFFECTIVE))?.unwrap_or(inherited);
-        Ok(!expected.is_empty() && effective == expected)
+        Ok(!expected.is_empty() && effective.unwrap_or(inherited) == expected)
     }
 
     pub(crate) fn set<T: Resource>(&self, wanted: &IdSet<T>) -> Result<(), HierarchyError> {
         let path = self.directory.join(T::OWN);
-        match read_value::<IdSet<T>>(&path)? {
-            Some(own) if own == *wanted => return Ok(()),
-            Some(_) => {}
-            None => self.enable()?,
+        match write(&path, wanted) {
+            Err(HierarchyError::Write { source, .. }) if source.kind() == ErrorKind::NotFound => {
+                self.enable().and_then(|()| write(&path, wanted))
+            }
+            written => written,
         }
-        write(&path, wanted)
     }
 
     /// Whether the cgroup's own set shuts out one of the `possible` CPUs.

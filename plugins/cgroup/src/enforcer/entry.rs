@@ -96,6 +96,9 @@ impl Entry {
     }
 
     fn read_and_act(&mut self, cgroup: &Cgroup, route: Route, now: Instant) -> Result<Stage, HierarchyError> {
+        if self.has_only_new_cpus() && cgroup.unit_parts().is_empty() {
+            return self.write_directly(cgroup, Parts::CPUS);
+        }
         let Some(gap) = cgroup.gap(&self.desired)? else { return Ok(Stage::Absent) };
         if self.stage == Stage::Doubted && !gap.is_empty() {
             debug!(cgroup = %cgroup.path, "something else changed a cgroup's {gap}; repairing it");
@@ -113,6 +116,18 @@ impl Entry {
             Stage::Told { until } if by_systemd && now < until => Stage::Told { until },
             _ => self.write_directly(cgroup, gap)?,
         })
+    }
+
+    /// Whether a confirmed cpuset is to change and nothing else is asked, so that a read could tell nothing new.
+    /// Every change of the shared pool is of this kind, for each pod on it.
+    fn has_only_new_cpus(&self) -> bool {
+        let is_cpuset_alone = |settings: &CgroupSettings| {
+            Parts::stated_in(settings) == Parts::CPUS
+                && settings.cpus.as_ref().is_some_and(|cpus| !cpus.is_empty())
+        };
+        self.stage == Stage::Unread
+            && is_cpuset_alone(&self.desired)
+            && self.baseline.as_ref().is_some_and(|before| is_cpuset_alone(before) && *before != self.desired)
     }
 
     fn write_directly(&mut self, cgroup: &Cgroup, gap: Parts) -> Result<Stage, HierarchyError> {

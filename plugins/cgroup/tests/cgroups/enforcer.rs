@@ -148,11 +148,14 @@ async fn a_cgroup_that_is_no_unit_is_written_without_systemd() {
 #[tokio::test]
 async fn a_cpuset_outside_the_parents_cpus_is_unmet_in_every_report() {
     let (files, enforcer) = node_without_systemd();
+    // With no CPU in common, the kernel gives a cgroup its parent's.
+    files.write(POD, "cpuset.cpus.effective", "0-7");
     enforcer.submit(cpus([(POD, "8-9")]));
     assert_eq!(enforcer.settle(AMPLE).await.unmet[0].path, POD.into());
     let again = enforcer.settle(AMPLE).await;
     assert_eq!((again.direct.len(), again.unmet.len()), (0, 1));
     files.write("", "cpuset.cpus", "0-9");
+    files.write(POD, "cpuset.cpus.effective", "8-9");
     assert_eq!(enforcer.settle(AMPLE).await, Settled::default());
 }
 
