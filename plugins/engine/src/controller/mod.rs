@@ -197,7 +197,6 @@ impl Controller {
         self.sweep(host);
         if self.writer.is_stalled(now) {
             self.node.tell_unsaved(disk::TOO_SLOW);
-            self.moves.saving().inspect(|plan| self.node.tell_unmoved(plan, disk::TOO_SLOW));
         }
         self.moves.forget_devices();
         self.node.reconcile(now);

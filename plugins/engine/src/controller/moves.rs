@@ -29,10 +29,6 @@ pub(super) struct Moves {
 }
 
 impl Moves {
-    pub(super) fn saving(&self) -> Option<&Plan> {
-        self.saving.as_ref().map(|(plan, _)| plan)
-    }
-
     /// An answer that has waited for the disk may lack pods that have come since.
     pub(super) fn forget_devices(&mut self) {
         self.devices = None;
@@ -42,7 +38,9 @@ impl Moves {
 impl Controller {
     /// Plans the moves that are due, and begins to save them.
     pub(super) fn start_moves(&mut self, host: &mut impl Host) {
-        if !self.node.are_moves_due() || self.moves.saving.is_some() || self.is_handing_back() {
+        // Behind a stalled write they are planned all the same, so that each container is told why it waits.
+        let is_saving = self.moves.saving.is_some() && !self.writer.is_stalled(host.now());
+        if !self.node.are_moves_due() || is_saving || self.is_handing_back() {
             return;
         }
         if self.moves.devices.is_none()
@@ -105,7 +103,7 @@ impl Controller {
 
     /// A decision about this pod must not build on grants that a write under way is giving up.
     pub(super) fn withdraw_moves_of(&mut self, uid: &PodUid) {
-        if self.moves.saving().is_some_and(|plan| plan.pods.contains_key(uid)) {
+        if self.moves.saving.as_ref().is_some_and(|(plan, _)| plan.pods.contains_key(uid)) {
             self.withdraw_moves();
         }
     }

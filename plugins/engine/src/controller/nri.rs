@@ -44,7 +44,7 @@ impl Controller {
             lookups.free_hugepages = host.free_hugepages();
         }
 
-        self.node.begin_creation(sandbox);
+        self.node.begin_creation(sandbox, &container.name);
         let may_grant = is_machine_known || self.node.planner().is_critical(sandbox);
         let timeout = budget.admission_save(host.now());
         let admitted = self

@@ -7,7 +7,7 @@ use berth_managers::{CgroupPath, MilliCpu};
 use super::disk::TOO_SLOW;
 use super::{Controller, Host, Output};
 use crate::state::Version;
-use crate::{Denied, Throttle};
+use crate::{Denied, Mode, Throttle};
 
 const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -49,6 +49,7 @@ impl Controller {
         let throttle =
             Throttle { cgroup, former, imposed: former.limited_to(quota), until: Some(now + duration) };
         self.node.commit(self.node.state().with_throttle(throttle.clone()));
+        self.upkeep_at = self.upkeep_at.min(now + duration);
         self.throttle =
             Some(Unsaved { throttle, version: self.node.state().version(), timeout: now + SAVE_TIMEOUT });
     }
@@ -57,8 +58,13 @@ impl Controller {
         let Some(Unsaved { throttle, version, timeout }) = &self.throttle else { return };
         let state = self.node.state();
         let imposed = match self.writer.outcome(state, *version) {
+            _ if state.mode() == Mode::Observe => Err("berth only observes".into()),
             _ if !state.throttles().contains(throttle) => {
                 Err("the throttle ended before it was saved".into())
+            }
+            // A resize or a placement may have come during the save, and undoing the throttle would undo that.
+            Some(Ok(())) if host.bandwidth(&throttle.cgroup) != Ok(Some(throttle.former)) => {
+                Err("it has ended, or its quota has changed meanwhile".into())
             }
             Some(Ok(())) => host.set_bandwidth(&throttle.cgroup, throttle.imposed),
             Some(Err(why)) => Err(Denied::Unsaved(why).to_string()),
@@ -85,5 +91,7 @@ impl Controller {
                 Err(why) => self.outputs.push(Output::Warning(format!("{why}; the throttle stays for now"))),
             }
         }
+        let ends = self.node.state().throttles().iter().filter_map(|throttle| throttle.until);
+        self.upkeep_at = ends.filter(|&end| end > host.now()).fold(self.upkeep_at, Instant::min);
     }
 }

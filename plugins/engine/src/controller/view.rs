@@ -61,10 +61,13 @@ impl<'a> NodeView<'a> {
 
     /// The containers that are being refused, and those that run without their place.
     pub fn unplaced(self) -> impl Iterator<Item = Unplaced<'a>> {
-        let unpinned = self.0.node.runtime().pods().flat_map(|pod| {
-            pod.containers().filter_map(|live| {
+        let node = &self.0.node;
+        let unpinned = node.runtime().pods().flat_map(move |pod| {
+            pod.containers().filter_map(move |live| {
                 let (container, reason) = (&live.container.name, live.why_unpinned()?);
-                Some(Unplaced { pod: &pod.sandbox.name, container, reason, is_refused: false })
+                // After a resize or with new settings it may have no place due.
+                (live.is_foreign || node.planner().shortfall(&pod.sandbox, &live.container).is_some())
+                    .then_some(Unplaced { pod: &pod.sandbox.name, container, reason, is_refused: false })
             })
         });
         self.0.refusals.iter().chain(unpinned)

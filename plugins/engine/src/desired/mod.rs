@@ -88,6 +88,8 @@ impl Desired {
 
     /// What has changed since the last call. `None` if nothing can have, or if not all containers are known.
     pub(crate) fn refresh(&mut self, inputs: Inputs<'_>) -> Option<CgroupChanges> {
+        // Clearing also covers the cgroups of pods without a container, whose end marks nothing as stale.
+        self.is_all_stale |= inputs.state.ownership().is_clearing();
         let is_stale = self.is_all_stale || !self.stale.is_empty() || !self.left.is_empty();
         if !inputs.runtime.is_synchronized() || !is_stale {
             return None;

@@ -129,14 +129,12 @@ impl PodRules<'_> {
         }
     }
 
-    /// For a container that another manager has placed. On cgroup v1 it would otherwise follow its QoS cgroup.
+    /// Keeps a container where it is. On cgroup v1 it would otherwise follow its parent.
     fn left_alone(&self, live: &Live) -> Option<CgroupSettings> {
-        live.container
-            .settings
-            .cpus
-            .clone()
-            .filter(|_| self.node.nesting == Nesting::Subset)
-            .map(CgroupSettings::on)
+        // The runtime hears of a move only with the next reply, and an observer's replies carry nothing.
+        let moved_to = self.exclusive_cpus(live).filter(|_| !live.is_foreign && live.pin().is_none());
+        let cpus = moved_to.or_else(|| live.container.settings.cpus.clone());
+        cpus.filter(|_| self.node.nesting == Nesting::Subset).map(CgroupSettings::on)
     }
 
     /// The CPUs that a container has to itself, as far as they are online.

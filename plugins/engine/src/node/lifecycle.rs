@@ -18,9 +18,10 @@ pub struct Created {
 }
 
 impl Node {
-    /// The runtime is about to create a container in `sandbox`.
-    pub(crate) fn begin_creation(&mut self, sandbox: &Sandbox) {
+    /// The runtime is about to create a container in `sandbox`, so any earlier run of it has ended.
+    pub(crate) fn begin_creation(&mut self, sandbox: &Sandbox, name: &ContainerName) {
         self.activity.touch(&sandbox.uid);
+        self.forget(&sandbox.uid, name);
         self.forget_where(&sandbox.uid, |live| live.sandbox != sandbox.id);
     }
 
@@ -110,20 +111,20 @@ impl Node {
 
     pub(super) fn forget(&mut self, uid: &PodUid, name: &ContainerName) {
         let Some((pod, live)) = self.runtime.get(uid, name) else { return };
+        // A short-lived container's end can be reported before its start, so one that seems pending counts too.
         let ran_unpinned = live.is_untold()
-            && live.has_started()
             && live.resizing.is_none()
             && self.planner().needs_grant(&pod.sandbox, &live.container);
         self.desired.forget_container(pod, live);
         if ran_unpinned {
-            let why = "it started without berth, and ended before it could be placed".into();
+            let why = "it ended before it could be placed".into();
             self.tell(Notice::of(&pod.sandbox, PodNotice::Unpinned(name.clone(), why)));
         }
         self.runtime.remove(uid, name);
         self.changes += 1;
     }
 
-    fn forget_where(&mut self, uid: &PodUid, has_ended: impl Fn(&Live) -> bool) {
+    pub(super) fn forget_where(&mut self, uid: &PodUid, has_ended: impl Fn(&Live) -> bool) {
         let ended = self.runtime.containers(uid).filter(|live| has_ended(live));
         let names: Vec<ContainerName> = ended.map(|live| live.container.name.clone()).collect();
         names.iter().for_each(|name| self.forget(uid, name));
@@ -153,7 +154,7 @@ impl Node {
         }
     }
 
-    fn doubt(&mut self, id: &ContainerId) {
+    pub(super) fn doubt(&mut self, id: &ContainerId) {
         self.runtime.find(id).inspect(|(pod, live)| self.desired.doubt_container(pod, live));
     }
 }

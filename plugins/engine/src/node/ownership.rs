@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
+use berth_managers::{CgroupSettings, ContainerId, Qos};
+
 use super::Node;
+use crate::pods::LivePod;
 use crate::state::{Ownership, Plan};
 use crate::{KubeletPlacements, Mode, Notice, Successor};
 
@@ -19,6 +22,14 @@ impl Node {
     /// Begins to enforce, with the stopped kubelet's `placements`.
     pub(crate) fn take_over(&mut self, placements: &KubeletPlacements, now: Instant) {
         self.commit(self.planner().record(placements));
+        // A handback writes the pool to each shared container's cgroup, and only a kubelet tells the runtime.
+        let pool = CgroupSettings::on(self.allocator.shared_pool(self.state.ledger()));
+        let tiered = self.runtime.pods().filter(|pod| pod.sandbox.qos != Qos::Guaranteed);
+        let unset = tiered.flat_map(LivePod::containers).filter(|live| live.container.settings.cpus.is_none());
+        for id in unset.map(|live| live.container.id.clone()).collect::<Vec<ContainerId>>() {
+            self.runtime.sent(&id, &pool);
+            self.doubt(&id);
+        }
         self.set_mode(Mode::Enforce, now);
     }
 

@@ -1,9 +1,10 @@
 //! Bringing the state in line with what runs, with the settings and with the machine.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use berth_managers::{Allocator, PodUid};
+use berth_managers::{Allocator, ContainerId, PodUid};
 
 use super::Node;
 use crate::planner::Survey;
@@ -13,6 +14,11 @@ use crate::{Denied, Listed, Lookups, Mode, Notice, PodNotice};
 impl Node {
     /// The runtime has connected and lists all that it has.
     pub(crate) fn synchronize(&mut self, pods: Vec<Listed>, now: Instant) {
+        let listed = pods.iter().flat_map(|pod| pod.running.iter().chain(&pod.created));
+        let listed: BTreeSet<&ContainerId> = listed.map(|container| &container.id).collect();
+        for uid in self.runtime.pods().map(|pod| pod.sandbox.uid.clone()).collect::<Vec<PodUid>>() {
+            self.forget_where(&uid, |live| !listed.contains(&live.container.id));
+        }
         self.activity.stop_all();
         pods.iter().for_each(|pod| self.activity.set_stopped(&pod.sandbox.uid, false));
         self.runtime.synchronize(pods, now);

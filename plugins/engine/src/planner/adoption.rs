@@ -20,12 +20,12 @@ impl Planner<'_> {
             // A cpuset with a quota is a shared one of berth's, unless an older kubelet may have set it.
             let may_be_pinned =
                 |live: &&Live| live.container.settings.no_quota || state.ownership().has_observed();
-            for Live { container, .. } in pod.containers().filter(may_be_pinned) {
+            for live @ Live { container, .. } in pod.containers().filter(may_be_pinned) {
                 // A container whose own CPUs are all offline has been put on the pool.
                 let is_displaced = state.grant(&pod.sandbox.uid, &container.name).is_some_and(|grant| {
                     !grant.cpus.is_empty() && !grant.cpus.intersects(self.allocator.machine().cpus())
                 });
-                if let Some(cpus) = exact_cpuset(container).filter(|_| !is_displaced) {
+                if let Some(cpus) = live.pin().filter(|_| !is_displaced) {
                     pinned.insert((&pod.sandbox.uid, &container.name), cpus);
                 }
             }
@@ -42,10 +42,10 @@ impl Planner<'_> {
     /// Records the place of every container that has one of its own and no grant.
     pub(crate) fn adopt_all(mut self) -> Plan {
         let mut found = self.managed();
-        found.retain(|(sandbox, Live { container, .. })| {
+        found.retain(|(sandbox, live @ Live { container, .. })| {
             let is_bound = container.settings.mems.is_some()
                 && (container.settings.cpus.is_some() || self.allocator.pins_requests(&container.figures));
-            (exact_cpuset(container).is_some() || is_bound)
+            (live.pin().is_some() || is_bound)
                 && self.grant(&sandbox.uid, &container.name).is_none()
         });
         // A shared cpuset can look like a pin, but it comes with a quota.
@@ -67,10 +67,4 @@ impl Planner<'_> {
             self.plan.notices.push(Notice::of(sandbox, PodNotice::Adopted(grant)));
         }
     }
-}
-
-/// The container's cpuset, if that has just as many CPUs as it requests.
-fn exact_cpuset(container: &Container) -> Option<&CpuSet> {
-    let count = container.figures.cpu.whole()?.get();
-    container.settings.cpus.as_ref().filter(|cpus| cpus.len() == count)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use berth_managers::{ContainerName, Grant, PodUid};
+use berth_managers::{Grant, PodUid};
 
 use super::placement::Reach;
 use super::{Lookups, Planner};
@@ -85,11 +85,7 @@ impl Planner<'_> {
             Err(denied) => return Some(denied.to_string()),
             Ok(None) => {}
             Ok(Some(pod)) => {
-                let runtime = self.runtime;
-                let notice = |name: &ContainerName| {
-                    if runtime.is_live(&sandbox.uid, name) { PodNotice::Moved } else { PodNotice::Placed }
-                };
-                self.note_new_grants(sandbox, &pod, lookups, notice);
+                self.note_new_grants(sandbox, &pod, lookups);
                 self.assume(&sandbox.uid, pod);
             }
         }

@@ -53,7 +53,7 @@ impl Planner<'_> {
         } else if !self.is_decided(sandbox, container)
             && let Some(pod) = self.state_for(sandbox, container, lookups, Reach::WholePod)?
         {
-            self.note_new_grants(sandbox, &pod, lookups, |_| PodNotice::Placed);
+            self.note_new_grants(sandbox, &pod, lookups);
             self.put_and_retire(&sandbox.uid, pod);
         }
         Ok(self.plan)
@@ -156,17 +156,12 @@ impl Planner<'_> {
     }
 
     /// Tells of each grant in `pod` that places a container anew. Any such grant must be saved before it is used.
-    pub(super) fn note_new_grants(
-        &mut self,
-        sandbox: &Sandbox,
-        pod: &PodState,
-        lookups: &Lookups,
-        notice: impl Fn(&ContainerName) -> fn(Grant) -> PodNotice,
-    ) {
+    pub(super) fn note_new_grants(&mut self, sandbox: &Sandbox, pod: &PodState, lookups: &Lookups) {
         for grant in &pod.allocation.grants {
             if self.grant(&sandbox.uid, &grant.container).is_none_or(|held| !is_same_place(held, grant)) {
                 self.plan.durability = Durability::Required;
-                self.note_grant(notice(&grant.container), sandbox, grant, lookups);
+                let is_late = self.runtime.is_live(&sandbox.uid, &grant.container);
+                self.note_grant(if is_late { PodNotice::Moved } else { PodNotice::Placed }, sandbox, grant, lookups);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use berth_managers::{ContainerName, Grant, PodSpec, Qos, Requests, SandboxId};
+use berth_topology::CpuSet;
 
 use super::{Container, Sandbox};
 
@@ -26,6 +27,8 @@ pub(crate) struct Live {
     pub(crate) former: Option<Grant>,
     /// Another manager set the cpuset at creation, and berth leaves the container alone.
     pub(crate) is_foreign: bool,
+    /// The stored cpuset is a shared one that berth has sent, so it is no pin whatever its size.
+    pub(super) is_on_pool: bool,
     /// The container was created without berth's answer, and has not been counted as missed.
     pub(super) is_unseen: bool,
     pub(super) told: Told,
@@ -79,6 +82,7 @@ impl Live {
             resizing: None,
             former: None,
             is_foreign: false,
+            is_on_pool: false,
             is_unseen: false,
             told: Told::Nothing,
             is_misfit_told: false,
@@ -101,6 +105,12 @@ impl Live {
     /// Whether the container needs settings of its own. All others follow their QoS cgroup, and cost nothing.
     pub(crate) fn has_own_settings(&self, qos: Qos) -> bool {
         qos == Qos::Guaranteed || self.container.settings.cpus.is_some()
+    }
+
+    /// The stored cpuset, if that has just as many CPUs as the container requests and may be its own.
+    pub(crate) fn pin(&self) -> Option<&CpuSet> {
+        let count = self.container.figures.cpu.whole()?.get();
+        self.container.settings.cpus.as_ref().filter(|cpus| cpus.len() == count && !self.is_on_pool)
     }
 
     /// Whether no notice has said where the container runs.

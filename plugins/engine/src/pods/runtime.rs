@@ -71,9 +71,11 @@ impl Runtime {
         let before =
             mem::replace(self, Self { is_synchronized: true, missed: self.missed, ..Self::default() });
         let mut insert = |sandbox: &Sandbox, container: Container, pending_until| {
-            let known = before.find(&container.id).map(|(_, known)| known).filter(|known| !known.is_untold());
+            let known = before.find(&container.id).map(|(_, known)| known);
             let mut live = Live::found(sandbox, container, pending_until);
-            if let Some(known) = known.filter(|known| !known.is_foreign) {
+            live.is_on_pool = known
+                .is_some_and(|known| known.is_on_pool && known.container.settings == live.container.settings);
+            if let Some(known) = known.filter(|known| !known.is_untold() && !known.is_foreign) {
                 (live.told, live.is_unseen) = (known.told.clone(), false);
             }
             self.insert(sandbox, live);
@@ -139,7 +141,9 @@ impl Runtime {
     /// A reply carries this change of a container's settings.
     pub(crate) fn sent(&mut self, id: &ContainerId, change: &CgroupSettings) {
         if let Some(live) = self.find_mut(id) {
-            live.container.settings.overlay(change);
+            let settings = &mut live.container.settings;
+            settings.overlay(change);
+            live.is_on_pool = (live.is_on_pool || change.cpus.is_some()) && !settings.no_quota;
         }
     }
 

@@ -1,21 +1,59 @@
 //! The promises that each reply to the runtime must keep.
 
-use berth_engine::{Created, Denied, Nesting, News, Notice};
-use berth_managers::{CgroupSettings, Qos};
+use berth_engine::{Container, Created, Denied, Mode, Nesting, Notice, PodNotice, Update};
+use berth_managers::{CgroupSettings, Ledger, Qos, Role};
 
+use crate::calls::Gives;
 use crate::kubelet::Pod;
 use crate::place::Place;
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::world::World;
 
 impl World {
-    pub(crate) fn check_answer(&mut self, at: usize, index: usize, answer: &Result<Created, Denied>) {
+    /// Nothing is given out to a pod that pins nothing, or to a container whose grant is saved and still usable.
+    pub(crate) fn gives(&self, at: usize, index: usize, container: &Container) -> Gives {
+        let pod = &self.pods[at];
+        let Some(view) = self.connected().filter(|_| pod.spec.qos == Qos::Guaranteed) else {
+            return Gives::Nothing;
+        };
+        let (allocator, held) = (view.allocator(), grant(view.ledger(), pod, index));
+        // The call may bring a reload or a change of mode, and with that other grants.
+        if self.managing().is_none() || !self.knows_settings() {
+            return Gives::Perhaps;
+        }
+        let is_ordinary = !pod.was_resized && !pod.spec.containers.iter().any(|spec| allocator.pins(spec));
+        // A pod that was deleted by force may be swept, and one that was placed without its manifest admitted whole.
+        let is_whole = (pod.sandbox.is_static || self.api.has(&pod.spec.uid))
+            && pod.spec.containers.iter().enumerate().all(|(other, spec)| {
+                let is_done = spec.role == Role::Init && other < index;
+                is_done
+                    || grant(view.ledger(), pod, other)
+                        .map_or(!pod.was_resized && !allocator.pins(spec), |held| allocator.may_keep(held))
+            });
+        let is_usable = is_whole && held.is_some_and(|held| allocator.has_size_of(held, &container.figures));
+        let is_saved = || {
+            !pod.is_being_adopted
+                && !pod.is_unsaved
+                && self.ledgers_after_power_cut().all(|saved| grant(&saved, pod, index) == held)
+        };
+        if is_ordinary || (is_usable && is_saved()) { Gives::Nothing } else { Gives::Perhaps }
+    }
+
+    /// With what berth `held` before the call.
+    pub(crate) fn check_answer(
+        &mut self,
+        at: usize,
+        index: usize,
+        answer: &Result<Created, Denied>,
+        held: &Ledger,
+    ) {
         let pod = &self.pods[at];
         let outcome = match answer {
+            _ if self.managing().is_none() => self.changes_nothing(*answer == Ok(Created::default())),
             Err(denied) => may_be_refused(pod, denied),
             Ok(created) => {
                 let place = Place::given(&created.settings);
-                let outcome = self.first_place(pod, index, &place);
+                let outcome = self.first_place(pod, index, &place, held);
                 let is_placed = place.cpus.is_some() || place.mems.is_some();
                 self.story.count("containers placed", is_placed);
                 self.pods[at].is_admitted |= is_placed;
@@ -37,16 +75,23 @@ impl World {
         });
     }
 
+    pub(crate) fn may_update(&self, updates: &[Update]) -> Result<(), Breach> {
+        self.changes_nothing(updates.is_empty())
+    }
+
     /// For just after a reply that can carry updates.
     pub(crate) fn stored_settings(&self) -> Result<(), Breach> {
-        let Some(daemon) = self.connected().filter(|_| !self.lacks_pool()) else { return Ok(()) };
+        if self.managing().is_none() || self.lacks_pool() || !self.knows_machine() {
+            return Ok(());
+        }
         for (_, run) in self.runs().filter(|(_, run)| run.place.is_read_back) {
-            let (id, goal) = (&run.container.id, daemon.enforcer.goals.get(run.cgroup()));
-            let mut lacking = goal.cloned().unwrap_or_default().beyond(&run.container.settings);
+            let (id, desired) = (&run.container.id, self.process.enforcer.desired.get(run.cgroup()));
+            let mut lacking = desired.cloned().unwrap_or_default().beyond(&run.container.settings);
             // No cpuset is as good as all CPUs. On cgroup v1 the pool changes too often to be sent each time.
-            let is_pool = self.host.nesting == Nesting::Subset && goal.is_some_and(|goal| !goal.no_quota);
+            let is_pool =
+                self.node.nesting == Nesting::Subset && desired.is_some_and(|desired| !desired.no_quota);
             lacking.cpus.take_if(|cpus| {
-                is_pool || (run.container.settings.cpus.is_none() && *cpus == self.host.cgroups.online)
+                is_pool || (run.container.settings.cpus.is_none() && *cpus == self.node.cgroups.online)
             });
             ensure!(
                 lacking == CgroupSettings::default(),
@@ -57,24 +102,18 @@ impl World {
         Ok(())
     }
 
-    /// What berth has only found, it keeps even if it cannot save it.
-    pub(crate) fn note_unsaved_adoptions(&mut self) {
-        if !self.notices.iter().any(|notice| matches!(notice, Notice::Unsaved(_))) {
-            return;
-        }
-        for pod in &mut self.pods {
-            let is_adoption = |notice: &Notice| matches!(notice, Notice::Pod(_, uid, News::Adopted(_)) if *uid == pod.spec.uid);
-            if self.notices.iter().any(is_adoption) {
-                (pod.is_unsaved, self.may_conflict) = (true, true);
-                pod.forget_places();
-            }
-        }
+    fn changes_nothing(&self, is_empty: bool) -> Result<(), Breach> {
+        let is_observer = self.view().is_some_and(|view| view.mode() == Mode::Observe);
+        ensure!(is_empty || !is_observer, OneManager, "an observer's reply changes or refuses something");
+        Ok(())
     }
 
-    fn first_place(&self, pod: &Pod, index: usize, place: &Place) -> Result<(), Breach> {
+    fn first_place(&self, pod: &Pod, index: usize, place: &Place, held: &Ledger) -> Result<(), Breach> {
         let Some(cpus) = &place.cpus else {
-            let is_reported =
-                self.notices.iter().any(|notice| matches!(notice, Notice::Pod(_, _, News::Unpinned(..))));
+            let is_reported = self
+                .notices
+                .iter()
+                .any(|notice| matches!(notice, Notice::Pod(_, _, PodNotice::Unpinned(..))));
             ensure!(
                 is_reported || !self.is_due(pod, index),
                 FromTheFirstInstruction,
@@ -82,14 +121,21 @@ impl World {
             );
             return self.is_on_disk(pod, index, place);
         };
-        let (asked, allocator) =
-            (pod.spec.containers[index].cpu.0, self.connected().unwrap().engine.allocator());
+        let (asked, allocator) = (pod.spec.containers[index].cpu.0, self.connected().unwrap().allocator());
         ensure!(
             cpus.len() as u64 * 1000 == asked,
             FromTheFirstInstruction,
             "it gets CPUs {cpus} for {asked}m"
         );
-        let is_on_offer = cpus.is_subset(&(&self.host.cgroups.online - allocator.reserved_cpus()));
+        // While the machine is being read again, a restart and a critical pod go by what berth knows of it.
+        let may_not_wait =
+            pod.sandbox.is_static || pod.spec.node_critical || place.is_in(grant(held, pod, index));
+        let online = if may_not_wait && !self.knows_machine() {
+            allocator.machine().cpus()
+        } else {
+            &self.node.cgroups.online
+        };
+        let is_on_offer = cpus.is_subset(&(online - allocator.reserved_cpus()));
         ensure!(is_on_offer, OneOwner, "it gets CPUs {cpus}, of which some are offline or reserved");
         self.is_on_disk(pod, index, place)
     }
@@ -98,7 +144,7 @@ impl World {
         if place.is_in(None) || pod.is_unsaved {
             return Ok(());
         }
-        for ledger in self.host.ledgers_after_power_cut() {
+        for ledger in self.ledgers_after_power_cut() {
             let grant = grant(&ledger, pod, index);
             ensure!(place.is_in(grant), AnswersAreOnDisk, "a power cut now could leave it {grant:?}");
         }
@@ -107,7 +153,7 @@ impl World {
 }
 
 fn may_be_refused(pod: &Pod, denied: &Denied) -> Result<(), Breach> {
-    let is_exempt = pod.sandbox.is_static && matches!(denied, Denied::Unsaved(_));
+    let is_exempt = pod.sandbox.is_static && matches!(denied, Denied::Unsaved(_) | Denied::DevicesUnknown(_));
     ensure!(pod.spec.qos == Qos::Guaranteed && !is_exempt, OrdinaryPodsStart, "{denied}");
     Ok(())
 }

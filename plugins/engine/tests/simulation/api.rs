@@ -1,8 +1,8 @@
 //! The API server's pods, and a watch on them that is late, breaks, and stays away.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 
+use berth_engine::{Event, PodEvent};
 use berth_managers::{PodSpec, PodUid};
 
 use crate::world::World;
@@ -14,7 +14,7 @@ pub(crate) struct Api {
     pub(crate) is_down: bool,
     link: Link,
     /// What the watch has yet to deliver.
-    backlog: VecDeque<WatchEvent>,
+    backlog: VecDeque<PodEvent>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -25,15 +25,6 @@ enum Link {
     MayResume,
 }
 
-pub(crate) enum WatchEvent {
-    ListAsked,
-    Listed(Vec<(PodSpec, bool)>),
-    Changed(PodSpec, bool),
-    Deleted(PodUid),
-    Broken,
-    Resumed,
-}
-
 impl Api {
     pub(crate) fn has(&self, uid: &PodUid) -> bool {
         self.pods.contains_key(uid)
@@ -41,13 +32,18 @@ impl Api {
 
     pub(crate) fn put(&mut self, spec: &PodSpec, finished: bool) {
         self.pods.insert(spec.uid.clone(), (spec.clone(), finished));
-        self.backlog.push_back(WatchEvent::Changed(spec.clone(), finished));
+        self.backlog.push_back(PodEvent::Changed(spec.clone(), finished));
     }
 
     pub(crate) fn delete(&mut self, uid: &PodUid) {
         if self.pods.remove(uid).is_some() {
-            self.backlog.push_back(WatchEvent::Deleted(uid.clone()));
+            self.backlog.push_back(PodEvent::Deleted(uid.clone()));
         }
+    }
+
+    /// The watch has its list, and shows changes.
+    pub(crate) fn is_following(&self) -> bool {
+        !self.is_down && self.link == Link::Open && !matches!(self.backlog.front(), Some(PodEvent::Listed(_)))
     }
 
     /// The watcher has died.
@@ -57,21 +53,26 @@ impl Api {
 }
 
 impl World {
-    /// Delivers the watch's next event, or opens the watch again.
     pub(crate) fn advance_watch(&mut self) -> Option<()> {
-        self.daemon.as_ref().filter(|_| !self.api.is_down)?;
+        self.view()?;
+        let event = self.next_watch_event()?;
+        self.notify(event)
+    }
+
+    /// Takes the watch's next event, or opens the watch again.
+    pub(crate) fn next_watch_event(&mut self) -> Option<Event> {
+        (!self.api.is_down).then_some(())?;
         let api = &mut self.api;
         let event = match std::mem::replace(&mut api.link, Link::Open) {
             Link::Open => api.backlog.pop_front()?,
-            Link::MayResume if self.rng.bool() => WatchEvent::Resumed,
+            Link::MayResume if self.rng.bool() => PodEvent::Resumed,
             Link::MayResume | Link::MustList => {
-                api.backlog = [WatchEvent::Listed(api.pods.values().cloned().collect())].into();
-                WatchEvent::ListAsked
+                api.backlog = [PodEvent::Listed(api.pods.values().cloned().collect())].into();
+                PodEvent::ListAsked
             }
         };
-        self.story.tell(format_args!("watch: {event}"));
-        self.call(|daemon, host| daemon.on_watch(event, host));
-        Some(())
+        self.story.tell(format_args!("watch: {}", describe(&event)));
+        Some(Event::Pods(event))
     }
 
     pub(crate) fn stop_api_server(&mut self) -> Option<()> {
@@ -79,10 +80,11 @@ impl World {
         self.story.tell(format_args!("the API server goes down"));
         self.api.is_down = true;
         if self.api.link == Link::Open {
-            let has_listed = !matches!(self.api.backlog.front(), Some(WatchEvent::Listed(_)));
+            let has_listed = !matches!(self.api.backlog.front(), Some(PodEvent::Listed(_)));
             self.api.link = if has_listed { Link::MayResume } else { Link::MustList };
         }
-        self.call(|daemon, host| daemon.on_watch(WatchEvent::Broken, host));
+        self.process.shown.hold_back();
+        self.notify(Event::Pods(PodEvent::Broken));
         Some(())
     }
 
@@ -91,16 +93,12 @@ impl World {
     }
 }
 
-impl fmt::Display for WatchEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ListAsked => f.write_str("asks for a list"),
-            Self::Listed(pods) => write!(f, "lists {} pods", pods.len()),
-            Self::Changed(spec, false) => write!(f, "shows {}", spec.uid),
-            Self::Changed(spec, true) => write!(f, "shows {} finished", spec.uid),
-            Self::Deleted(uid) => write!(f, "shows {uid} deleted"),
-            Self::Broken => f.write_str("breaks"),
-            Self::Resumed => f.write_str("resumes"),
-        }
+fn describe(event: &PodEvent) -> String {
+    match event {
+        PodEvent::Listed(pods) => format!("lists {} pods", pods.len()),
+        PodEvent::Changed(spec, false) => format!("shows {}", spec.uid),
+        PodEvent::Changed(spec, true) => format!("shows {} finished", spec.uid),
+        PodEvent::Deleted(uid) => format!("shows {uid} deleted"),
+        _ => format!("{event:?}"),
     }
 }

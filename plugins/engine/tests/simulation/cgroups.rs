@@ -1,14 +1,18 @@
-//! The kernel's cgroup tree, and the thread that makes it meet the engine's goals.
+//! The kernel's cgroup tree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use berth_managers::{CgroupPath, CgroupSettings, Occupancy, SettingsByCgroup};
+use berth_managers::{Bandwidth, CgroupPath, CgroupSettings, Occupancy};
 use berth_topology::CpuSet;
 
-pub(crate) const TIERS: [&str; 2] = ["/pods/burstable", "/pods/besteffort"];
+pub(crate) const QOS_CGROUPS: [&str; 2] = ["/pods/burstable", "/pods/besteffort"];
+
+const PERIOD: u64 = 100_000;
 
 pub(crate) struct Cgroups {
     pub(crate) online: CpuSet,
+    /// The CPUs that have been online ever since the boot.
+    pub(crate) steady: CpuSet,
     tree: BTreeMap<CgroupPath, Cgroup>,
 }
 
@@ -16,21 +20,23 @@ struct Cgroup {
     parent: Option<CgroupPath>,
     settings: CgroupSettings,
     has_process: bool,
+    /// In microseconds, unless `settings` has none.
+    quota: u64,
+    /// What berth has written over the quota.
+    throttle: Option<Bandwidth>,
 }
 
-/// Like the real one, it does not look again at a cgroup that has met its goal until it is told to.
-#[derive(Default)]
-pub(crate) struct Enforcer {
-    pub(crate) goals: SettingsByCgroup,
-    met: BTreeSet<CgroupPath>,
-    pub(crate) is_behind: bool,
+impl Cgroup {
+    fn own_bandwidth(&self) -> Bandwidth {
+        Bandwidth { quota: (!self.settings.no_quota).then_some(self.quota), period: PERIOD }
+    }
 }
 
 impl Cgroups {
     /// The tree as it is after a boot.
     pub(crate) fn new(online: CpuSet) -> Self {
-        let mut cgroups = Self { online, tree: BTreeMap::new() };
-        TIERS.into_iter().for_each(|tier| cgroups.create(&tier.into()));
+        let mut cgroups = Self { steady: online.clone(), online, tree: BTreeMap::new() };
+        QOS_CGROUPS.into_iter().for_each(|path| cgroups.create(&path.into()));
         cgroups
     }
 
@@ -42,6 +48,8 @@ impl Cgroups {
             parent,
             settings: CgroupSettings::default(),
             has_process: false,
+            quota: PERIOD,
+            throttle: None,
         });
     }
 
@@ -55,12 +63,36 @@ impl Cgroups {
 
     /// Sets what `change` states, and returns whether the cgroup exists.
     pub(crate) fn write(&mut self, path: &CgroupPath, change: &CgroupSettings) -> bool {
-        self.tree.get_mut(path).map(|cgroup| cgroup.settings.overlay(change)).is_some()
+        let Some(cgroup) = self.tree.get_mut(path) else { return false };
+        cgroup.settings.overlay(change);
+        cgroup.throttle.take_if(|_| change.no_quota);
+        true
     }
 
-    /// Imposes a quota, if the cgroup exists.
+    /// Imposes a new quota, if the cgroup exists.
     pub(crate) fn set_quota(&mut self, path: &CgroupPath) {
-        self.tree.entry(path.clone()).and_modify(|cgroup| cgroup.settings.no_quota = false);
+        if let Some(cgroup) = self.tree.get_mut(path) {
+            (cgroup.settings.no_quota, cgroup.quota, cgroup.throttle) = (false, cgroup.quota + 1000, None);
+        }
+    }
+
+    pub(crate) fn bandwidth(&self, path: &CgroupPath) -> Option<Bandwidth> {
+        self.tree.get(path).map(|cgroup| cgroup.throttle.unwrap_or(cgroup.own_bandwidth()))
+    }
+
+    /// Anything but the cgroup's own quota counts as a throttle.
+    pub(crate) fn set_bandwidth(&mut self, path: &CgroupPath, bandwidth: Bandwidth) -> Option<()> {
+        let cgroup = self.tree.get_mut(path)?;
+        cgroup.throttle = (bandwidth != cgroup.own_bandwidth()).then_some(bandwidth);
+        Some(())
+    }
+
+    pub(crate) fn throttled(&self) -> impl Iterator<Item = &CgroupPath> {
+        self.tree.iter().filter(|(_, cgroup)| cgroup.throttle.is_some()).map(|(path, _)| path)
+    }
+
+    pub(crate) fn clear_throttles(&mut self) {
+        self.tree.values_mut().for_each(|cgroup| cgroup.throttle = None);
     }
 
     /// Whether cgroup v1 would let a child of `parent` have this cpuset.
@@ -95,27 +127,5 @@ impl Cgroups {
                 false => Occupancy::Empty,
             },
         }
-    }
-}
-
-impl Enforcer {
-    pub(crate) fn submit(&mut self, goals: SettingsByCgroup) {
-        self.met.retain(|path| goals.get(path) == self.goals.get(path));
-        self.goals = goals;
-        self.is_behind = true;
-    }
-
-    pub(crate) fn recheck(&mut self) {
-        self.met.clear();
-        self.is_behind = true;
-    }
-
-    pub(crate) fn settle(&mut self, cgroups: &mut Cgroups) {
-        for (path, goal) in &self.goals {
-            if !self.met.contains(path) && cgroups.write(path, goal) {
-                self.met.insert(path.clone());
-            }
-        }
-        self.is_behind = false;
     }
 }

@@ -1,8 +1,9 @@
 //! What changes under running containers: their size, the settings, and the CPUs that are online.
 
 use berth_engine::Change;
-use berth_managers::{CgroupSettings, MemoryKind, Requests, Role};
+use berth_managers::{CgroupSettings, MemoryKind, Qos, Requests, Role};
 
+use crate::calls::Gives;
 use crate::events::Event;
 use crate::scenario;
 use crate::world::World;
@@ -15,8 +16,9 @@ impl World {
         let pod = &mut self.pods[at];
         self.api.has(&pod.spec.uid).then_some(()).filter(|()| !pod.is_ending)?;
         let mut wish = pod.wish.take().unwrap_or_else(|| pod.spec.clone());
-        let lasting: Vec<_> = wish.containers.iter_mut().filter(|spec| spec.role != Role::Init).collect();
-        let spec = self.rng.choice(lasting)?;
+        let long_running: Vec<_> =
+            wish.containers.iter_mut().filter(|spec| spec.role != Role::Init).collect();
+        let spec = self.rng.choice(long_running)?;
         if self.rng.u8(..4) > 0 {
             spec.cpu = scenario::cpu(&mut self.rng);
         } else {
@@ -26,12 +28,14 @@ impl World {
         self.story
             .tell(format_args!("{uid}/{} now asks for {}m and {:?}", spec.name, spec.cpu.0, spec.memory));
         self.api.put(&wish, false);
-        pod.wish = Some(wish);
+        (pod.wish, pod.was_resized) = (Some(wish), true);
         Some(())
     }
 
     /// Takes on a pod's new requests, or has the runtime give them to a container that lacks them.
     pub(crate) fn resize(&mut self, at: usize, runtime_fails: bool) -> Option<()> {
+        // A static kubelet resizes no Guaranteed pod, and the others are of no interest then.
+        (self.is_kubelet_at_work() && self.node.kubelet.files.is_none()).then_some(())?;
         let pod = &mut self.pods[at];
         (!pod.is_starting() && !pod.is_ending).then_some(())?;
         if let Some(wish) = pod.wish.take() {
@@ -39,22 +43,30 @@ impl World {
             pod.spec = wish;
             return Some(());
         }
-        let run = pod.runs.iter().position(|run| run.container.figures != pod.figures(run.index))?;
+        let run = pod.runs.iter().position(|run| run.container.figures != pod.requests(run.index))?;
         self.confirm_resizes();
         let pod = &mut self.pods[at];
         let (sandbox, container) = (pod.sandbox.clone(), pod.runs[run].container.clone());
         let change =
-            Change { figures: pod.figures(pod.runs[run].index), settings: CgroupSettings::default() };
+            Change { figures: pod.requests(pod.runs[run].index), settings: CgroupSettings::default() };
         let id = container.id.clone();
         self.story.tell(format_args!("{id} is resized from {:?} to {:?}", container.figures, change.figures));
 
         pod.runs[run].place.resize(change.figures.cpu);
-        self.host.cgroups.set_quota(&sandbox.cgroup);
+        self.node.cgroups.set_quota(&sandbox.cgroup);
 
-        let answer = self.ask(|daemon, host| daemon.update(&sandbox, container, &change, host));
+        self.process.shown.excuse(&id);
+        let gives = if sandbox.qos == Qos::Guaranteed { Gives::Perhaps } else { Gives::Nothing };
+        let answer = self.ask(gives, async |controller, deadline, world| {
+            controller.update_container(&sandbox, container, &change, deadline, world).await
+        });
+        self.process.resizes.push(self.node.now);
+        if let Some(Ok(updates)) = &answer {
+            self.check(|world| world.may_update(updates));
+        }
         self.story.count("resizes refused", matches!(answer, Some(Err(_))));
         self.story.count("resizes without berth", answer.is_none());
-        let was_answered = answer.is_some();
+        let was_answered = answer.is_some() && self.managing().is_some();
         self.may_conflict |= !was_answered;
         self.pods[at].was_resized_unseen |= !was_answered;
         let Ok(mut updates) = answer.unwrap_or(Ok(Vec::new())) else { return Some(()) };
@@ -76,15 +88,18 @@ impl World {
     }
 
     pub(crate) fn change_settings(&mut self) -> Option<()> {
-        self.host.policy = scenario::policy(&mut self.rng, &self.host.hardware);
-        self.story.tell(format_args!("new settings: {:?}", self.host.policy));
+        self.may_reconfigure()?;
+        self.node.revision += 1;
+        self.node.policy = scenario::policy(&mut self.rng, &self.node.hardware);
+        self.story.tell(format_args!("new settings: {:?}", self.node.policy));
         self.reconfigure();
         Some(())
     }
 
     /// Takes a CPU offline, or brings one back.
     pub(crate) fn hotplug(&mut self) -> Option<()> {
-        let (all, online) = (self.host.hardware.cpus(), &mut self.host.cgroups.online);
+        self.may_reconfigure()?;
+        let (all, online) = (self.node.hardware.cpus(), &mut self.node.cgroups.online);
         let offline = all - online;
         if offline.len() < MAX_OFFLINE && self.rng.bool() {
             // Linux keeps CPU 0.
@@ -94,8 +109,9 @@ impl World {
             online.insert(self.rng.choice(offline.iter().collect::<Vec<_>>())?);
         }
         self.story.tell(format_args!("CPUs {online} are online"));
+        self.node.cgroups.steady = &self.node.cgroups.steady & online;
         for run in self.pods.iter_mut().flat_map(|pod| &mut pod.runs) {
-            run.place.hotplug(&self.host.cgroups.online);
+            run.place.hotplug(&self.node.cgroups.online);
         }
         self.reconfigure();
         Some(())
@@ -103,19 +119,27 @@ impl World {
 
     fn reconfigure(&mut self) {
         self.may_conflict = true;
-        self.call(|daemon, host| daemon.engine.reconfigure(host.allocator(), host.now));
+        // Otherwise berth finds out at its next upkeep, or when it has something to give out.
+        if self.view().is_some() && self.rng.bool() {
+            self.start_reload();
+        }
+    }
+
+    /// A static kubelet does not start on files from other settings or another machine.
+    fn may_reconfigure(&self) -> Option<()> {
+        (self.node.kubelet.files.is_none() && !self.node.kubelet.is_midway).then_some(())
     }
 
     /// The kubelet's values come with a quota, and the plugin's are laid over them.
-    fn store_size(&mut self, at: usize, run: usize, figures: Requests, reply: &CgroupSettings) {
+    fn store_size(&mut self, at: usize, run: usize, requests: Requests, reply: &CgroupSettings) {
         let run = &mut self.pods[at].runs[run];
         self.story.tell(format_args!("    it gets {reply:?}"));
-        run.container.figures = figures;
+        run.container.figures = requests;
         for settings in [&mut run.container.settings, &mut run.sent] {
             settings.no_quota = false;
             settings.overlay(reply);
         }
-        self.host.cgroups.set_quota(run.cgroup());
-        self.host.cgroups.write(run.cgroup(), &run.container.settings);
+        self.node.cgroups.set_quota(run.cgroup());
+        self.node.cgroups.write(run.cgroup(), &run.container.settings);
     }
 }

@@ -1,207 +1,235 @@
-//! The real engine and store, driven as the binary's dispatcher drives them.
+//! The daemon's main loop around the real controller: it hands over one input at a time, and keeps the timer.
 
+use std::mem;
 use std::time::{Duration, Instant};
 
-use berth_checkpoint::{Loaded, Store};
-use berth_engine::{
-    Change, Container, Created, Denied, Engine, FORMAT_VERSION, Facts, Listed, Mode, Nesting, Sandbox,
-    SaveError, Saved, Storage, Update,
-};
-use berth_managers::{Allocator, ContainerId, DeviceListing, Ledger, Policy, Qos};
-use berth_topology::Machine;
+use berth_checkpoint::Store;
+use berth_engine::{Controller, Event, Mode, NodeView, Notice, Output};
+use berth_managers::{Device, Ledger};
+use berth_topology::CpuSet;
 
-use crate::api::WatchEvent;
-use crate::cgroups::{Cgroups, Enforcer};
+use crate::calls::Call;
+use crate::common::Inbox;
 use crate::disk::Disk;
-use crate::scenario;
+use crate::enforcer::Enforcer;
+use crate::jobs::Jobs;
+use crate::node::Node;
+use crate::promises::{Breach, Promise, ensure};
+use crate::requests::Requests;
+use crate::unpinned::Shown;
+use crate::world::World;
 
-pub(crate) struct Daemon {
-    pub(crate) engine: Engine<StateFile>,
+/// One input or upkeep leads to a handful of jobs. More than this many feed on each other.
+const MAX_JOBS_IN_A_ROW: u32 = 30;
+
+/// All of the daemon but its controller. None of it outlives the process.
+pub(crate) struct Process {
+    pub(crate) store: Store<Disk>,
+    pub(crate) jobs: Jobs,
+    pub(crate) inbox: Inbox,
     pub(crate) enforcer: Enforcer,
     /// The runtime has sent its list, and has not dropped the daemon since.
     pub(crate) is_connected: bool,
-    /// How much earlier than they are the engine is told that creations happen.
-    backdating: Duration,
+    /// What `run_pending` last returned.
+    pub(crate) wake_at: Instant,
+    /// The online CPUs and the revision of the settings that the latest reload found.
+    pub(crate) loaded: (CpuSet, u32),
+    /// A reload has begun whose outcome the controller has yet to get.
+    pub(crate) is_reloading: bool,
+    /// The runtime's latest call.
+    pub(crate) call: Call,
+    pub(crate) requests: Requests,
+    pub(crate) shown: Shown,
+    pub(crate) work: Work,
+    /// When each resize was answered.
+    pub(crate) resizes: Vec<Instant>,
+    /// The devices in the kubelet's latest question.
+    pub(crate) offered: Vec<Device>,
+    /// The controller's ledger as of the previous input, and the view's version then.
+    pub(crate) ledger: Ledger,
+    version: Option<u64>,
 }
 
-/// What the daemon finds on its node.
-pub(crate) struct Host {
-    pub(crate) now: Instant,
-    /// With all its CPUs, online or not.
-    pub(crate) hardware: Machine,
-    pub(crate) nesting: Nesting,
-    pub(crate) policy: Policy,
-    pub(crate) cgroups: Cgroups,
-    pub(crate) disk: Disk,
-    /// The kubelet's pods, none of which has a device.
-    pub(crate) listing: DeviceListing,
+/// What the daemon has done so far.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Work {
+    pub(crate) upkeeps: u32,
+    pub(crate) sweeps: u32,
+    pub(crate) saves: u32,
+    /// Since the latest upkeep, or input from outside.
+    pub(crate) jobs_in_a_row: u32,
 }
 
-pub(crate) struct StateFile(Store<Disk>);
-
-impl Storage for StateFile {
-    fn save(&mut self, state: Vec<u8>) -> Result<(), SaveError> {
-        Ok(self.0.save(FORMAT_VERSION, &state)?)
+impl Process {
+    pub(crate) fn new(store: Store<Disk>, node: &Node) -> Self {
+        Self {
+            store,
+            jobs: Jobs::default(),
+            inbox: Inbox::default(),
+            enforcer: Enforcer::default(),
+            is_connected: false,
+            wake_at: node.now,
+            loaded: node.sources(),
+            is_reloading: false,
+            call: Call::default(),
+            requests: Requests::default(),
+            shown: Shown::default(),
+            work: Work::default(),
+            resizes: Vec::new(),
+            offered: Vec::new(),
+            ledger: Ledger::default(),
+            version: None,
+        }
     }
 }
 
-impl Host {
-    /// An engine on what `disk` holds, and why that was of no use, if so.
-    pub(crate) fn load(&self, disk: Disk) -> Result<(Engine<StateFile>, Option<String>), SaveError> {
-        let mut store = Store::new(disk);
-        let (saved, damage) = match store.load(FORMAT_VERSION)? {
-            Loaded::Missing => (Saved::default(), None),
-            Loaded::Damaged { reason, .. } => (Saved::default(), Some(reason.to_string())),
-            Loaded::Found { state, .. } => (Saved::decode(&state).unwrap(), None),
+impl World {
+    pub(crate) fn view(&self) -> Option<NodeView<'_>> {
+        self.controller.as_ref().map(Controller::view)
+    }
+
+    pub(crate) fn connected(&self) -> Option<NodeView<'_>> {
+        self.view().filter(|_| self.process.is_connected)
+    }
+
+    /// berth is connected, and is the node's one manager.
+    pub(crate) fn managing(&self) -> Option<NodeView<'_>> {
+        self.connected().filter(|view| view.mode() == Mode::Enforce && !self.node.kubelet.has_the_node())
+    }
+
+    /// Gives the controller an event from outside the daemon, if the daemon is up.
+    pub(crate) fn notify(&mut self, event: Event) -> Option<()> {
+        self.process.work.jobs_in_a_row = 0;
+        self.handle(event)
+    }
+
+    /// Gives the controller the oldest answer to one of its jobs.
+    pub(crate) fn deliver(&mut self) -> Option<()> {
+        self.controller.as_ref()?;
+        let event = self.process.inbox.pop()?;
+        self.process.is_reloading &= !matches!(event, Event::Reconfigured(_));
+        self.handle(event)
+    }
+
+    /// Gives the controller an input, and does what must follow each. An input without an outcome is a crash.
+    pub(crate) fn drive<T>(
+        &mut self,
+        input: impl FnOnce(&mut Controller, &mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let mut controller = self.controller.take()?;
+        let mode = controller.view().mode();
+        let Some(outcome) = input(&mut controller, self) else {
+            self.controller = Some(controller);
+            self.die_if_crashed();
+            return None;
         };
-        Ok((Engine::new(self.allocator(), saved, StateFile(store), self.now), damage))
+        self.process.wake_at = controller.run_pending(self);
+        let outputs = controller.take_outputs();
+        self.controller = Some(controller);
+        self.check(|world| world.one_manager(mode));
+        self.take_in(outputs);
+        self.check(|world| world.is_at_ease());
+        self.check(|world| world.requests_are_answered());
+        self.check(|world| world.throttles_end());
+        self.check(|world| world.changes_add_up());
+        Some(outcome)
     }
 
-    /// Every ledger that a daemon could find after a power cut now.
-    pub(crate) fn ledgers_after_power_cut(&self) -> impl Iterator<Item = Ledger> {
-        self.disk.remains().into_iter().map(|disk| self.load(disk).unwrap().0.ledger().clone())
-    }
-
-    pub(crate) fn allocator(&self) -> Allocator {
-        let machine = scenario::narrowed(&self.hardware, &self.cgroups.online);
-        Allocator::adapted(machine, &self.policy).unwrap().0
-    }
-}
-
-impl Daemon {
-    pub(crate) fn new(mut engine: Engine<StateFile>, backdating: Duration, host: &Host) -> Self {
-        engine.set_nesting(host.nesting);
-        engine.set_mode(Mode::Enforce, host.now);
-        Self { engine, enforcer: Enforcer::default(), is_connected: false, backdating }
-    }
-
-    pub(crate) fn on_watch(&mut self, event: WatchEvent, host: &Host) {
-        match event {
-            WatchEvent::ListAsked => self.engine.pod_list_asked(),
-            WatchEvent::Listed(pods) => {
-                self.engine.pods_listed(pods);
-                self.sweep(host);
-                self.catch_up(host);
-            }
-            WatchEvent::Changed(spec, finished) => {
-                self.engine.pod_changed(spec, finished);
-                if finished {
-                    self.sweep(host);
+    /// Lets time pass, with all that is due before its end.
+    pub(crate) fn pass(&mut self, time: Duration) {
+        let end = self.node.now + time;
+        while self.breach.is_none() {
+            self.time_out_calls();
+            if self.deliver().is_none() {
+                let timer = self.controller.as_ref().map(|_| self.process.wake_at);
+                let next = timer.into_iter().chain(self.process.jobs.next_due()).min();
+                let Some(next) = next.filter(|&next| next < end) else { break };
+                self.node.now = self.node.now.max(next);
+                self.time_out_calls();
+                if self.finish_job(next) {
+                    self.die_if_crashed();
+                } else {
+                    self.drive(|_, _| Some(()));
                 }
             }
-            WatchEvent::Deleted(uid) => {
-                self.engine.pod_deleted(&uid);
-                self.sweep(host);
+            self.check_step();
+        }
+        self.node.now = self.node.now.max(end);
+        self.time_out_calls();
+    }
+
+    /// Goes on to the end of the next job, unless that is far off. Its answer may be overtaken.
+    pub(crate) fn await_job(&mut self) -> Option<()> {
+        let due =
+            self.process.jobs.next_answer().filter(|&due| due < self.node.now + Duration::from_secs(4))?;
+        self.pass(due.saturating_duration_since(self.node.now));
+        self.finish_job(self.node.now);
+        self.die_if_crashed();
+        if self.rng.bool() {
+            self.deliver();
+        }
+        Some(())
+    }
+
+    /// Goes on until no job is under way but those that are stalled.
+    pub(crate) fn finish_jobs(&mut self) {
+        while self.breach.is_none() && self.deliver().or_else(|| self.await_job()).is_some() {
+            self.check_step();
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Option<()> {
+        self.drive(|controller, world| {
+            controller.handle(event, world);
+            Some(())
+        })
+    }
+
+    fn take_in(&mut self, outputs: Vec<Output>) {
+        let (mut notices, mut missed) = (Vec::new(), 0);
+        for output in outputs {
+            match output {
+                Output::Notice(notice) | Output::Repeat(notice) => {
+                    self.story.tell(format_args!("    berth: {notice}"));
+                    notices.push(notice);
+                }
+                Output::Warning(warning) => {
+                    self.story.tell(format_args!("    berth: {warning}"));
+                    self.process.call.has_warned = true;
+                }
+                Output::Missed(count) => missed += count,
+                Output::Swept => self.process.work.sweeps += 1,
+                Output::ThrottleEnded(_) => self.story.count("throttles ended", true),
+                Output::Throttled(answer) => self.on_throttled(&answer),
+                Output::Advice(devices) => self.on_advice(&devices),
+                Output::Command(outcome) => self.on_command(outcome),
+                _ => unreachable!("{output:?} is not modelled"),
             }
-            WatchEvent::Broken => self.engine.watch_broke(host.now),
-            WatchEvent::Resumed => self.engine.watch_resumed(),
+        }
+        self.check(|world| world.note_told(&notices, missed));
+        self.check(|world| world.devices_are_near(&notices));
+        let view = self.controller.as_ref().unwrap().view();
+        if self.process.version.replace(view.version()) != Some(view.version()) {
+            self.process.ledger.clone_from(view.ledger());
+        }
+        self.note_adoptions(&notices);
+        self.notices = notices;
+        if self.notices.iter().any(|notice| matches!(notice, Notice::Unsaved(_))) {
+            self.excuse_unsaved_adoptions();
         }
     }
 
-    pub(crate) fn upkeep(&mut self, host: &Host) {
-        self.sweep(host);
-        self.catch_up(host);
-        self.enforcer.recheck();
+    fn is_at_ease(&mut self) -> Result<(), Breach> {
+        let Process { wake_at, work, .. } = &self.process;
+        ensure!(*wake_at > self.node.now, NoBusyLoop, "the controller has more to do at once");
+        ensure!(work.jobs_in_a_row <= MAX_JOBS_IN_A_ROW, NoBusyLoop, "each job starts another");
+        Ok(())
     }
 
-    pub(crate) fn synchronize(&mut self, pods: Vec<Listed>, host: &mut Host) -> Vec<Update> {
-        self.is_connected = true;
-        self.engine.synchronize(pods, host.now);
-        self.sweep(host);
-        self.catch_up(host);
-        self.settle(host);
-        self.engine.take_updates()
-    }
-
-    pub(crate) fn disconnected(&mut self) {
-        self.is_connected = false;
-        self.engine.disconnected();
-    }
-
-    pub(crate) fn create(
-        &mut self,
-        sandbox: &Sandbox,
-        container: Container,
-        host: &mut Host,
-    ) -> Result<Created, Denied> {
-        let mut facts = Facts::default();
-        if sandbox.qos == Qos::Guaranteed {
-            facts.devices = self.engine.needs_devices(sandbox, &container).then(|| Ok(host.listing.clone()));
-            self.engine.forget_ended(&sandbox.uid, |cgroup| Some(host.cgroups.occupancy(cgroup)));
-            self.sweep(host);
-        }
-        let created = self.engine.create(sandbox, container, &facts, host.now - self.backdating)?;
-        self.settle_before(&created.updates, host);
-        Ok(created)
-    }
-
-    pub(crate) fn start(&mut self, sandbox: &Sandbox, container: Container, host: &mut Host) {
-        if self.engine.starting(sandbox, container, host.now) {
-            self.settle(host);
-        }
-    }
-
-    pub(crate) fn update(
-        &mut self,
-        sandbox: &Sandbox,
-        container: Container,
-        change: &Change,
-        host: &mut Host,
-    ) -> Result<Vec<Update>, Denied> {
-        let may_resize = sandbox.qos == Qos::Guaranteed;
-        let mut facts = Facts::default();
-        if may_resize {
-            facts.devices = self.engine.may_have_devices(sandbox).then(|| Ok(host.listing.clone()));
-            self.sweep(host);
-        }
-        let outcome = self.engine.update(sandbox, container, change, &facts, host.now);
-        if may_resize {
-            self.enforcer.recheck();
-            self.settle(host);
-        }
-        outcome.inspect(|updates| self.settle_before(updates, host))
-    }
-
-    pub(crate) fn stop(&mut self, id: &ContainerId, host: &mut Host) -> Vec<Update> {
-        self.engine.ended(id);
-        self.sweep(host);
-        let updates = self.engine.take_updates();
-        self.settle_before(&updates, host);
-        updates
-    }
-
-    pub(crate) fn pod_stopped(&mut self, sandbox: &Sandbox, host: &Host) {
-        self.engine.sandbox_stopped(sandbox);
-        self.sweep(host);
-    }
-
-    pub(crate) fn flush(&mut self) {
-        if let Some(goals) = self.engine.take_goals() {
-            self.enforcer.submit(goals);
-        }
-    }
-
-    pub(crate) fn settle(&mut self, host: &mut Host) {
-        self.flush();
-        if host.disk.state().crash.is_none() {
-            self.enforcer.settle(&mut host.cgroups);
-        }
-    }
-
-    fn settle_before(&mut self, updates: &[Update], host: &mut Host) {
-        if !updates.is_empty() {
-            self.settle(host);
-        }
-    }
-
-    fn sweep(&mut self, host: &Host) {
-        let mut survey = self.engine.begin_sweep(host.now);
-        survey.look(|cgroup| Some(host.cgroups.occupancy(cgroup)));
-        self.engine.finish_sweep(survey, host.now);
-    }
-
-    fn catch_up(&mut self, host: &Host) {
-        let devices = self.engine.awaits_devices().then(|| Ok(host.listing.clone()));
-        self.engine.tick(devices, host.now);
+    fn die_if_crashed(&mut self) {
+        let Some(crash) = mem::take(&mut self.node.disk.state().crash) else { return };
+        self.story.count(crash, true);
+        self.is_power_failing |= self.rng.u8(..4) == 0;
+        self.kill_daemon();
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use berth_engine::{Container, Sandbox};
+use berth_engine::{self as engine, Container, Sandbox};
 use berth_managers::ContainerId;
 
+use crate::calls::Gives;
 use crate::runtime::Flavor;
 use crate::world::World;
 
@@ -64,16 +65,19 @@ impl World {
             Event::Started(sandbox, container) => {
                 let run = self.runs().find(|(_, run)| run.container.id == container.id);
                 let container = run.map_or(container, |(_, run)| run.shown(self.disabled));
-                self.ask(|daemon, host| daemon.engine.started(&sandbox, container, host.now));
+                self.report(engine::Event::Started(Box::new((sandbox, container))));
             }
-            Event::Updated(id) => drop(self.ask(|daemon, host| daemon.engine.updated(&id, host.now))),
+            Event::Updated(id) => self.report(engine::Event::Resized(id)),
             Event::Stop(id) => {
-                if let Some(updates) = self.ask(|daemon, host| daemon.stop(&id, host)) {
+                let reply = self.ask(Gives::Nothing, async |controller, deadline, world| {
+                    controller.stop_container(&id, deadline, world).await
+                });
+                if let Some(updates) = reply {
                     self.apply(updates);
                 }
             }
-            Event::Remove(id) => drop(self.ask(|daemon, _| daemon.engine.ended(&id))),
-            Event::PodStopped(sandbox) => drop(self.ask(|daemon, host| daemon.pod_stopped(&sandbox, host))),
+            Event::Remove(id) => self.report(engine::Event::Removed(id)),
+            Event::PodStopped(sandbox) => self.report(engine::Event::SandboxStopped(sandbox)),
         }
     }
 }

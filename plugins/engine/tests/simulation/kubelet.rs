@@ -1,9 +1,9 @@
 //! The kubelet: it takes each pod through its sandboxes, init containers and restarts to its end.
 
 use berth_engine::Sandbox;
-use berth_managers::{ContainerSpec, MemoryKind, MilliCpu, PodSpec, Qos, Requests, Role};
+use berth_managers::{ContainerSpec, MemoryKind, MilliCpu, PodName, PodSpec, Qos, Requests, Role};
 
-use crate::cgroups::TIERS;
+use crate::cgroups::QOS_CGROUPS;
 use crate::events::Event;
 use crate::runtime::{Flavor, Phase, Run};
 use crate::scenario;
@@ -27,6 +27,12 @@ pub(crate) struct Pod {
     pub(crate) is_admitted: bool,
     /// berth has adopted one of its containers, and said that it could not save that.
     pub(crate) is_unsaved: bool,
+    /// berth has adopted one of its containers, and the save is still to come.
+    pub(crate) is_being_adopted: bool,
+    /// It has run while berth enforced beside a static kubelet.
+    pub(crate) has_two_managers: bool,
+    /// Its manifest has changed since it was scheduled.
+    pub(crate) was_resized: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,18 +49,9 @@ impl World {
         let is_static = self.rng.u8(..6) == 0;
         (self.pods.len() < MAX_PODS && (is_static || !self.api.is_down)).then_some(())?;
         let uid = self.new_id(if is_static { "static" } else { "pod" });
-        let spec = scenario::pod(&mut self.rng, &uid);
-        let parent = if spec.qos == Qos::Guaranteed { "/pods" } else { TIERS[0] };
-        let sandbox = Sandbox {
-            id: uid.as_str().into(),
-            uid: spec.uid.clone(),
-            name: spec.name.clone(),
-            qos: spec.qos,
-            is_static,
-            cgroup: format!("{parent}/{uid}").as_str().into(),
-            tiers: TIERS.map(Into::into),
-            totals: Requests::default(),
-        };
+        let mut spec = scenario::pod(&mut self.rng, &uid);
+        self.draw_device(&mut spec);
+        let sandbox = sandbox(&uid, spec.qos, is_static);
         self.story.tell(format_args!("{uid} is scheduled: {:?}", spec.qos));
         for ContainerSpec { name, cpu, memory, .. } in &spec.containers {
             self.story.tell(format_args!("    {name} asks for {}m and {memory:?}", cpu.0));
@@ -62,7 +59,7 @@ impl World {
         if !is_static {
             self.api.put(&spec, false);
         }
-        self.host.listing.insert(spec.name.clone(), [].into());
+        self.node.listing.insert(spec.name.clone(), [].into());
         let (stage, runs) = (Stage::New, Vec::new());
         self.pods.push(Pod {
             spec,
@@ -75,6 +72,9 @@ impl World {
             is_ending: false,
             is_admitted: false,
             is_unsaved: false,
+            is_being_adopted: false,
+            has_two_managers: false,
+            was_resized: false,
         });
         Some(())
     }
@@ -88,8 +88,12 @@ impl World {
                 let run = &pod.runs[run];
                 pod.passed += usize::from(run.role == Role::Sidecar && run.index == pod.passed);
             }
+        } else if !self.is_kubelet_at_work() {
+            return None;
         } else if pod.is_ending {
             self.tear_down(at);
+        } else if self.lacks_device(pod) {
+            self.pick_device(at)?;
         } else if pod.stage != Stage::SandboxUp {
             self.start_sandbox(at);
         } else if let Some(index) = self.rng.choice(pod.due()) {
@@ -133,7 +137,7 @@ impl World {
         let pod = &mut self.pods[at];
         self.story.tell(format_args!("{} loses {}", pod.spec.uid, pod.sandbox.id));
         pod.stage = Stage::SandboxStopped;
-        self.host.cgroups.set_populated(&pod.sandbox.cgroup, false);
+        self.node.cgroups.set_populated(&pod.sandbox.cgroup, false);
         let event = Event::PodStopped(pod.sandbox.clone());
         self.raise(event);
         Some(())
@@ -145,9 +149,9 @@ impl World {
         self.story.tell(format_args!("{} gets {id}", pod.spec.uid));
         (pod.sandbox.id, pod.sandbox.totals) = (id.as_str().into(), totals(&pod.spec));
         (pod.stage, pod.passed) = (Stage::SandboxUp, 0);
-        self.host.cgroups.create(&pod.sandbox.cgroup);
+        self.node.cgroups.create(&pod.sandbox.cgroup);
         // CRI-O runs no pause container.
-        self.host.cgroups.set_populated(&pod.sandbox.cgroup, self.flavor == Flavor::Containerd);
+        self.node.cgroups.set_populated(&pod.sandbox.cgroup, self.flavor == Flavor::Containerd);
     }
 
     fn tear_down(&mut self, at: usize) {
@@ -165,8 +169,9 @@ impl World {
             Stage::Finished => {
                 let Pod { spec, sandbox, .. } = self.pods.swap_remove(at);
                 self.story.tell(format_args!("{} is cleaned up", spec.uid));
-                self.host.cgroups.remove(&sandbox.cgroup);
-                self.host.listing.remove(&spec.name);
+                self.node.cgroups.remove(&sandbox.cgroup);
+                self.node.listing.remove(&spec.name);
+                self.node.kubelet.files.as_mut().map(|files| files.remove(&spec.uid));
                 // A job's pod stays on the API server.
                 if self.rng.u8(..8) > 0 {
                     self.api.delete(&spec.uid);
@@ -177,7 +182,7 @@ impl World {
 }
 
 impl Pod {
-    pub(crate) fn figures(&self, index: usize) -> Requests {
+    pub(crate) fn requests(&self, index: usize) -> Requests {
         let spec = &self.spec.containers[index];
         Requests { cpu: spec.cpu, memory: spec.memory.clone() }
     }
@@ -206,13 +211,27 @@ impl Pod {
     }
 }
 
+pub(crate) fn sandbox(uid: &str, qos: Qos, is_static: bool) -> Sandbox {
+    let parent = if qos == Qos::Guaranteed { "/pods" } else { QOS_CGROUPS[0] };
+    Sandbox {
+        id: uid.into(),
+        uid: uid.into(),
+        name: PodName { namespace: "default".into(), name: uid.into() },
+        qos,
+        is_static,
+        cgroup: format!("{parent}/{uid}").as_str().into(),
+        tiers: QOS_CGROUPS.map(Into::into),
+        totals: Requests::default(),
+    }
+}
+
 /// The most that the containers use at one time. The runtime is not told of hugepages.
 fn totals(spec: &PodSpec) -> Requests {
     let peak = |amount: fn(&ContainerSpec) -> u64| {
-        let (mut lasting, mut peak) = (0, 0);
+        let (mut long_running, mut peak) = (0, 0);
         for container in &spec.containers {
-            peak = peak.max(lasting + amount(container));
-            lasting += if container.role == Role::Init { 0 } else { amount(container) };
+            peak = peak.max(long_running + amount(container));
+            long_running += if container.role == Role::Init { 0 } else { amount(container) };
         }
         peak
     };

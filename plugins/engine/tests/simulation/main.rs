@@ -1,28 +1,43 @@
 //! A seeded simulation of a node on which everything goes wrong.
 //!
-//! The engine and the checkpoint store are the real ones. The kubelet, the runtime, the API server, the cgroups and
-//! the disk are models, and `daemon` wires them up as the binary does. A seed decides a run's machine, policy,
-//! faults and steps. The promises are checked after each step, and again once the faults have ended.
+//! The controller and the checkpoint store are the real ones. The kubelet, the runtime, the API server, the cgroups,
+//! the disk and the clock are models, which the controller reaches through `host`. A seed decides a run's machine,
+//! policy, faults and steps. The promises are checked after each step, and again once the faults have ended.
 
 #![cfg(test)]
 
 mod answers;
 mod api;
+mod bursts;
+mod calls;
 mod cgroups;
 mod changes;
+#[path = "../common/mod.rs"]
+mod common;
 mod daemon;
+mod devices;
 mod disk;
+mod enforcer;
 mod events;
+mod handover;
+mod host;
+mod jobs;
 mod kubelet;
+mod managers;
+mod node;
 mod outages;
 mod place;
 mod promises;
+mod requests;
 mod rest;
 mod runner;
 mod runtime;
+mod saved;
 mod scenario;
 mod steps;
 mod story;
+mod throttles;
+mod unpinned;
 mod world;
 
 use promises::Promise;

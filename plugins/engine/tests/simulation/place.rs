@@ -11,6 +11,8 @@ pub(crate) struct Place {
     leeway: Leeway,
     /// berth has had its chance to clear the CPUs of others, and has stayed connected since.
     pub(crate) is_cleared: bool,
+    /// It has run on just its own CPUs.
+    pub(crate) has_arrived: bool,
     /// berth has seen the runtime's settings for it since the last update that could be lost.
     pub(crate) is_read_back: bool,
     /// The state file that had this place is lost.
@@ -35,8 +37,8 @@ impl Place {
         Self { cpus, mems: settings.mems.clone(), ..Self::default() }
     }
 
-    pub(crate) fn start(&mut self, was_heard: bool) {
-        (self.is_cleared, self.is_read_back) = (was_heard && self.cpus.is_some(), was_heard);
+    pub(crate) fn start(&mut self, was_heard: bool, is_cleared: bool) {
+        (self.is_cleared, self.is_read_back) = (is_cleared && self.cpus.is_some(), was_heard);
     }
 
     pub(crate) fn resize(&mut self, cpu: MilliCpu) {
@@ -60,9 +62,9 @@ impl Place {
         self.allow(if is_stored { self.leeway } else { Leeway::Any });
     }
 
-    /// Takes on a goal that the container's cgroup has met, and returns whether it was free to.
-    pub(crate) fn follow(&mut self, goal: &CgroupSettings, pool: &CpuSet, may_conflict: bool) -> bool {
-        let Self { cpus, mems, .. } = Self::given(goal);
+    /// Takes on settings that the container's cgroup has been given, and returns whether it was free to.
+    pub(crate) fn follow(&mut self, settings: &CgroupSettings, pool: &CpuSet, may_conflict: bool) -> bool {
+        let Self { cpus, mems, .. } = Self::given(settings);
         let looks_shared = self.is_forgotten && self.cpus.as_ref().is_none_or(|own| pool.is_subset(own));
         let keeps_cpus = looks_shared || self.may_go_to(cpus.as_ref());
         // The kernel keeps the memory nodes, but berth adopts them only as far as the present settings allow.

@@ -4,15 +4,13 @@ use std::fmt;
 
 use berth_managers::{CpuPolicy, Grant, Ledger, Qos, Role, Violation};
 
-use crate::daemon::Daemon;
 use crate::kubelet::{Pod, Stage};
-
 use crate::runtime::{Phase, Run};
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Promise {
-    /// The engine's own audit finds nothing.
+    /// The controller's own audit finds nothing.
     SoundLedger,
     OneOwner,
     /// A container starts in its place and free of quotas, or else that is reported.
@@ -26,6 +24,23 @@ pub(crate) enum Promise {
     RuntimeKnowsThePlace,
     /// Once the faults have ended, every container has its due.
     Convergence,
+    /// An observer changes nothing, but clears what it has set.
+    OneManager,
+    DevicesAreNear,
+    /// A throttle is on disk before it is imposed, and outlasts neither its time nor a restart.
+    ThrottlesEnd,
+    UnpinnedIsTold,
+    RepliesAreInTime,
+    OnlyGrantsWaitForTheDisk,
+    /// A burst of deletions costs one sweep and one save.
+    BurstsAreCheap,
+    /// Each command, throttle request and device question is answered once.
+    OneAnswerEach,
+    /// Saves do not overlap, and neither do jobs on the kubelet's files.
+    OneJobAtATime,
+    NoBusyLoop,
+    /// The changes that the host was handed add up to the settings that a full recomputation gives.
+    ChangesAddUp,
     NoPanic,
 }
 
@@ -51,7 +66,9 @@ impl World {
     }
 
     pub(crate) fn check_step(&mut self) {
+        self.note_two_managers();
         self.check(Self::follow_places);
+        self.check(Self::unpinned_runs_are_told);
         self.check(|world| world.running_containers());
         self.check(|world| world.ledger());
     }
@@ -63,36 +80,44 @@ impl World {
     /// Whether the container must have exclusive CPUs. An init container that runs again takes what is spare.
     pub(crate) fn is_due(&self, pod: &Pod, index: usize) -> bool {
         let spec = &pod.spec.containers[index];
-        let is_pinnable = pod.spec.qos == Qos::Guaranteed && self.host.policy.cpu != CpuPolicy::None;
+        let is_pinnable = pod.spec.qos == Qos::Guaranteed
+            && self.view().unwrap().allocator().policy().cpu != CpuPolicy::None;
         is_pinnable && spec.cpu.whole().is_some() && spec.role != Role::Init
     }
 
     /// Settings or hardware have left shared containers no CPU but those of others.
     pub(crate) fn lacks_pool(&self) -> bool {
-        self.connected()
-            .is_some_and(|daemon| self.host.cgroups.online.is_subset(daemon.engine.ledger().exclusive_cpus()))
+        self.managing().is_some_and(|view| self.node.cgroups.online.is_subset(view.ledger().exclusive_cpus()))
+    }
+
+    /// berth has taken in the latest change of the online CPUs.
+    pub(crate) fn knows_machine(&self) -> bool {
+        self.view().is_some_and(|view| *view.allocator().machine().cpus() == self.node.cgroups.online)
+    }
+
+    /// The same for the settings too, with no reload under way.
+    pub(crate) fn knows_settings(&self) -> bool {
+        self.knows_machine() && self.process.loaded == self.node.sources() && !self.process.is_reloading
     }
 
     pub(crate) fn is_settled(&self) -> bool {
-        self.connected().is_some_and(|daemon| !daemon.enforcer.is_behind)
+        self.managing().is_some() && !self.process.enforcer.is_behind && self.knows_machine()
     }
 
     /// A place is gained or changed when the container's cgroup is.
     fn follow_places(&mut self) -> Result<(), Breach> {
-        let (is_connected, lacks_pool) = (self.connected().is_some(), self.lacks_pool());
-        let settled = self.daemon.as_ref().filter(|_| self.is_settled());
-        let settled = settled.map(|Daemon { engine, enforcer, .. }| {
-            (&enforcer.goals, engine.allocator().shared_pool(engine.ledger()))
-        });
+        let (is_managing, lacks_pool) = (self.managing().is_some(), self.lacks_pool());
+        let pool =
+            self.view().filter(|_| self.is_settled()).map(|view| view.allocator().shared_pool(view.ledger()));
         for run in self.pods.iter_mut().flat_map(|pod| &mut pod.runs) {
-            if let Some((goals, pool)) = settled.as_ref().filter(|_| run.phase >= Phase::Started) {
-                let goal = goals.get(run.cgroup()).cloned().unwrap_or_default();
+            if let Some(pool) = pool.as_ref().filter(|_| run.phase >= Phase::Started) {
+                let desired = self.process.enforcer.desired.get(run.cgroup()).cloned().unwrap_or_default();
                 let (id, asked, place) = (&run.container.id, run.container.figures.cpu, &mut run.place);
                 let before = (place.cpus.clone(), place.mems.clone());
                 ensure!(
-                    place.follow(&goal, pool, self.may_conflict),
+                    place.follow(&desired, pool, self.may_conflict),
                     RunningWorkStaysPut,
-                    "{id} goes from {before:?} to {goal:?}"
+                    "{id} goes from {before:?} to {desired:?}"
                 );
                 place.is_cleared = place.cpus.is_some();
                 // It started without berth, and was put on a grant from before a resize or a loss of CPUs.
@@ -100,8 +125,15 @@ impl World {
                     place.resize(asked);
                 }
             }
-            run.place.is_cleared &= is_connected && !lacks_pool;
-            run.place.is_read_back &= is_connected;
+            run.place.is_cleared &= is_managing && !lacks_pool;
+            run.place.is_read_back &= is_managing;
+            run.place.has_arrived = run.place.has_arrived
+                || (run.phase >= Phase::Started
+                    && run
+                        .place
+                        .cpus
+                        .as_ref()
+                        .is_some_and(|own| *own == self.node.cgroups.effective_cpus(run.cgroup())));
         }
         Ok(())
     }
@@ -112,7 +144,7 @@ impl World {
     }
 
     fn running_containers(&self) -> Result<(), Breach> {
-        let cgroups = &self.host.cgroups;
+        let cgroups = &self.node.cgroups;
         let running = self.runs().filter(|(_, run)| run.phase >= Phase::Started);
         let running: Vec<_> =
             running.map(|(pod, run)| (pod, run, cgroups.effective_cpus(run.cgroup()))).collect();
@@ -122,10 +154,16 @@ impl World {
             ensure!(stays, RunningWorkStaysPut, "{id} has left memory nodes {:?}", place.mems);
             let Some(own) = &place.cpus else { continue };
             ensure!(settings.cpus.as_ref() == Some(own), RunningWorkStaysPut, "{id} has left CPUs {own}");
+            // With or without berth, and across a handover.
+            let must_stay = place.is_cleared || (place.has_arrived && place.is_fixed());
+            ensure!(
+                cpus == own || !must_stay,
+                RunningWorkStaysPut,
+                "{id} runs on CPUs {cpus}, not on its own {own}"
+            );
             if !place.is_cleared {
                 continue;
             }
-            ensure!(cpus == own, RunningWorkStaysPut, "{id} runs on CPUs {cpus}, not on its own {own}");
             // The kubelet writes the pod's quota in a resize, and berth undoes that only at its next look.
             let is_pod_free = pod.was_resized_unseen || cgroups.settings(&pod.sandbox.cgroup).no_quota;
             ensure!(settings.no_quota && is_pod_free, FromTheFirstInstruction, "{id} or its pod has a quota");
@@ -138,15 +176,15 @@ impl World {
     }
 
     fn ledger(&self) -> Result<(), Breach> {
-        let Some(daemon) = self.connected() else { return Ok(()) };
-        for violation in daemon.engine.audit() {
+        let Some(view) = self.managing() else { return Ok(()) };
+        for violation in view.audit() {
             let is_own_doing = matches!(
                 violation,
                 Violation::HeldTwice(..) | Violation::StrayCharge(..) | Violation::Miscounted
             );
             ensure!(self.may_conflict && !is_own_doing, SoundLedger, "{violation}");
         }
-        let ledger = daemon.engine.ledger();
+        let ledger = view.ledger();
         for (pod, run) in self.runs().filter(|(_, run)| self.is_certain(run)) {
             let (id, grant) = (&run.container.id, grant(ledger, pod, run.index));
             ensure!(

@@ -1,10 +1,10 @@
 //! What must hold once the faults have ended and all that was under way has arrived.
 
+use berth_engine::{Mode, NodeView};
 use berth_managers::{ContainerName, ContainerSpec, Ledger, PodUid, Request, Role};
 use berth_topology::{CpuSet, NodeSet};
 
-use crate::cgroups::TIERS;
-use crate::daemon::Daemon;
+use crate::cgroups::QOS_CGROUPS;
 use crate::kubelet::Pod;
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::runtime::Run;
@@ -12,18 +12,45 @@ use crate::world::World;
 
 impl World {
     pub(crate) fn check_rest(&self) -> Result<(), Breach> {
-        let daemon = self.connected().unwrap();
-        self.runs().try_for_each(|(pod, run)| self.has_its_due(daemon, pod, run))?;
-        let is_saved = self
-            .host
-            .ledgers_after_power_cut()
-            .all(|saved| places(&saved).eq(places(daemon.engine.ledger())));
+        let view = self.connected().unwrap();
+        let mode = if self.node.kubelet.has_the_node() { Mode::Observe } else { Mode::Enforce };
+        ensure!(view.mode() == mode, OneManager, "berth's mode is not {mode:?}");
+        let is_saved = self.ledgers_after_power_cut().all(|saved| places(&saved).eq(places(view.ledger())));
         ensure!(is_saved, Convergence, "the state file is behind");
-        self.nothing_leaks(daemon)
+        if mode == Mode::Observe {
+            return self.has_left().and_then(|()| self.has_the_record(view));
+        }
+        self.runs().try_for_each(|(pod, run)| self.has_its_due(view, pod, run))?;
+        self.lists_only_the_unpinned(view)?;
+        self.nothing_leaks(view)
     }
 
-    fn has_its_due(&self, Daemon { engine, .. }: &Daemon, pod: &Pod, run: &Run) -> Result<(), Breach> {
-        let (allocator, ledger, cgroups) = (engine.allocator(), engine.ledger(), &self.host.cgroups);
+    fn has_the_record(&self, view: NodeView<'_>) -> Result<(), Breach> {
+        ensure!(view.is_ledger_current(), Convergence, "the observer has not read the kubelet's files");
+        for (pod, run) in self.runs().filter(|(_, run)| run.place.is_fixed() && run.place.cpus.is_some()) {
+            let (id, held) = (&run.container.id, grant(view.ledger(), pod, run.index));
+            ensure!(run.place.is_in(held), Convergence, "the observer has {id} on {held:?}");
+        }
+        Ok(())
+    }
+
+    fn lists_only_the_unpinned(&self, view: NodeView<'_>) -> Result<(), Breach> {
+        for unplaced in view.unplaced().filter(|unplaced| !unplaced.is_refused) {
+            let is_it = |(pod, run): &(&Pod, &Run)| {
+                pod.spec.name == *unplaced.pod && run.container.name == *unplaced.container
+            };
+            // A creation that has failed silently is reckoned with until its sandbox stops.
+            let Some((pod, run)) = self.runs().find(is_it) else { continue };
+            let lacks_place = view.allocator().pins_requests(&run.container.figures)
+                && grant(view.ledger(), pod, run.index)
+                    .is_none_or(|held| held.cpus.is_empty() && run.role == Role::Init);
+            ensure!(lacks_place, UnpinnedIsTold, "{} is still listed as {unplaced:?}", run.container.id);
+        }
+        Ok(())
+    }
+
+    fn has_its_due(&self, view: NodeView<'_>, pod: &Pod, run: &Run) -> Result<(), Breach> {
+        let (allocator, ledger, cgroups) = (view.allocator(), view.ledger(), &self.node.cgroups);
         let (id, cpus) = (&run.container.id, cgroups.effective_cpus(run.cgroup()));
         let Some(held) = grant(ledger, pod, run.index)
             .map(|grant| &grant.cpus)
@@ -47,7 +74,7 @@ impl World {
         let spec = ContainerSpec { cpu, memory, ..pod.spec.containers[run.index].clone() };
         // A resize that berth was not there for may be one that it would have refused.
         let has_its_size = held.len() as u64 * 1000 == cpu.0;
-        let is_stuck = || allocator.resize(ledger, &pod.spec.uid, &spec, None).is_err();
+        let is_stuck = || allocator.resize(ledger, &pod.spec.uid, &spec, Some(self.devices_of(pod))).is_err();
         ensure!(has_its_size || is_stuck(), Convergence, "{id} holds CPUs {held}, and asks for {}m", cpu.0);
         let is_free = [run.cgroup(), &pod.sandbox.cgroup].iter().all(|path| cgroups.settings(path).no_quota);
         ensure!(is_free, Convergence, "{id} or its pod has a quota");
@@ -56,17 +83,19 @@ impl World {
 
     /// Only pods of one container are judged, since the room for others depends on what their pod holds.
     fn could_be_placed(&self, pod: &Pod, run: &Run) -> bool {
-        let (engine, uid) = (&self.connected().unwrap().engine, &pod.spec.uid);
-        let is_plain = pod.spec.containers.len() == 1 && run.container.figures == pod.figures(run.index);
+        let (view, uid) = (self.connected().unwrap(), &pod.spec.uid);
+        let is_plain = pod.spec.containers.len() == 1 && run.container.figures == pod.requests(run.index);
+        let request =
+            Request { devices: Some(self.devices_of(pod)), ..Request::new(uid, &pod.spec.containers) };
         is_plain
             && self.is_due(pod, run.index)
             && (pod.sandbox.is_static || self.api.has(uid))
-            && grant(engine.ledger(), pod, run.index).is_none()
-            && engine.allocator().extend(engine.ledger(), &Request::new(uid, &pod.spec.containers)).is_ok()
+            && grant(view.ledger(), pod, run.index).is_none()
+            && view.allocator().extend(view.ledger(), &request).is_ok()
     }
 
-    fn nothing_leaks(&self, daemon: &Daemon) -> Result<(), Breach> {
-        let ledger = daemon.engine.ledger();
+    fn nothing_leaks(&self, view: NodeView<'_>) -> Result<(), Breach> {
+        let ledger = view.ledger();
         for (uid, allocation) in ledger.iter() {
             let exists = self.pods.iter().any(|pod| pod.spec.uid == *uid);
             ensure!(exists, NothingLeaks, "{uid} is gone, and holds {allocation:?}");
@@ -82,9 +111,10 @@ impl World {
             }
         }
         if self.pods.is_empty() {
-            let tracked = daemon.engine.running().map(|(sandbox, _)| &sandbox.cgroup);
-            let left =
-                tracked.chain(daemon.enforcer.goals.keys()).find(|path| !TIERS.contains(&path.as_str()));
+            let tracked = view.running().map(|(sandbox, _)| &sandbox.cgroup);
+            let left = tracked
+                .chain(self.process.enforcer.desired.keys())
+                .find(|path| !QOS_CGROUPS.contains(&path.as_str()));
             ensure!(left.is_none(), NothingLeaks, "berth still tracks {left:?}");
         }
         Ok(())

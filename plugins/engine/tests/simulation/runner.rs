@@ -71,3 +71,17 @@ impl fmt::Display for Failure {
         write!(f, "{breach}\nTo replay all of it: make soak SEED={seed}")
     }
 }
+
+// TEMP
+#[test]
+fn survey() {
+    let Ok(n) = std::env::var("SURVEY") else { return };
+    let mut by: std::collections::BTreeMap<String, Vec<(u64, u64)>> = Default::default();
+    for seed in 0..n.parse().unwrap() {
+        if let (Err(b), story) = run(seed, None, Story::counted()) {
+            let how: String = b.how.chars().filter(|c| !c.is_ascii_digit() && !"-,".contains(*c)).collect::<String>().replace("static", "pod").chars().take(44).collect();
+            by.entry(format!("{:?} {how}", b.promise)).or_default().push((story.tally.steps, seed));
+        }
+    }
+    for (k, mut v) in by { v.sort(); println!("{:4} {k} {:?}", v.len(), &v[..v.len().min(4)]); }
+}

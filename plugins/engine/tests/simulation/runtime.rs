@@ -2,17 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use berth_engine::{Container, Listed, Nesting, Update};
-use berth_managers::{CgroupPath, CgroupSettings, ContainerId, Role};
+use berth_engine::{self as engine, Container, Listed, Nesting, Update};
+use berth_managers::{CgroupPath, CgroupSettings, ContainerId, Qos, Role};
 
+use crate::calls::Gives;
 use crate::events::Event;
-use crate::kubelet::Stage;
+use crate::kubelet::{Stage, sandbox};
 use crate::place::Place;
 use crate::promises::{Breach, Promise, ensure};
 use crate::world::{Safeguard, World};
 
 /// The kubelet gives up on a container that takes this long to start.
-pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(120);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The clock moves on during a step, so calls are timed out this much ahead of it.
+const STEP_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Flavor {
@@ -48,38 +52,45 @@ pub(crate) enum Phase {
 
 impl World {
     pub(crate) fn create(&mut self, at: usize, index: usize) {
-        let id = self.new_id("run");
+        let Some(settings) = self.kubelet_settings(at, index) else {
+            self.end_pod(at);
+            return;
+        };
+        let (id, since) = (self.new_id("run"), self.node.now);
         let (sandbox, spec) = (self.pods[at].sandbox.clone(), self.pods[at].spec.containers[index].clone());
         self.story.tell(format_args!("{}/{} is created as {id}", sandbox.uid, spec.name));
         let mut container = Container {
             id: id.as_str().into(),
             name: spec.name,
             cgroup: Some(format!("{}/{id}", sandbox.cgroup).as_str().into()),
-            figures: self.pods[at].figures(index),
-            settings: CgroupSettings::default(),
+            figures: self.pods[at].requests(index),
+            settings,
         };
-        if self.rng.bool() {
-            let awaits = |world: &Self| {
-                world
-                    .connected()
-                    .is_some_and(|daemon| daemon.engine.awaits_manifest(&sandbox, world.host.now))
-            };
-            while awaits(self) && self.advance_watch().is_some() {}
-        }
-        let answer = self.ask(|daemon, host| daemon.create(&sandbox, container.clone(), host));
+        self.show_creation(&sandbox, &container);
+        let (gives, held) = (self.gives(at, index, &container), self.process.ledger.clone());
+        let answer = self.ask(gives, async |controller, deadline, world| {
+            controller.create_container(&sandbox, container.clone(), deadline, world).await
+        });
         self.story.count("containers created without berth", answer.is_none());
         self.story.count("containers refused", matches!(answer, Some(Err(_))));
         if let Some(answer) = answer {
-            self.check_answer(at, index, &answer);
+            self.check_answer(at, index, &answer, &held);
             let Ok(created) = answer else { return self.report_failure(container.id) };
-            container.settings = created.settings;
+            container.settings.overlay(&created.settings);
+            self.show_answer(&container);
+            if self.disabled == Some(Safeguard::PendingGuard) {
+                self.report(engine::Event::Started(Box::new((sandbox, container.clone()))));
+            }
             self.apply(created.updates);
         }
         let (sent, mut place) = (container.settings.clone(), Place::given(&container.settings));
         if self.pods[at].is_unsaved {
             place.forget(&sent);
         }
-        let (role, phase, since) = (spec.role, Phase::Answered, self.host.now);
+        if self.view().is_some() && !self.knows_machine() {
+            place.hotplug(&self.node.cgroups.online);
+        }
+        let (role, phase) = (spec.role, Phase::Answered);
         self.pods[at].runs.push(Run { index, role, phase, since, container, sent, place });
     }
 
@@ -99,19 +110,25 @@ impl World {
         match phase {
             Phase::Answered | Phase::Created => {}
             Phase::Prepared => {
-                self.host.cgroups.create(starting.cgroup());
-                self.host.cgroups.write(starting.cgroup(), &starting.container.settings);
-                self.host.cgroups.set_populated(starting.cgroup(), true);
-                let fits = self.host.cgroups.nests(&sandbox.cgroup, &starting.container.settings);
+                self.node.cgroups.create(starting.cgroup());
+                self.node.cgroups.write(starting.cgroup(), &starting.container.settings);
+                self.node.cgroups.set_populated(starting.cgroup(), true);
+                let fits = self.node.cgroups.nests(&sandbox.cgroup, &starting.container.settings);
                 self.check(|world| {
-                    let fits = fits || world.host.nesting == Nesting::Intersect || !world.is_settled();
+                    let fits = fits || world.node.nesting == Nesting::Intersect || !world.is_settled();
                     ensure!(fits, OrdinaryPodsStart, "cgroup v1 refuses a cpuset that its parent lacks");
                     Ok(())
                 });
             }
             Phase::Started => {
-                let was_heard = self.ask(|daemon, host| daemon.start(&sandbox, shown, host)).is_some();
-                self.pods[at].runs[run].place.start(was_heard);
+                self.show_start(&sandbox, &shown);
+                let gives = self.gives(at, self.pods[at].runs[run].index, &shown);
+                let reply = self.ask(gives, async |controller, deadline, world| {
+                    controller.start_container(&sandbox, shown, deadline, world).await;
+                });
+                let was_heard = reply.is_some() && self.managing().is_some();
+                let is_cleared = was_heard && !self.process.call.lacks_cgroups() && self.knows_machine();
+                self.pods[at].runs[run].place.start(was_heard, is_cleared);
             }
             Phase::Running => self.raise(Event::Started(sandbox, shown)),
         }
@@ -121,7 +138,10 @@ impl World {
     pub(crate) fn end_run(&mut self, at: usize, run: usize, how: &str) {
         let run = self.pods[at].runs.remove(run);
         self.story.tell(format_args!("{} {how}", run.container.id));
-        self.host.cgroups.remove(run.cgroup());
+        self.node.cgroups.remove(run.cgroup());
+        if run.phase < Phase::Started {
+            self.process.shown.excuse(&run.container.id);
+        }
         if run.phase == Phase::Answered {
             self.story.count("creations that failed silently", self.flavor == Flavor::Crio);
             return self.report_failure(run.container.id);
@@ -132,16 +152,29 @@ impl World {
 
     /// Ends a pod's creation under way, if it has taken at least `age`.
     pub(crate) fn fail_creation(&mut self, at: usize, age: Duration) -> Option<()> {
-        let fails = |run: &Run| run.phase < Phase::Started && run.since + age <= self.host.now;
+        let fails = |run: &Run| run.phase < Phase::Started && run.since + age <= self.node.now;
         let run = self.pods[at].runs.iter().position(fails)?;
         self.end_run(at, run, "fails to start");
         Some(())
     }
 
+    /// The kubelet gives up on creations that take too long, and a resize is confirmed within its call.
+    pub(crate) fn time_out_calls(&mut self) {
+        let age = CALL_TIMEOUT - STEP_TIME;
+        for at in 0..self.pods.len() {
+            self.fail_creation(at, age);
+        }
+        if self.process.resizes.last().is_some_and(|&at| at + age <= self.node.now) {
+            self.confirm_resizes();
+        }
+    }
+
     pub(crate) fn connect(&mut self) -> Option<()> {
-        self.daemon.as_ref().filter(|daemon| !daemon.is_connected)?;
+        self.view().filter(|_| !self.process.is_connected)?;
         self.story.tell(format_args!("the runtime synchronizes"));
-        let mut listed = Vec::new();
+        // berth runs in a pod too, so the list is never empty.
+        let own = sandbox("berth", Qos::Burstable, false);
+        let mut listed = vec![Listed { sandbox: own, running: Vec::new(), created: Vec::new() }];
         for pod in self.pods.iter_mut().filter(|pod| pod.stage != Stage::New) {
             let (mut running, mut created) = (Vec::new(), Vec::new());
             for run in &mut pod.runs {
@@ -152,13 +185,20 @@ impl World {
                     _ => created.push(run.container.clone()),
                 }
                 // It may be put on a grant that has an offline CPU, and get that back later.
-                if run.place.cpus.is_none() && self.host.cgroups.online != *self.host.hardware.cpus() {
-                    run.place.hotplug(&self.host.cgroups.online);
+                if run.place.cpus.is_none() && self.node.cgroups.online != *self.node.hardware.cpus() {
+                    run.place.hotplug(&self.node.cgroups.online);
                 }
             }
             listed.push(Listed { sandbox: pod.sandbox.clone(), running, created });
         }
-        let updates = self.call(|daemon, host| daemon.synchronize(listed, host));
+        self.process.is_connected = true;
+        self.process.shown.start_over();
+        for Listed { sandbox, running, created } in &listed {
+            running.iter().chain(created).for_each(|container| self.show(sandbox, container));
+        }
+        let updates = self.ask(Gives::Perhaps, async |controller, deadline, world| {
+            controller.synchronize(listed, deadline, world).await
+        });
         self.apply(updates.unwrap_or_default());
         Some(())
     }
@@ -166,8 +206,8 @@ impl World {
     pub(crate) fn disconnect(&mut self) -> Option<()> {
         self.connected()?;
         self.story.tell(format_args!("the runtime drops berth"));
-        self.call(|daemon, _| daemon.disconnected());
-        Some(())
+        self.process.is_connected = false;
+        self.notify(engine::Event::Disconnected)
     }
 
     fn report_failure(&mut self, id: ContainerId) {
@@ -179,6 +219,7 @@ impl World {
 
     /// Carries out a reply. An update writes all that is stored for its container, over any direct write.
     pub(crate) fn apply(&mut self, updates: Vec<Update>) {
+        self.check(|world| world.may_update(&updates));
         for Update { id, settings } in updates {
             let Some(run) =
                 self.pods.iter_mut().flat_map(|pod| &mut pod.runs).find(|run| run.container.id == id)
@@ -192,7 +233,7 @@ impl World {
                 run.container.settings.overlay(&settings);
             }
             if run.phase == Phase::Running {
-                self.host.cgroups.write(run.cgroup(), &run.container.settings);
+                self.node.cgroups.write(run.cgroup(), &run.container.settings);
             }
         }
         self.check(|world| world.stored_settings());
@@ -204,7 +245,7 @@ impl Run {
         self.container.cgroup.as_ref().unwrap()
     }
 
-    /// The container as an event shows it. An engine that is shown only what it has sent reads nothing back.
+    /// The container as an event shows it. A controller that is shown only what it has sent reads nothing back.
     pub(crate) fn shown(&self, disabled: Option<Safeguard>) -> Container {
         let settings =
             if disabled == Some(Safeguard::ReadBack) { &self.sent } else { &self.container.settings };

@@ -5,6 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::disk::Mishap;
+use crate::node::Part;
+use crate::node::Trouble::{Failing, Slow, Stalled};
 use crate::world::World;
 
 pub(crate) struct Step {
@@ -22,7 +24,16 @@ const STEPS: &[Step] = &[
     usual("pods ended", 20, |world| world.on_some_pod(World::end_pod)),
     usual("watch events", 80, World::advance_watch),
     usual("late runtime events", 80, World::send_late_event),
-    usual("cgroup passes", 80, World::enforce),
+    usual("jobs ended", 200, World::await_job),
+    usual("answers to jobs taken in", 100, World::deliver),
+    usual("moments passed", 20, |world| world.wait(Duration::from_millis(60))),
+    usual("full recomputations", 20, World::recompute_cgroups),
+    usual("cpusets reconciled by the kubelet", 60, |world| world.on_some_pod(World::reconcile_cpuset)),
+    usual("handovers tried", 80, World::hand_over),
+    usual("kubelet starts", 30, World::start_kubelet),
+    usual("released daemons stopped", 10, World::stop_released_daemon),
+    usual("repairs", 15, World::repair),
+    usual("timeouts restored", 20, World::restore_timeout),
     usual("upkeeps", 30, |world| world.wait(Duration::from_secs(5))),
     usual("daemon starts", 40, World::start_daemon),
     usual("connections", 40, World::connect),
@@ -51,6 +62,25 @@ const STEPS: &[Step] = &[
     fault("changes of settings", 2, World::change_settings),
     fault("CPUs plugged or unplugged", 4, World::hotplug),
     fault("power cuts", 1, World::cut_power),
+    fault("daemon stops", 2, World::stop_daemon),
+    fault("daemon kills in a command", 20, World::kill_daemon_in_command),
+    fault("freezes", 3, World::set_freeze),
+    fault("timeouts shortened", 2, World::shorten_timeout),
+    fault("slow or stalled disks", 6, |world| world.trouble(Part::Disk, &[Slow, Stalled])),
+    fault("troubles with cgroups", 3, |world| world.trouble(Part::Cgroups, &[Slow, Stalled, Failing])),
+    fault("systemd outages", 2, |world| world.trouble(Part::Systemd, &[Failing])),
+    fault("troubles with occupancy", 2, |world| world.trouble(Part::Occupancy, &[Failing])),
+    fault("troubles with policies", 3, |world| world.trouble(Part::Policies, &[Slow, Stalled, Failing])),
+    fault("troubles with devices", 3, |world| world.trouble(Part::Devices, &[Slow, Stalled, Failing])),
+    fault("troubles with reloads", 3, |world| world.trouble(Part::Reload, &[Slow, Stalled, Failing])),
+    fault("troubles with the kubelet's files", 2, |world| {
+        world.trouble(Part::KubeletFiles, &[Slow, Stalled, Failing])
+    }),
+    fault("throttles asked for", 20, World::ask_throttle),
+    fault("scale-downs", 2, World::scale_down),
+    fault("kubelet stops", 5, World::stop_kubelet),
+    fault("policies switched on a drained node", 1, World::switch_policies),
+    fault("releases asked for", 1, World::release),
 ];
 
 /// How likely each step is in one run. Each run has only some of the faults, since one can hide another.

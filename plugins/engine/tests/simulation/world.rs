@@ -2,17 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use berth_engine::{Nesting, Notice};
+use berth_checkpoint::Store;
+use berth_engine::{Controller, Nesting, Notice};
+use berth_managers::{CpuPolicy, Ledger, PodUid};
 use fastrand::Rng;
 
 use crate::api::Api;
+use crate::calls::NRI_TIMEOUT;
 use crate::cgroups::Cgroups;
-use crate::daemon::{Daemon, Host};
+use crate::daemon::Process;
 use crate::disk::Disk;
 use crate::events::Event;
+use crate::handover::Operator;
 use crate::kubelet::Pod;
-use crate::promises::Breach;
-use crate::runtime::{CALL_LIMIT, Flavor};
+use crate::managers::Kubelet;
+use crate::node::Node;
+use crate::promises::{Breach, Promise, ensure};
+use crate::runtime::{CALL_TIMEOUT, Flavor};
 use crate::scenario;
 use crate::steps::Mix;
 use crate::story::Story;
@@ -22,7 +28,7 @@ pub(crate) const STEPS_PER_SEED: u64 = 1000;
 /// What can be disabled from outside the real code, to show that the simulation notices its absence.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Safeguard {
-    /// Every creation is dated so far back that it has ceased to be pending.
+    /// Every creation is reported as a start, so that it is never pending.
     PendingGuard,
     /// Syncing the folder does nothing.
     FolderSync,
@@ -36,9 +42,16 @@ pub(crate) struct World {
     pub(crate) disabled: Option<Safeguard>,
     pub(crate) breach: Option<Breach>,
 
-    pub(crate) host: Host,
-    pub(crate) daemon: Option<Daemon>,
-    /// What the daemon said in its latest call.
+    pub(crate) node: Node,
+    /// `None` while the daemon is down, and while the controller is at work on this world.
+    pub(crate) controller: Option<Controller>,
+    pub(crate) process: Process,
+    pub(crate) operator: Operator,
+    /// The pod that the kubelet's latest question about devices was for.
+    pub(crate) asker: Option<PodUid>,
+    /// The daemon is going to be frozen during the runtime's next call.
+    pub(crate) is_freeze_due: bool,
+    /// What the daemon said after its latest input.
     pub(crate) notices: Vec<Notice>,
     pub(crate) api: Api,
     pub(crate) pods: Vec<Pod>,
@@ -46,13 +59,13 @@ pub(crate) struct World {
     /// The percentage of the runtime's events that are late.
     pub(crate) lateness: u8,
     pub(crate) late_events: Vec<Event>,
-    /// The state file was damaged on purpose, and no daemon has dealt with that yet.
+    /// The state file was damaged on purpose, and no daemon has replaced it yet.
     pub(crate) is_damaged: bool,
     /// Something has happened that berth can only report: a change of settings or CPUs, a resize without it, or
     /// an adoption that it could not save.
     pub(crate) may_conflict: bool,
     /// The daemon died of a power cut, which takes the rest of the node at the end of the step.
-    is_power_failing: bool,
+    pub(crate) is_power_failing: bool,
     ids: u32,
 }
 
@@ -72,21 +85,36 @@ impl World {
         story.tell(format_args!("{policy:?}"));
         let (cgroups, disk) = (Cgroups::new(machine.cpus().clone()), Disk::new());
         disk.state().skips_folder_sync = disabled == Some(Safeguard::FolderSync);
+        let (now, is_static) = (Instant::now(), policy.cpu != CpuPolicy::None && rng.u8(..8) == 0);
+        let node = Node {
+            now,
+            hardware: machine,
+            nesting,
+            policy,
+            revision: 0,
+            cgroups,
+            disk,
+            kubelet: Kubelet {
+                ready_at: Some(now),
+                files: is_static.then(Ledger::default),
+                is_midway: false,
+            },
+            listing: [].into(),
+            nri_timeout: NRI_TIMEOUT,
+            troubles: [].into(),
+            throttled_until: [].into(),
+        };
         Self {
             rng,
             story,
             disabled,
             breach: None,
-            host: Host {
-                now: Instant::now() + CALL_LIMIT,
-                hardware: machine,
-                nesting,
-                policy,
-                cgroups,
-                disk,
-                listing: [].into(),
-            },
-            daemon: None,
+            process: Process::new(Store::new(node.disk.clone()), &node),
+            node,
+            controller: None,
+            operator: Operator::default(),
+            asker: None,
+            is_freeze_due: false,
             notices: Vec::new(),
             api: Api::default(),
             pods: Vec::new(),
@@ -108,46 +136,17 @@ impl World {
             self.story.count(step.name, was_taken);
         }
 
-        self.story.tell(format_args!("the faults end"));
-        self.host.disk.state().fuse = None;
-        for remedy in [Self::clear_disk, Self::start_api_server, Self::start_daemon, Self::connect] {
-            self.step(remedy)?;
-        }
+        self.end_faults()?;
         self.come_to_rest()?;
-
-        for at in 0..self.pods.len() {
-            self.end_pod(at);
+        if self.node.kubelet.has_the_node() {
+            self.step(Self::stop_kubelet)?;
+            self.node.kubelet.is_midway = true;
+            self.end_faults()?;
+            self.come_to_rest()?;
         }
-        while self.step(|world| world.on_some_pod(Self::advance_pod))? {}
+
+        self.drain();
         self.come_to_rest()
-    }
-
-    /// Runs one of the daemon's handlers. There is no outcome if it is down, or dies in the middle.
-    pub(crate) fn call<T>(&mut self, handler: impl FnOnce(&mut Daemon, &mut Host) -> T) -> Option<T> {
-        let daemon = self.daemon.as_mut()?;
-        let outcome = handler(daemon, &mut self.host);
-        let crash = self.host.disk.state().crash;
-        if let Some(crash) = crash {
-            self.story.count(crash, true);
-            self.is_power_failing = self.rng.u8(..4) == 0;
-            self.kill_daemon();
-            return None;
-        }
-        daemon.flush();
-        self.notices = daemon.engine.take_notices();
-        self.notices.iter().for_each(|notice| self.story.tell(format_args!("    berth: {notice}")));
-        self.note_unsaved_adoptions();
-        Some(outcome)
-    }
-
-    /// The same for the runtime, which needs a connection.
-    pub(crate) fn ask<T>(&mut self, handler: impl FnOnce(&mut Daemon, &mut Host) -> T) -> Option<T> {
-        self.connected()?;
-        self.call(handler)
-    }
-
-    pub(crate) fn connected(&self) -> Option<&Daemon> {
-        self.daemon.as_ref().filter(|daemon| daemon.is_connected)
     }
 
     pub(crate) fn on_some_pod(&mut self, step: impl FnOnce(&mut Self, usize) -> Option<()>) -> Option<()> {
@@ -160,34 +159,61 @@ impl World {
         format!("{kind}{}", self.ids)
     }
 
-    pub(crate) fn enforce(&mut self) -> Option<()> {
-        self.daemon.as_ref().filter(|daemon| daemon.enforcer.is_behind)?;
-        self.story.tell(format_args!("the cgroups meet their goals"));
-        self.call(Daemon::settle)
+    pub(crate) fn wait(&mut self, time: Duration) -> Option<()> {
+        self.story.tell(format_args!("{time:?} pass"));
+        self.pass(time);
+        Some(())
     }
 
-    pub(crate) fn wait(&mut self, time: Duration) -> Option<()> {
-        self.confirm_resizes();
-        self.story.tell(format_args!("{time:?} pass"));
-        self.host.now += time;
-        for at in 0..self.pods.len() {
-            self.fail_creation(at, CALL_LIMIT);
+    pub(crate) fn end_step(&mut self) {
+        if std::mem::take(&mut self.is_power_failing) {
+            self.cut_power();
         }
-        self.call(|daemon, host| daemon.upkeep(host));
-        Some(())
+        self.time_out_calls();
+        // The main loop gets to its timer between any two inputs.
+        if self.process.wake_at <= self.node.now {
+            self.drive(|_, _| Some(()));
+        }
+        self.check_step();
     }
 
     /// Takes a step if it is possible, says whether it was, and checks the promises.
     fn step(&mut self, take: impl FnOnce(&mut Self) -> Option<()>) -> Result<bool, Breach> {
         let was_taken = take(self).is_some();
-        if std::mem::take(&mut self.is_power_failing) {
-            self.cut_power();
-        }
         if was_taken {
-            self.check_step();
+            self.end_step();
             self.story.tally.steps += 1;
         }
         self.breach.take().map_or(Ok(was_taken), Err)
+    }
+
+    /// Repairs everything, and finishes a handover that is midway with a takeover.
+    fn end_faults(&mut self) -> Result<(), Breach> {
+        self.story.tell(format_args!("the faults end"));
+        (self.node.disk.state().fuse, self.is_freeze_due) = (None, false);
+        while self.step(Self::repair)? {}
+        for remedy in [Self::restore_timeout, Self::clear_disk, Self::start_api_server] {
+            self.step(remedy)?;
+        }
+        self.step(|world| world.wait(Duration::from_secs(15)))?;
+        for remedy in [Self::stop_released_daemon, Self::start_daemon, Self::connect] {
+            self.step(remedy)?;
+        }
+        self.finish_jobs();
+        if self.node.kubelet.is_midway {
+            self.step(Self::take_over)?;
+            self.finish_jobs();
+            self.check(|world| {
+                ensure!(!world.node.kubelet.is_midway, Convergence, "a takeover fails on a sound node");
+                Ok(())
+            });
+        }
+        self.step(Self::start_kubelet)?;
+        self.step(|world| world.wait(Duration::from_secs(15)))?;
+        while let Some(at) = self.pods.iter().position(|pod| pod.has_two_managers) {
+            self.step(|world| world.advance_pod(at))?;
+        }
+        Ok(())
     }
 
     /// Lets all that is under way arrive, and checks where that leaves the node.
@@ -198,10 +224,13 @@ impl World {
             }
         }
         while self.step(Self::send_late_event)? || self.step(Self::advance_watch)? {}
-        self.step(|world| world.wait(CALL_LIMIT))?;
+        self.step(|world| world.wait(CALL_TIMEOUT + Duration::from_secs(10)))?;
+        let saves = self.process.work.saves;
+        self.step(|world| world.wait(Duration::from_secs(10)))?;
+        ensure!(self.process.work.saves == saves, NoBusyLoop, "berth goes on saving on an idle node");
         // Updates wait for a reply to ride on.
         self.send(Event::Stop("another".into()));
-        self.step(Self::enforce)?;
+        self.finish_jobs();
         self.breach.take().map_or_else(|| self.check_rest(), Err)
     }
 }
