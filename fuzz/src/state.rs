@@ -2,31 +2,27 @@
 
 use std::time::Instant;
 
-use berth_engine::{Engine, SaveError, Saved, Storage};
+use berth_engine::{Controller, Nesting, Saved};
 use berth_managers::{Allocator, Policy};
 use berth_topology::{CpuSet, Machine, Shape};
 
-/// An engine starts on whatever decodes, with no CPU held by two pods, and saves the same state again.
+/// A controller starts on whatever decodes, with no CPU held by two pods, and the state is stored again as it was.
 pub(crate) fn check(input: &[u8]) -> bool {
-    let Ok(saved) = Saved::decode(input) else { return false };
+    let (Ok(saved), Ok(copy)) = (Saved::decode(input), Saved::decode(input)) else { return false };
     let read = format!("{saved:?}");
-    let mut engine = Engine::new(allocator(), saved, Memory::default(), Instant::now());
+    let controller = Controller::new(allocator(), Nesting::Intersect, saved, Instant::now());
+    let node = controller.view();
 
     let mut held = CpuSet::new();
-    for (uid, allocation) in engine.ledger().iter() {
+    for (uid, allocation) in node.ledger().iter() {
         assert!(!held.intersects(&allocation.cpus()), "{uid:?} holds another pod's CPUs");
         held |= &allocation.cpus();
     }
-    assert_eq!(&held, engine.ledger().exclusive_cpus());
-    let violations = engine.audit();
-    assert!(
-        held.is_subset(engine.allocator().machine().cpus()) || !violations.is_empty(),
-        "the audit passed {held}"
-    );
+    assert_eq!(&held, node.ledger().exclusive_cpus());
+    let is_reported = !node.audit().is_empty();
+    assert!(held.is_subset(node.allocator().machine().cpus()) || is_reported, "the audit passed {held}");
 
-    // Forces a save that changes nothing: no throttled cgroup has a name as long as the whole state.
-    engine.end_throttle(&read.as_str().into());
-    let again = Saved::decode(&engine.storage().0).expect("the engine's own state");
+    let again = Saved::decode(&copy.encode()).expect("berth's own state");
     assert_eq!(format!("{again:?}"), read);
     true
 }
@@ -42,14 +38,4 @@ fn allocator() -> Allocator {
         node_hugepages: [(2 << 20, 512)].into(),
     };
     Allocator::new(Machine::uniform(shape).expect("a machine"), &Policy::default()).expect("an allocator")
-}
-
-#[derive(Default)]
-struct Memory(Vec<u8>);
-
-impl Storage for Memory {
-    fn save(&mut self, state: Vec<u8>) -> Result<(), SaveError> {
-        self.0 = state;
-        Ok(())
-    }
 }

@@ -3,27 +3,23 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use berth_checkpoint::Store;
-use berth_engine::{Container, Engine, FORMAT_VERSION, Facts, Mode, Sandbox, SaveError, Saved, Storage};
+use berth_engine::{Container, Controller, Event, Host, KubeletPolicies, Nesting, PodEvent, Sandbox, Saved};
 use berth_managers::{
-    Allocator, CgroupSettings, ContainerSpec, CpuPolicy, MemoryKind, MemoryPolicy, MilliCpu, Occupancy,
-    PodSpec, Policy, Requests, Reservation, Role, TopologyPolicy,
+    Allocator, CgroupSettings, ContainerSpec, CpuPolicy, MemoryKind, MemoryPolicy, MilliCpu, PodSpec, Policy,
+    Requests, Reservation, Role, TopologyPolicy,
 };
 use berth_topology::{Machine, NodeId};
 
+use crate::common::poll;
+use crate::host::Disk;
 use crate::{GIB, MIB, Result, SMALL_PAGES, machine, percentile, pod, timed};
 
 const SAMPLES: usize = 1000;
 
-struct Disk(Store);
-
-impl Storage for Disk {
-    fn save(&mut self, state: Vec<u8>) -> std::result::Result<(), SaveError> {
-        Ok(self.0.save(FORMAT_VERSION, &state)?)
-    }
-}
+const NRI_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) fn run() -> Result<()> {
     println!(
@@ -39,17 +35,21 @@ fn measure(machine: Machine, held: usize, cpus: u64, memory: u64) -> Result<()> 
     // The system's temporary folder may be in memory.
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let store = Store::open(dir.path())?;
-    let (state_file, nodes, now) = (store.path().to_owned(), machine.nodes().len(), Instant::now());
+    let (state_file, nodes) = (store.path().to_owned(), machine.nodes().len());
     let policy = Policy {
         cpu: CpuPolicy::Static { reserved: Reservation::Count(2), options: [].into() },
         memory: MemoryPolicy::Static { reserved: [((NodeId(0), MemoryKind::Ordinary), 1124 * MIB)].into() },
         topology: TopologyPolicy::Restricted,
         ..Policy::default()
     };
-    let mut engine = Engine::new(Allocator::new(machine, &policy)?, Saved::default(), Disk(store), now);
-    engine.set_mode(Mode::Enforce, now);
-    engine.synchronize(Vec::new(), now);
-    engine.pods_listed([]);
+    let (allocator, mut host) = (Allocator::new(machine, &policy)?, Disk::new(store));
+    let mut controller = Controller::new(allocator, Nesting::Intersect, Saved::default(), host.now());
+    host.send(
+        &mut controller,
+        Event::KubeletPolicies { answer: Some(KubeletPolicies::None), is_at_work: true },
+    );
+    poll(controller.synchronize(Vec::new(), host.now() + NRI_TIMEOUT, &mut host));
+    host.send(&mut controller, Event::Pods(PodEvent::Listed(Vec::new())));
 
     let memory = [(MemoryKind::Ordinary, memory), (SMALL_PAGES, 64 * MIB)].into();
     let app = ContainerSpec {
@@ -63,15 +63,20 @@ fn measure(machine: Machine, held: usize, cpus: u64, memory: u64) -> Result<()> 
     for number in 0..held + SAMPLES {
         let pod = pod(number, vec![app.clone()]);
         let (sandbox, container) = runtime_view(&pod);
-        engine.pod_changed(pod, false);
-        let (created, time) = timed(|| engine.create(&sandbox, container, &Facts::default(), now));
-        created?;
-        engine.take_notices();
+        host.send(&mut controller, Event::Pods(PodEvent::Changed(pod, false)));
+        let deadline = host.now() + NRI_TIMEOUT;
+        let (created, time) =
+            timed(|| poll(controller.create_container(&sandbox, container, deadline, &mut host)));
+        created.ok_or("the controller never answered")??;
         if number >= held {
             let bytes = fs::read(&state_file)?;
             size = bytes.len();
             ours.push(time);
-            release(&mut engine, &sandbox, now);
+            host.send(&mut controller, Event::Pods(PodEvent::Deleted(sandbox.uid.clone())));
+            host.send(&mut controller, Event::SandboxStopped(sandbox));
+            while controller.view().ledger().iter().count() > held {
+                host.sleep(&mut controller);
+            }
             bare.push(replace(dir.path(), &bytes)?);
         }
     }
@@ -109,14 +114,6 @@ fn runtime_view(pod: &PodSpec) -> (Sandbox, Container) {
         totals: figures,
     };
     (sandbox, container)
-}
-
-fn release(engine: &mut Engine<Disk>, sandbox: &Sandbox, now: Instant) {
-    engine.sandbox_stopped(sandbox);
-    engine.pod_deleted(&sandbox.uid);
-    let mut survey = engine.begin_sweep(now);
-    survey.look(|_| Some(Occupancy::Gone));
-    engine.finish_sweep(survey, now);
 }
 
 /// Write, sync, rename, and sync the folder.

@@ -1,7 +1,10 @@
 //! Measures admission, and prints the first two tables of `docs/performance.md`.
 
+#[path = "../../tests/common/mod.rs"]
+mod common;
 mod decision;
 mod durable;
+mod host;
 
 use std::collections::BTreeMap;
 use std::error::Error;

@@ -48,6 +48,10 @@ impl Settling {
 
 impl Controller {
     pub(super) fn apply(&mut self, host: &mut impl Host) {
+        // After a crash, only the saved mode would tell an observer that there are cpusets to clear.
+        if self.is_saving_takeover() {
+            return;
+        }
         if let Some(changes) = self.node.take_cgroup_changes().filter(|changes| !changes.is_empty()) {
             host.apply(changes);
         }

@@ -141,6 +141,11 @@ impl Controller {
         matches!(self.command, Some(Pending { command: Command::Handback { .. }, .. }))
     }
 
+    pub(super) fn is_saving_takeover(&self) -> bool {
+        let is_unsaved = |version| !self.node.state().is_saved(version);
+        matches!(self.command, Some(Pending { step: Step::Saving(version), .. }) if is_unsaved(version))
+    }
+
     /// Ends the steps that wait for a condition, and not for an event of their own.
     pub(super) fn advance_command(&mut self, host: &mut impl Host) {
         let Some(pending) = &mut self.command else { return };
@@ -195,6 +200,7 @@ impl Controller {
         read: Result<Option<KubeletPlacements>, String>,
         host: &mut impl Host,
     ) {
+        self.forget_ended(host);
         let Some(pending) = self.command.as_mut().filter(|pending| pending.step == Step::Reading) else {
             return;
         };

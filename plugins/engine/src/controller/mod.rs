@@ -36,7 +36,7 @@ pub use self::unplaced::Unplaced;
 pub use self::view::NodeView;
 use self::watch::Question;
 use crate::node::Node;
-use crate::{Nesting, Notice, Saved};
+use crate::{Mode, Nesting, Notice, Saved};
 
 /// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -136,7 +136,7 @@ impl Controller {
             }
             Event::Disconnected => self.node.disconnected(),
             Event::Pods(event) => self.on_pods(event, host),
-            Event::KubeletPolicies { answer, is_at_work } => self.on_kubelet(answer, is_at_work, now),
+            Event::KubeletPolicies { answer, is_at_work } => self.on_kubelet(answer, is_at_work, host),
             Event::Devices(lookup) => self.on_devices(lookup),
             Event::Reconfigured(Some(allocator)) => self.node.reconfigure(*allocator, now),
             Event::Reconfigured(None) => {}
@@ -165,6 +165,8 @@ impl Controller {
         self.apply(host);
         self.start_clearing(host);
         self.advance_command(host);
+        // A takeover that has just failed no longer holds the cgroups back.
+        self.apply(host);
         self.start_save(host);
         self.collect_notices(now);
 
@@ -193,7 +195,7 @@ impl Controller {
         let now = host.now();
         self.upkeep_at = now + UPKEEP_INTERVAL;
         host.start(Job::CheckSettings);
-        self.end_throttles(Some(now), host);
+        self.end_throttles(Some(now).filter(|_| self.node.state().mode() == Mode::Enforce), host);
         self.sweep(host);
         if self.writer.is_stalled(now) {
             self.node.tell_unsaved(disk::TOO_SLOW);
@@ -213,6 +215,13 @@ impl Controller {
         survey.look(|cgroup| host.occupancy(cgroup));
         self.node.sweep(survey, host.now());
         self.outputs.push(Output::Swept);
+    }
+
+    /// A container whose end is reported late must not be adopted, least of all in place of its successor.
+    fn forget_ended(&mut self, host: &impl Host) {
+        for uid in self.node.runtime().pods().map(|pod| pod.sandbox.uid.clone()).collect::<Vec<PodUid>>() {
+            self.node.commit(self.node.planner().find_ended(&uid, |cgroup| host.occupancy(cgroup)));
+        }
     }
 
     /// The pod may have ended.

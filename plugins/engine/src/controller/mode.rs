@@ -1,7 +1,5 @@
 //! Finding out from the kubelet whether berth may manage the node.
 
-use std::time::Instant;
-
 use super::budget::Budget;
 use super::{Controller, Host, Job, KubeletPolicies, Source};
 use crate::Mode;
@@ -29,11 +27,12 @@ impl Belief {
 }
 
 impl Controller {
-    pub(super) fn on_kubelet(&mut self, answer: Option<KubeletPolicies>, is_at_work: bool, now: Instant) {
+    pub(super) fn on_kubelet(&mut self, answer: Option<KubeletPolicies>, is_at_work: bool, host: &impl Host) {
         let ownership = self.node.state().ownership();
         let mode = self.belief.update(answer, is_at_work).filter(|_| !ownership.is_released());
         if let Some(mode) = mode.filter(|&mode| mode != ownership.mode()) {
-            self.node.set_mode(mode, now);
+            self.forget_ended(host);
+            self.node.set_mode(mode, host.now());
             self.settling.restart_clearing();
         }
     }

@@ -88,6 +88,11 @@ impl Desired {
 
     /// What has changed since the last call. `None` if nothing can have, or if not all containers are known.
     pub(crate) fn refresh(&mut self, inputs: Inputs<'_>) -> Option<CgroupChanges> {
+        // On cgroup v1 a container that the kubelet pins unseen would be made to follow its pod's cgroup.
+        if inputs.state.mode() == Mode::Observe && !inputs.runtime.is_synchronized() {
+            return Some(difference(&mem::take(&mut self.cgroups), &self.cgroups))
+                .filter(|gone| !gone.is_empty());
+        }
         // Clearing also covers the cgroups of pods without a container, whose end marks nothing as stale.
         self.is_all_stale |= inputs.state.ownership().is_clearing();
         let is_stale = self.is_all_stale || !self.stale.is_empty() || !self.left.is_empty();

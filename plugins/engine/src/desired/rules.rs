@@ -77,7 +77,8 @@ impl<'a> Rules<'a> {
             all.extend((pod.sandbox.qos == Qos::Guaranteed).then(|| on(&pod.sandbox.cgroup, self.online)));
             let rules = self.of(pod);
             for live in pod.containers() {
-                let is_shared = !live.is_foreign && rules.exclusive_cpus(live).is_none();
+                let is_shared =
+                    !live.is_foreign && live.pin().is_none() && rules.exclusive_cpus(live).is_none();
                 let parting = state.ownership().parting_pool().filter(|_| is_shared).cloned();
                 let settings = parting.map(CgroupSettings::on).or_else(|| rules.left_alone(live));
                 all.extend(live.container.cgroup.clone().zip(settings));

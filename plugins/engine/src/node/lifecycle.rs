@@ -114,7 +114,7 @@ impl Node {
         // A short-lived container's end can be reported before its start, so one that seems pending counts too.
         let ran_unpinned = live.is_untold()
             && live.resizing.is_none()
-            && self.planner().needs_grant(&pod.sandbox, &live.container);
+            && self.planner().lacks_place(&pod.sandbox, &live.container);
         self.desired.forget_container(pod, live);
         if ran_unpinned {
             let why = "it ended before it could be placed".into();

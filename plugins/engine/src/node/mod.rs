@@ -148,6 +148,15 @@ impl Node {
     pub(crate) fn abandon(&mut self, plan: &Plan) {
         self.commit(self.planner().abandon(plan));
         self.state.outdate_disk();
+        for (uid, tried) in plan.pods.iter().filter_map(|(uid, tried)| Some((uid, tried.as_ref()?))) {
+            if self
+                .state
+                .pod(uid)
+                .is_some_and(|held| !held.allocation.cpus().is_subset(&tried.allocation.cpus()))
+            {
+                self.state.outdate_grants(uid);
+            }
+        }
     }
 
     pub(crate) fn mark_saved(&mut self, version: Version) {

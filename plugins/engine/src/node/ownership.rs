@@ -25,7 +25,8 @@ impl Node {
         // A handback writes the pool to each shared container's cgroup, and only a kubelet tells the runtime.
         let pool = CgroupSettings::on(self.allocator.shared_pool(self.state.ledger()));
         let tiered = self.runtime.pods().filter(|pod| pod.sandbox.qos != Qos::Guaranteed);
-        let unset = tiered.flat_map(LivePod::containers).filter(|live| live.container.settings.cpus.is_none());
+        let unset =
+            tiered.flat_map(LivePod::containers).filter(|live| live.container.settings.cpus.is_none());
         for id in unset.map(|live| live.container.id.clone()).collect::<Vec<ContainerId>>() {
             self.runtime.sent(&id, &pool);
             self.doubt(&id);

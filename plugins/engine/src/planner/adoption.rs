@@ -45,8 +45,7 @@ impl Planner<'_> {
         found.retain(|(sandbox, live @ Live { container, .. })| {
             let is_bound = container.settings.mems.is_some()
                 && (container.settings.cpus.is_some() || self.allocator.pins_requests(&container.figures));
-            (live.pin().is_some() || is_bound)
-                && self.grant(&sandbox.uid, &container.name).is_none()
+            (live.pin().is_some() || is_bound) && self.grant(&sandbox.uid, &container.name).is_none()
         });
         // A shared cpuset can look like a pin, but it comes with a quota.
         found.sort_by_key(|(_, live)| !live.container.settings.no_quota);

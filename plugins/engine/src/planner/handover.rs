@@ -70,11 +70,8 @@ impl Planner<'_> {
             declared.filter(|spec| spec.role != Role::Init && !self.runtime.is_live(uid, &spec.name));
         let placed = |spec: ContainerSpec| {
             let (Requests { cpu, memory }, settings) = placements.get(&(uid.clone(), spec.name.clone()))?;
-            // The files lack memory nodes that berth has bound a container to before a handback.
-            let bound = self.runtime.get(uid, &spec.name).map(|(_, live)| &live.container.settings.mems);
-            let mems = settings.mems.clone().or_else(|| bound?.clone());
-            // They name exclusive CPUs only, so these count as a pin whatever the quota is.
-            let pin = CgroupSettings { cpus: settings.cpus.clone(), mems, no_quota: true };
+            // The files name exclusive CPUs only, so these count as a pin whatever the quota is.
+            let pin = CgroupSettings { no_quota: true, ..settings.clone() };
             Some((ContainerSpec { cpu: *cpu, memory: memory.clone(), ..spec }, pin))
         };
         live.chain(waiting.cloned()).filter_map(placed).collect()

@@ -90,21 +90,29 @@ impl Planner<'_> {
         self.plan
     }
 
+    /// Whether the container should have a grant and has none, or exclusive CPUs and has only memory.
+    pub(crate) fn lacks_place(&self, sandbox: &Sandbox, container: &Container) -> bool {
+        let cpus_alone = Requests { cpu: container.figures.cpu, ..Requests::default() };
+        match self.grant(&sandbox.uid, &container.name) {
+            Some(grant) => {
+                self.may_pin(sandbox) && grant.cpus.is_empty() && self.allocator.pins_requests(&cpus_alone)
+            }
+            None => self.needs_grant(sandbox, container),
+        }
+    }
+
     /// Why a container that has been planned for still lacks its place, if it does.
     pub(crate) fn shortfall(&self, sandbox: &Sandbox, container: &Container) -> Option<&'static str> {
-        let cpus_alone = Requests { cpu: container.figures.cpu, ..Requests::default() };
-        let is_lent_no_cpus = self.grant(&sandbox.uid, &container.name).is_some_and(|grant| {
-            grant.role == Role::Init && grant.cpus.is_empty() && self.allocator.pins_requests(&cpus_alone)
-        });
+        // Any other container with a grant that is too small is a misfit.
+        let is_new_or_lent =
+            self.grant(&sandbox.uid, &container.name).is_none_or(|grant| grant.role == Role::Init);
         let is_known = self.watch.get(&sandbox.uid).is_some()
             || self.pod(&sandbox.uid).is_some_and(|pod| pod.fully_admitted);
-        (self.needs_grant(sandbox, container) || (self.may_pin(sandbox) && is_lent_no_cpus)).then_some(
-            if is_known {
-                "it is an init container that runs again, and no CPUs are free"
-            } else {
-                "its pod's manifest is not known, and its requests exceed the pod's"
-            },
-        )
+        (is_new_or_lent && self.lacks_place(sandbox, container)).then_some(if is_known {
+            "it is an init container that runs again, and no CPUs are free"
+        } else {
+            "its pod's manifest is not known, and its requests exceed the pod's"
+        })
     }
 
     /// The state that the pod needs for `container` to run, or `None` if it needs no change.
@@ -161,7 +169,12 @@ impl Planner<'_> {
             if self.grant(&sandbox.uid, &grant.container).is_none_or(|held| !is_same_place(held, grant)) {
                 self.plan.durability = Durability::Required;
                 let is_late = self.runtime.is_live(&sandbox.uid, &grant.container);
-                self.note_grant(if is_late { PodNotice::Moved } else { PodNotice::Placed }, sandbox, grant, lookups);
+                self.note_grant(
+                    if is_late { PodNotice::Moved } else { PodNotice::Placed },
+                    sandbox,
+                    grant,
+                    lookups,
+                );
             }
         }
     }

@@ -44,6 +44,9 @@ impl<'a> Planner<'a> {
             both.memory.entry(MemoryKind::Ordinary).and_modify(|asked| *asked = bytes.max(*asked));
         }
         self.hold(sandbox, &both, lookups)?;
+        if self.state.has_unsaved_grant(&sandbox.uid) {
+            self.plan.durability = Durability::Required;
+        }
         let allocation = self.allocator.resize(&self.ledger, &sandbox.uid, &after, None)?;
         Ok((self.plan, Some(grant_in(&allocation, &after))))
     }
@@ -78,8 +81,7 @@ impl<'a> Planner<'a> {
 
     pub(super) fn is_misfit(&self, sandbox: &Sandbox, live: &Live) -> bool {
         let grant = self.grant(&sandbox.uid, &live.container.name).filter(|grant| grant.role != Role::Init);
-        live.has_started()
-            && grant.is_some_and(|grant| !self.allocator.has_size_of(grant, &live.container.figures))
+        grant.is_some_and(|grant| !self.allocator.has_size_of(grant, &live.container.figures))
     }
 
     /// Gives a misfit the size that the runtime has for it.

@@ -56,6 +56,13 @@ struct Record {
     encoded: String,
 }
 
+impl Saved {
+    /// The bytes that [`decode`](Self::decode) reads.
+    pub fn encode(self) -> Vec<u8> {
+        State::new(self).encode(&Plan::default())
+    }
+}
+
 impl State {
     pub(crate) fn new(saved: Saved) -> Self {
         let mut state = Self {
@@ -146,7 +153,7 @@ impl State {
         version <= self.saved
     }
 
-    /// Whether the pod holds a grant that was adopted and has not reached the disk.
+    /// Whether the pod holds a grant that the disk may lack, as after an adoption.
     pub(crate) fn has_unsaved_grant(&self, uid: &PodUid) -> bool {
         self.records.get(uid).is_some_and(|record| !self.is_saved(record.granted_at))
     }
@@ -159,6 +166,14 @@ impl State {
     /// The disk may differ from the state, so another save is due.
     pub(crate) fn outdate_disk(&mut self) {
         self.version.0 += 1;
+    }
+
+    /// The disk may get less for this pod than it holds, so another save is due before any of that is handed out.
+    pub(crate) fn outdate_grants(&mut self, uid: &PodUid) {
+        self.outdate_disk();
+        if let Some(record) = self.records.get_mut(uid) {
+            record.granted_at = self.version;
+        }
     }
 
     fn insert(&mut self, uid: PodUid, pod: PodState, granted_at: Version) {

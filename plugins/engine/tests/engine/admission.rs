@@ -1,9 +1,10 @@
 //! Pods that the watch has shown.
 
-use berth_engine::{Denied, Mode};
+use berth_engine::{Denied, KubeletPolicies};
 use berth_managers::{CgroupSettings, PodSpec};
 
-use crate::node::{Node, burstable, pod, sandbox};
+use crate::node::Node;
+use crate::pods::{burstable, pod, sandbox};
 
 #[test]
 fn shared_containers_lose_and_regain_cpus_without_an_update() {
@@ -46,7 +47,7 @@ fn a_pod_is_admitted_whole_at_its_first_container_or_not_at_all() {
     assert_eq!(node.held(), "");
 
     let two = pod("two", &[("a", 1000), ("b", 2000)]);
-    node.engine.pod_changed(two.clone(), false);
+    node.show(&two);
     node.create(&two, "a").unwrap();
     assert_eq!(node.held(), "1,4-5");
 }
@@ -68,7 +69,7 @@ fn a_restarted_container_keeps_its_cpus() {
 fn an_init_containers_unreused_cpus_return_to_the_pool_and_to_its_sidecar() {
     let mut node = Node::new();
     let db = pod("db", &[("sidecar", 500), ("init", 4000), ("app", 2000)]);
-    node.engine.pod_changed(db.clone(), false);
+    node.show(&db);
     node.start(&db, "sidecar").unwrap();
     node.start(&db, "init").unwrap();
     assert_eq!([node.cpus(&db, "init"), node.cpus(&db, "sidecar")], ["1-2,5-6", "0,3-4,7"]);
@@ -94,7 +95,7 @@ fn an_init_container_that_runs_again_borrows_then_takes_free_cpus_then_runs_shar
         node.run(&db).unwrap();
         node.run(&rest).unwrap();
         node.stop(&db, "app");
-        node.engine.sandbox_stopped(&sandbox(&db));
+        node.stop_sandbox(&db);
         if !watched {
             node.restart(None);
         }
@@ -129,7 +130,7 @@ fn ephemeral_containers_and_pods_with_pod_level_resources_run_shared() {
 #[test]
 fn a_failed_save_refuses_the_admission_but_not_shared_static_or_critical_pods() {
     let mut node = Node::new();
-    node.disk.full.set(true);
+    node.host.disk.is_full = true;
     let db = pod("db", &[("app", 2000)]);
     assert_eq!(node.run(&db), Err(Denied::Unsaved("no space left on device".into())));
 
@@ -142,7 +143,7 @@ fn a_failed_save_refuses_the_admission_but_not_shared_static_or_critical_pods() 
     assert_eq!(node.held(), "");
     assert_eq!(node.notices().matches("runs unpinned").count(), 2);
 
-    node.disk.full.set(false);
+    node.host.disk.is_full = false;
     node.wait(10);
     assert_eq!([node.cpus(&critical, "app"), node.cpus(&etcd, "app")], ["4", "1,5"]);
 }
@@ -153,7 +154,7 @@ fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
     let (web, old, new) = (burstable("web"), pod("old", &[("app", 2000)]), pod("new", &[("app", 2000)]));
     node.run(&web).unwrap();
     node.run(&old).unwrap();
-    node.engine.set_mode(Mode::Observe, node.now);
+    node.set_policies(KubeletPolicies::Static);
     node.run(&new).unwrap();
     assert_eq!(node.container(&new, "app").settings, CgroupSettings::default());
     assert_eq!(node.cpus(&web, "app"), "0-7");
@@ -165,7 +166,7 @@ fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
 fn a_container_that_another_manager_pinned_is_left_alone_and_its_cpus_go_to_no_other() {
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
-    node.create_with(&db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
+    node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
     node.confirm(&db, "app");
     node.wait(10);
     assert_eq!((node.cpus(&db, "app").as_str(), node.held().as_str()), ("3,7", "3,7"));

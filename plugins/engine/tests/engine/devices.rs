@@ -1,10 +1,13 @@
 //! Pods with devices, on two sockets that have the CPUs 0-3,8-11 and 4-7,12-15.
 
-use berth_engine::{Denied, DeviceAsk, Inventory};
+use std::time::Duration;
+
+use berth_engine::{Denied, DeviceAsk, Event, Inventory, Output};
 use berth_managers::{Device, DeviceListing, Devices, PodSpec, Policy, TopologyPolicy};
 use berth_topology::NodeId;
 
-use crate::node::{Node, machine, pod, sandbox};
+use crate::node::Node;
+use crate::pods::{machine, pod};
 
 fn node(topology: TopologyPolicy) -> Node {
     Node::with(machine(2, 2), Policy { topology, ..Policy::default() })
@@ -30,39 +33,45 @@ fn listing(pods: &[(&PodSpec, &[&str])]) -> DeviceListing {
     pods.iter().map(|(pod, ids)| (pod.name.clone(), [("app".into(), held(ids))].into())).collect()
 }
 
-fn advise(node: &mut Node, available: &[&str], inventory: Option<&Inventory>) -> String {
+fn advise(node: &mut Node, available: &[&str], inventory: Option<Inventory>) -> String {
     let ask = DeviceAsk {
         resource: "gpu".into(),
         available: devices(available),
         must_include: Vec::new(),
         count: 1,
     };
-    node.engine.advise(&ask, inventory)[0].to_string()
+    node.send(Event::DeviceQuestion(ask, inventory));
+    node.pass(Duration::from_millis(250));
+    node.take(|output| if let Output::Advice(devices) = output { Some(devices[0].to_string()) } else { None })
 }
 
 #[test]
 fn the_kubelet_is_asked_only_when_devices_could_change_a_decision() {
-    let needs = |node: &mut Node, pod: &PodSpec| {
-        node.start_unseen(pod, "app", None);
-        node.engine.needs_devices(&sandbox(pod), node.container(pod, "app"))
+    let asks = |node: &mut Node, pod: &PodSpec| {
+        node.host.device_lookups = 0;
+        node.host.devices =
+            Some(Ok(listing(&[(pod, if pod.containers[0].devices.is_empty() { &[] } else { &["1a"] })])));
+        node.start(pod, "app").unwrap();
+        node.host.device_lookups > 0
     };
     let (mut strict, train, plain) =
         (node(TopologyPolicy::SingleNode), gpu_pod("train", 2), pod("plain", &[("app", 2000)]));
-    assert!(needs(&mut strict, &plain), "without a manifest any pod may have devices");
-    strict.engine.pods_listed([(train.clone(), false), (plain.clone(), false)]);
-    assert_eq!([needs(&mut strict, &plain), needs(&mut strict, &train)], [false, true]);
-    strict.facts.devices = Some(Ok(listing(&[(&train, &["1a"])])));
-    strict.run(&train).unwrap();
+    assert!(
+        asks(&mut strict, &pod("unknown", &[("app", 2000)])),
+        "without a manifest any pod may have devices"
+    );
+    strict.list(&[&train, &plain]);
+    assert_eq!([asks(&mut strict, &plain), asks(&mut strict, &train)], [false, true]);
     assert_eq!(strict.cpus(&train, "app"), "4,12");
-    assert!(!needs(&mut strict, &train), "a restart needs no answer");
-    assert!(!needs(&mut node(TopologyPolicy::None), &train));
+    assert!(!asks(&mut strict, &train), "a restart needs no answer");
+    assert!(!asks(&mut node(TopologyPolicy::None), &train));
 }
 
 #[test]
 fn devices_that_cannot_be_learnt_hold_a_pod_back_only_where_alignment_is_demanded() {
     for learnt in [Err("the kubelet is silent".to_owned()), Ok(DeviceListing::new())] {
         let (mut strict, mut lenient) = (node(TopologyPolicy::Restricted), node(TopologyPolicy::BestEffort));
-        (strict.facts.devices, lenient.facts.devices) = (Some(learnt.clone()), Some(learnt));
+        (strict.host.devices, lenient.host.devices) = (Some(learnt.clone()), Some(learnt));
         assert!(matches!(strict.run(&gpu_pod("train", 2)), Err(Denied::DevicesUnknown(_))));
         strict.start(&pod("static-etcd", &[("app", 2000)]), "app").unwrap();
         lenient.run(&gpu_pod("train", 2)).unwrap();
@@ -75,7 +84,7 @@ fn under_best_effort_a_misaligned_pod_starts_and_is_reported() {
     let (mut node, big, train) =
         (node(TopologyPolicy::BestEffort), pod("big", &[("app", 8000)]), gpu_pod("train", 2));
     node.run(&big).unwrap();
-    node.facts.devices = Some(Ok(listing(&[(&train, &["1a"])])));
+    node.host.devices = Some(Ok(listing(&[(&train, &["1a"])])));
     node.run(&train).unwrap();
     assert_eq!(node.cpus(&train, "app"), "1,9");
     assert!(
@@ -89,8 +98,7 @@ fn a_container_that_started_without_berth_is_moved_only_once_its_devices_are_kno
     node.start_unseen(&train, "app", None);
     node.restart(Some(&[&train]));
     assert_eq!(node.held(), "");
-    node.facts.devices = Some(Ok(listing(&[(&train, &["1a"])])));
-    node.wait(5);
+    node.send(Event::Devices(Ok(listing(&[(&train, &["1a"])]))));
     assert_eq!(node.cpus(&train, "app"), "4,12");
 }
 
@@ -98,15 +106,12 @@ fn a_container_that_started_without_berth_is_moved_only_once_its_devices_are_kno
 fn in_a_burst_advice_leaves_room_for_the_pods_ahead_and_sets_nothing_aside() {
     let mut node = node(TopologyPolicy::SingleNode);
     let (later, first, second) = (gpu_pod("later", 1), gpu_pod("first", 6), gpu_pod("second", 6));
-    node.engine.pods_listed([&later, &first, &second].map(|pod| (pod.clone(), false)));
+    node.list(&[&later, &first, &second]);
     let inventory =
         |pods: &[(&PodSpec, &[&str])]| Inventory { allocatable: Devices::new(), listing: listing(pods) };
 
-    assert_eq!(advise(&mut node, &["0a", "0b", "1a"], Some(&inventory(&[(&first, &[])]))), "0a");
-    assert_eq!(
-        advise(&mut node, &["0b", "1a"], Some(&inventory(&[(&first, &["0a"]), (&second, &[])]))),
-        "1a"
-    );
+    assert_eq!(advise(&mut node, &["0a", "0b", "1a"], Some(inventory(&[(&first, &[])]))), "0a");
+    assert_eq!(advise(&mut node, &["0b", "1a"], Some(inventory(&[(&first, &["0a"]), (&second, &[])]))), "1a");
     assert_eq!(node.held(), "");
 }
 
@@ -114,17 +119,17 @@ fn in_a_burst_advice_leaves_room_for_the_pods_ahead_and_sets_nothing_aside() {
 fn advice_heeds_where_another_plugins_devices_are_free() {
     let (mut node, mut train) = (node(TopologyPolicy::SingleNode), gpu_pod("train", 2));
     train.containers[0].devices.insert("nic".into(), 1);
-    node.engine.pod_changed(train.clone(), false);
+    node.show(&train);
     let mut listing = listing(&[(&train, &[])]);
     listing
         .insert(pod("other", &[]).name, [("app".into(), [("nic".into(), devices(&["0n"]))].into())].into());
     let inventory = Inventory { allocatable: [("nic".into(), devices(&["0n", "1n"]))].into(), listing };
-    assert_eq!(advise(&mut node, &["0a", "1a"], Some(&inventory)), "1a");
+    assert_eq!(advise(&mut node, &["0a", "1a"], Some(inventory)), "1a");
 }
 
 #[test]
 fn without_the_kubelets_list_pods_are_advised_in_turn_and_an_unknown_one_by_its_devices_alone() {
     let mut node = node(TopologyPolicy::SingleNode);
-    node.engine.pods_listed([gpu_pod("whole-node", 8), gpu_pod("small", 1)].map(|pod| (pod, false)));
+    node.list(&[&gpu_pod("whole-node", 8), &gpu_pod("small", 1)]);
     assert_eq!([(); 3].map(|()| advise(&mut node, &["1a", "0a"], None)), ["1a", "0a", "0a"]);
 }

@@ -1,15 +1,18 @@
 //! Pods known from the runtime's figures alone.
 
-use berth_managers::{MilliCpu, Occupancy};
+use berth_engine::PodEvent;
+use berth_managers::{CgroupSettings, MilliCpu};
 
-use crate::node::{Node, pod, sandbox};
+use crate::node::Node;
+use crate::pods::{pod, sandbox};
 
 #[test]
 fn a_static_pod_is_pinned_and_freed_once_its_cgroup_is_gone() {
     let mut node = Node::new();
     let etcd = pod("static-etcd", &[("app", 2000)]);
-    assert!(!node.engine.awaits_manifest(&sandbox(&etcd), node.now));
+    let began = node.host.now;
     node.start(&etcd, "app").unwrap();
+    assert_eq!(node.host.now, began, "the watch never shows a static pod");
     assert_eq!(node.cpus(&etcd, "app"), "1,5");
 
     node.stop(&etcd, "app");
@@ -61,8 +64,7 @@ fn containers_that_each_seem_to_ask_for_the_pods_total_do_not_each_get_it() {
     let mut sandbox = sandbox(&level);
     sandbox.totals.cpu = MilliCpu(2000);
     for name in ["a", "b"] {
-        node.start_unseen(&level, name, None);
-        node.engine.create(&sandbox, node.container(&level, name).clone(), &node.facts, node.now).unwrap();
+        node.create_in(sandbox.clone(), &level, name, CgroupSettings::default()).unwrap();
     }
     assert_eq!(node.held(), "1,5");
     assert!(node.notices().contains("container b runs unpinned"));
@@ -77,7 +79,7 @@ fn a_late_watch_moves_nothing_and_the_rest_of_the_pod_is_admitted_whole() {
     node.start(&db, "a").unwrap();
     assert_eq!(node.held(), "1,4-5");
 
-    node.engine.pod_changed(db.clone(), false);
+    node.show(&db);
     assert_eq!(node.held(), "1,5");
     node.start(&db, "b").unwrap();
     assert_eq!((node.cpus(&db, "a").as_str(), node.held().as_str()), ("1,5", "1-3,5-7"));
@@ -86,11 +88,13 @@ fn a_late_watch_moves_nothing_and_the_rest_of_the_pod_is_admitted_whole() {
 #[test]
 fn nobody_waits_for_a_watch_that_has_long_been_away() {
     let mut node = Node::new();
-    let sandbox = sandbox(&pod("db", &[("app", 2000)]));
-    node.engine.watch_broke(node.now);
-    assert!(node.engine.awaits_manifest(&sandbox, node.now));
-    node.wait(10);
-    assert!(!node.engine.awaits_manifest(&sandbox, node.now));
+    node.watch(PodEvent::Broken);
+    for (name, waited) in [("early", 250), ("late", 0)] {
+        let began = node.host.now;
+        node.start(&pod(name, &[("app", 2000)]), "app").unwrap();
+        assert_eq!((node.host.now - began).as_millis(), waited);
+        node.wait(10);
+    }
 }
 
 #[test]
@@ -98,7 +102,7 @@ fn an_init_container_whose_end_is_reported_late_does_not_cost_the_next_its_cpus(
     let mut node = Node::new();
     let db = pod("static-db", &[("init", 2000), ("app", 2000)]);
     node.start(&db, "init").unwrap();
-    node.engine.forget_ended(&db.uid, |_| Some(Occupancy::Empty));
+    node.stop_unseen(&db, "init");
     node.start(&db, "app").unwrap();
     assert_eq!([node.cpus(&db, "app"), node.held()], ["1,5", "1,5"]);
 }

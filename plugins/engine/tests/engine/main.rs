@@ -1,14 +1,22 @@
-//! The engine against a model of a node: one socket with the cores (0,4) (1,5) (2,6) (3,7), and CPU 0 reserved.
+//! The controller against a model of a node: one socket with the cores (0,4) (1,5) (2,6) (3,7), and CPU 0 reserved.
 
 #![cfg(test)]
 
 mod admission;
+#[path = "../common/mod.rs"]
+mod common;
+mod cost;
 mod devices;
+mod disk;
 mod fallback;
 mod handover;
+mod host;
 mod memory;
 mod node;
+mod pods;
 mod reconfigure;
 mod resize;
 mod restart;
 mod sweep;
+mod throttle;
+mod unpinned;

@@ -3,17 +3,18 @@
 use berth_managers::{MemoryKind, MemoryPolicy, PodSpec, Policy, Scope, TopologyPolicy};
 use berth_topology::NodeId;
 
-use crate::node::{Node, burstable, machine, pod, sandbox};
+use crate::node::Node;
+use crate::pods::{burstable, machine, pod};
 
 const GIB: u64 = 1 << 30;
 const PAGES: MemoryKind = MemoryKind::Hugepages(GIB);
 
 fn node(scope: Scope) -> Node {
     let memory = MemoryPolicy::Static { reserved: [((NodeId(0), MemoryKind::Ordinary), GIB)].into() };
-    Node::with(
-        machine(2, 2),
-        Policy { memory, topology: TopologyPolicy::SingleNode, scope, ..Policy::default() },
-    )
+    let policy = Policy { memory, topology: TopologyPolicy::SingleNode, scope, ..Policy::default() };
+    let mut node = Node::with(machine(2, 2), policy);
+    node.host.devices = Some(Ok([(pod("static-db", &[]).name, [].into())].into()));
+    node
 }
 
 fn with(mut pod: PodSpec, container: usize, kind: MemoryKind, gib: u64) -> PodSpec {
@@ -22,7 +23,7 @@ fn with(mut pod: PodSpec, container: usize, kind: MemoryKind, gib: u64) -> PodSp
 }
 
 fn charged(node: &Node) -> [u64; 2] {
-    [0, 1].map(|id| node.engine.ledger().charged(NodeId(id), MemoryKind::Ordinary) / GIB)
+    [0, 1].map(|id| node.view().ledger().charged(NodeId(id), MemoryKind::Ordinary) / GIB)
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn init_memory_is_reused_and_the_rest_returns_with_or_without_a_manifest() {
             2,
         );
         if name == "db" {
-            node.engine.pod_changed(db.clone(), false);
+            node.show(&db);
         }
         node.start(&db, "init").unwrap();
         assert_eq!(charged(&node), [5, 0]);
@@ -64,7 +65,7 @@ fn an_init_container_that_runs_again_uses_its_pods_nodes_at_no_charge() {
     let db = pod("db", &[("init", 500), ("app", 8000)]);
     node.run(&db).unwrap();
     node.stop(&db, "app");
-    node.engine.sandbox_stopped(&sandbox(&db));
+    node.stop_sandbox(&db);
     node.start(&db, "init").unwrap();
     assert_eq!((node.mems(&db, "init").as_str(), charged(&node)), ("1", [0, 1]));
 }
@@ -75,12 +76,12 @@ fn bindings_and_charges_survive_a_restart_with_or_without_the_state_file() {
         let mut node = node(Scope::Container);
         let db = with(pod("db", &[("log", 500), ("app", 8000)]), 1, PAGES, 2);
         node.run(&db).unwrap();
-        let before = node.engine.ledger().get(&db.uid).cloned();
+        let before = node.view().ledger().get(&db.uid).cloned();
         if lose_state {
-            node.disk.state.take();
+            node.host.disk.state.take();
         }
         node.restart(Some(&[&db]));
-        let after = node.engine.ledger().get(&db.uid).unwrap();
+        let after = node.view().ledger().get(&db.uid).unwrap();
         for grant in before.unwrap().grants {
             assert_eq!(after.grant(&grant.container), Some(&grant));
         }
@@ -103,7 +104,7 @@ fn less_memory_after_a_restart_is_reported_and_moves_nothing() {
 #[test]
 fn hugepages_that_other_pods_have_mapped_are_not_given_out() {
     let mut node = node(Scope::Container);
-    node.facts.free_hugepages = [((NodeId(0), PAGES), GIB), ((NodeId(1), PAGES), 2 * GIB)].into();
+    node.host.free_hugepages = [((NodeId(0), PAGES), GIB), ((NodeId(1), PAGES), 2 * GIB)].into();
     let dpdk = with(pod("dpdk", &[("app", 2000)]), 0, PAGES, 2);
     node.run(&dpdk).unwrap();
     assert_eq!([node.mems(&dpdk, "app"), node.cpus(&dpdk, "app")], ["1", "4,12"]);

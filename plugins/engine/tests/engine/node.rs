@@ -1,118 +1,37 @@
-//! A model of the kubelet, the runtime and the kernel around one engine.
+//! A model of the kubelet, the runtime and the daemon's main loop around one controller.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::mem;
 use std::time::{Duration, Instant};
 
 use berth_engine::{
-    Change, Container, Denied, Engine, Facts, Listed, Mode, Sandbox, SaveError, Saved, Storage, Update,
+    Change, Command, CommandError, Container, Controller, Denied, Done, Event, KubeletPolicies, Listed,
+    Nesting, NodeView, Output, PodEvent, Sandbox, Saved, Update,
 };
 use berth_managers::{
-    Allocator, CgroupPath, CgroupSettings, ContainerSpec, MemoryKind, MilliCpu, Occupancy, PodName, PodSpec,
-    Policy, Qos, Requests, Role, SettingsByCgroup,
+    Allocator, CgroupPath, CgroupSettings, MilliCpu, Occupancy, PodSpec, Policy, Qos, Requests, Role,
 };
-use berth_topology::{CpuSet, Machine, Shape};
+use berth_topology::{CpuSet, Machine};
+
+use crate::common::{Inbox, poll};
+use crate::host::Fake;
+use crate::pods::{machine, sandbox};
+
+pub(crate) const NRI_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Node {
-    pub(crate) engine: Engine<Disk>,
-    pub(crate) disk: Disk,
-    pub(crate) now: Instant,
+    controller: Controller,
+    pub(crate) host: Fake,
     pub(crate) policy: Policy,
     pub(crate) machine: Machine,
-    /// What the kernel and the kubelet would say, if asked.
-    pub(crate) facts: Facts,
+    pub(crate) nesting: Nesting,
     /// Every container update that a reply has carried.
     pub(crate) updates: Vec<Update>,
+    /// All that the controller has put out, until a test takes it.
+    pub(crate) outputs: Vec<Output>,
     containers: BTreeMap<(String, String), (Sandbox, Container)>,
-    /// The pod cgroups that exist.
-    sandboxes: BTreeSet<CgroupPath>,
-    /// Goals once met stay in the kernel, whether or not the engine still states them.
-    cgroups: SettingsByCgroup,
+    wake_at: Instant,
     runs: u32,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Disk {
-    pub(crate) state: Rc<RefCell<Option<Vec<u8>>>>,
-    pub(crate) full: Rc<Cell<bool>>,
-}
-
-impl Storage for Disk {
-    fn save(&mut self, state: Vec<u8>) -> Result<(), SaveError> {
-        if self.full.get() {
-            return Err("no space left on device".into());
-        }
-        self.state.replace(Some(state));
-        Ok(())
-    }
-}
-
-/// A Guaranteed pod. Containers are named `init…`, `side…` or otherwise for their role, and ask for 1 GiB.
-pub(crate) fn pod(name: &str, containers: &[(&str, u64)]) -> PodSpec {
-    let container = |&(name, milli): &(&str, u64)| ContainerSpec {
-        name: name.into(),
-        role: match name.get(..4) {
-            Some("init") => Role::Init,
-            Some("side") => Role::Sidecar,
-            _ => Role::App,
-        },
-        cpu: MilliCpu(milli),
-        memory: [(MemoryKind::Ordinary, 1 << 30)].into(),
-        devices: [].into(),
-    };
-    PodSpec {
-        uid: name.into(),
-        name: PodName { namespace: "default".into(), name: name.into() },
-        qos: Qos::Guaranteed,
-        containers: containers.iter().map(container).collect(),
-        pod_level_resources: false,
-        node_critical: false,
-    }
-}
-
-pub(crate) fn burstable(name: &str) -> PodSpec {
-    PodSpec { qos: Qos::Burstable, ..pod(name, &[("app", 1000)]) }
-}
-
-/// The sandbox of a pod, which is a static one if its name says so.
-pub(crate) fn sandbox(pod: &PodSpec) -> Sandbox {
-    let peak = |amount: &dyn Fn(&ContainerSpec) -> u64| {
-        let (mut lasting, mut peak) = (0, 0);
-        for container in &pod.containers {
-            peak = peak.max(lasting + amount(container));
-            lasting += if container.role == Role::Init { 0 } else { amount(container) };
-        }
-        peak
-    };
-    let tier = if pod.qos == Qos::Guaranteed { "/pods" } else { "/pods/burstable" };
-    Sandbox {
-        id: pod.uid.as_str().into(),
-        uid: pod.uid.clone(),
-        name: pod.name.clone(),
-        qos: pod.qos,
-        is_static: pod.name.name.starts_with("static"),
-        cgroup: format!("{tier}/{}", pod.uid).as_str().into(),
-        tiers: ["/pods/burstable".into(), "/pods/besteffort".into()],
-        totals: Requests {
-            cpu: MilliCpu(peak(&|container| container.cpu.0)),
-            memory: [(MemoryKind::Ordinary, peak(&|container| container.memory[&MemoryKind::Ordinary]))]
-                .into(),
-        },
-    }
-}
-
-pub(crate) fn machine(sockets: u16, threads_per_core: u16) -> Machine {
-    let shape = Shape {
-        sockets,
-        nodes_per_socket: 1,
-        caches_per_node: 1,
-        cores_per_cache: 4,
-        threads_per_core,
-        node_memory: 8 << 30,
-        node_hugepages: [(1 << 30, 2)].into(),
-    };
-    Machine::uniform(shape).unwrap()
 }
 
 impl Node {
@@ -122,47 +41,95 @@ impl Node {
     }
 
     pub(crate) fn with(machine: Machine, policy: Policy) -> Self {
-        let (disk, now) = (Disk::default(), Instant::now());
+        let (host, nesting) = (Fake::new(), Nesting::Intersect);
         let allocator = Allocator::new(machine.clone(), &policy).unwrap();
         let mut node = Self {
-            engine: Engine::new(allocator, Saved::default(), disk.clone(), now),
-            disk,
-            now,
+            controller: Controller::new(allocator, nesting, Saved::default(), host.now),
+            wake_at: host.now,
+            host,
             policy,
             machine,
-            facts: Facts::default(),
+            nesting,
             updates: Vec::new(),
+            outputs: Vec::new(),
             containers: BTreeMap::new(),
-            sandboxes: BTreeSet::new(),
-            cgroups: SettingsByCgroup::new(),
             runs: 0,
         };
         node.restart(Some(&[]));
         node
     }
 
-    /// Starts a new engine on what is on disk. The watch lists `watched`, or has not answered.
+    pub(crate) fn view(&self) -> NodeView<'_> {
+        self.controller.view()
+    }
+
+    /// Starts a new controller on what is on disk. The watch lists `watched`, or has not answered.
     pub(crate) fn restart(&mut self, watched: Option<&[&PodSpec]>) {
-        let saved = self.disk.state.borrow().as_deref().map(|state| Saved::decode(state).unwrap());
-        let allocator = Allocator::new(self.machine.clone(), &self.policy).unwrap();
-        self.engine = Engine::new(allocator, saved.unwrap_or_default(), self.disk.clone(), self.now);
-        self.engine.set_mode(Mode::Enforce, self.now);
+        let saved = self.host.disk.state.as_deref().map(|state| Saved::decode(state).unwrap());
+        self.controller =
+            Controller::new(self.allocator(), self.nesting, saved.unwrap_or_default(), self.host.now);
+        (self.host.inbox, self.host.disk.under_way) = (Inbox::default(), None);
+        self.outputs.clear();
+        self.set_policies(self.host.policies);
         if let Some(watched) = watched {
-            self.engine.pod_list_asked();
-            self.engine.pods_listed(watched.iter().map(|&pod| (pod.clone(), false)));
+            self.watch(PodEvent::ListAsked);
+            self.list(watched);
         }
+        self.synchronize();
+    }
+
+    pub(crate) fn synchronize(&mut self) {
         let listed = self.containers.values().map(|(sandbox, container)| Listed {
             sandbox: sandbox.clone(),
             running: vec![container.clone()],
             created: Vec::new(),
         });
-        self.engine.synchronize(listed.collect(), self.now);
-        self.reply();
+        let listed = listed.collect();
+        let updates = self.call(async |controller, by, host| controller.synchronize(listed, by, host).await);
+        self.apply(updates);
+    }
+
+    /// Gives the controller an event, and all that follows from it at once.
+    pub(crate) fn send(&mut self, event: Event) {
+        self.controller.handle(event, &mut self.host);
+        self.catch_up();
+    }
+
+    pub(crate) fn watch(&mut self, event: PodEvent) {
+        self.send(Event::Pods(event));
+    }
+
+    pub(crate) fn show(&mut self, pod: &PodSpec) {
+        self.watch(PodEvent::Changed(pod.clone(), false));
+    }
+
+    pub(crate) fn list(&mut self, pods: &[&PodSpec]) {
+        self.watch(PodEvent::Listed(pods.iter().map(|&pod| (pod.clone(), false)).collect()));
+    }
+
+    /// A kubelet that is at work has these policies, and says so.
+    pub(crate) fn set_policies(&mut self, policies: KubeletPolicies) {
+        self.host.policies = policies;
+        self.send(Event::KubeletPolicies { answer: Some(policies), is_at_work: true });
+    }
+
+    pub(crate) fn command(&mut self, command: Command) -> Result<Done, CommandError> {
+        self.send(Event::Command(command));
+        self.take(|output| if let Output::Command(outcome) = output { Some(outcome) } else { None })
+    }
+
+    /// Takes the outputs up to the first that `pick` accepts.
+    pub(crate) fn take<T>(&mut self, pick: impl Fn(Output) -> Option<T>) -> T {
+        loop {
+            if let Some(picked) = pick(self.outputs.remove(0)) {
+                return picked;
+            }
+        }
     }
 
     /// Shows the pod on the watch, runs its init containers to their end and starts the rest.
     pub(crate) fn run(&mut self, pod: &PodSpec) -> Result<(), Denied> {
-        self.engine.pod_changed(pod.clone(), false);
+        self.show(pod);
         for container in &pod.containers {
             self.start(pod, container.name.as_str())?;
             if container.role == Role::Init {
@@ -179,40 +146,44 @@ impl Node {
     }
 
     pub(crate) fn create(&mut self, pod: &PodSpec, name: &str) -> Result<(), Denied> {
-        self.create_with(pod, name, CgroupSettings::default())
+        self.create_in(sandbox(pod), pod, name, CgroupSettings::default())
     }
 
-    pub(crate) fn create_with(
+    pub(crate) fn create_in(
         &mut self,
+        sandbox: Sandbox,
         pod: &PodSpec,
         name: &str,
         settings: CgroupSettings,
     ) -> Result<(), Denied> {
-        let (sandbox, mut container) = self.new_container(pod, name, settings);
-        let created = self.engine.create(&sandbox, container.clone(), &self.facts, self.now)?;
+        let mut container = self.new_container(&sandbox, pod, name, settings);
+        let created = self.call(async |controller, by, host| {
+            controller.create_container(&sandbox, container.clone(), by, host).await
+        })?;
         container.settings.overlay(&created.settings);
-        self.containers.insert(key(pod, name), (sandbox, container));
+        self.insert(pod, sandbox, container);
         self.apply(created.updates);
         Ok(())
     }
 
     pub(crate) fn confirm(&mut self, pod: &PodSpec, name: &str) {
         let (sandbox, container) = self.containers[&key(pod, name)].clone();
-        self.engine.starting(&sandbox, container.clone(), self.now);
-        self.engine.started(&sandbox, container, self.now);
-        self.apply(Vec::new());
+        self.call(async |controller, by, host| {
+            controller.start_container(&sandbox, container.clone(), by, host).await;
+        });
+        self.send(Event::Started(Box::new((sandbox, container))));
     }
 
-    /// Starts a container that the engine does not hear of, on `cpus` if another manager pinned it, which
-    /// like the kubelet also lifts the quota.
+    /// Starts a container that berth does not hear of, on `cpus` if another manager pinned it, which like the
+    /// kubelet also lifts the quota.
     pub(crate) fn start_unseen(&mut self, pod: &PodSpec, name: &str, cpus: Option<&str>) {
         let settings = CgroupSettings {
             cpus: cpus.map(|cpus| cpus.parse().unwrap()),
             mems: None,
             no_quota: cpus.is_some(),
         };
-        let started = self.new_container(pod, name, settings);
-        self.containers.insert(key(pod, name), started);
+        let container = self.new_container(&sandbox(pod), pod, name, settings);
+        self.insert(pod, sandbox(pod), container);
     }
 
     /// Asks for a resize, which the runtime then carries out or silently does not.
@@ -226,13 +197,14 @@ impl Node {
         let (sandbox, container) = self.containers[&key(pod, name)].clone();
         let change =
             Change { figures: Requests { cpu: MilliCpu(milli), ..Requests::default() }, ..Change::default() };
-        let updates = self.engine.update(&sandbox, container.clone(), &change, &self.facts, self.now)?;
+        let updates = self.call(async |controller, by, host| {
+            controller.update_container(&sandbox, container.clone(), &change, by, host).await
+        })?;
         if succeeds {
             self.resize_unseen(pod, name, milli);
             self.apply(updates);
-            self.engine.updated(&container.id, self.now);
+            self.send(Event::Resized(container.id));
         }
-        self.apply(Vec::new());
         Ok(())
     }
 
@@ -243,60 +215,65 @@ impl Node {
 
     /// Goes on with the present `machine` and `policy`.
     pub(crate) fn reconfigure(&mut self) {
-        self.engine.reconfigure(Allocator::new(self.machine.clone(), &self.policy).unwrap(), self.now);
-        self.reply();
+        self.send(Event::Reconfigured(Some(Box::new(self.allocator()))));
+        self.report_stop("another");
     }
 
     pub(crate) fn stop(&mut self, pod: &PodSpec, name: &str) {
-        let (_, container) = self.containers.remove(&key(pod, name)).unwrap();
-        self.engine.ended(&container.id);
-        self.reply();
+        let id = self.container(pod, name).id.clone();
+        self.stop_unseen(pod, name);
+        self.report_stop(id.as_str());
     }
 
+    /// The runtime has no pause containers, so a pod's cgroup is empty without its own.
     pub(crate) fn stop_unseen(&mut self, pod: &PodSpec, name: &str) {
-        self.containers.remove(&key(pod, name));
+        let (sandbox, container) = self.containers.remove(&key(pod, name)).unwrap();
+        self.host.occupancy.remove(&container.cgroup.unwrap());
+        if self.containers.values().all(|(other, _)| other.uid != pod.uid) {
+            self.host.occupancy.insert(sandbox.cgroup, Occupancy::Empty);
+        }
     }
 
-    /// Ends the pod's containers and removes its cgroup, without a word to the engine.
+    pub(crate) fn stop_sandbox(&mut self, pod: &PodSpec) {
+        self.send(Event::SandboxStopped(sandbox(pod)));
+    }
+
+    /// Ends the pod's containers and removes its cgroup, without a word to berth.
     pub(crate) fn vanish(&mut self, pod: &PodSpec) {
-        self.containers.retain(|_, (sandbox, _)| sandbox.uid != pod.uid);
-        self.sandboxes.remove(&sandbox(pod).cgroup);
+        for (_, (_, container)) in self.containers.extract_if(.., |_, (sandbox, _)| sandbox.uid == pod.uid) {
+            self.host.occupancy.remove(&container.cgroup.unwrap());
+        }
+        self.host.occupancy.remove(&sandbox(pod).cgroup);
+    }
+
+    /// Tells berth that the pod is gone, and does not wait for the sweep.
+    pub(crate) fn remove(&mut self, pod: &PodSpec) {
+        self.vanish(pod);
+        self.stop_sandbox(pod);
+        self.watch(PodEvent::Deleted(pod.uid.clone()));
     }
 
     pub(crate) fn delete(&mut self, pod: &PodSpec) {
-        self.vanish(pod);
-        self.engine.sandbox_stopped(&sandbox(pod));
-        self.engine.pod_deleted(&pod.uid);
-        self.sweep();
+        self.remove(pod);
+        self.pass(Duration::from_millis(100));
     }
 
-    /// Sweeps with the truth about a runtime that has no pause containers.
+    /// Waits for the next regular sweep.
     pub(crate) fn sweep(&mut self) {
-        let mut survey = self.engine.begin_sweep(self.now);
-        survey.look(|cgroup| {
-            Some(if self.containers.values().any(|(sandbox, _)| sandbox.cgroup == *cgroup) {
-                Occupancy::Populated
-            } else if self.sandboxes.contains(cgroup) {
-                Occupancy::Empty
-            } else {
-                Occupancy::Gone
-            })
-        });
-        self.engine.finish_sweep(survey, self.now);
-        self.apply(Vec::new());
+        self.wait(5);
     }
 
     pub(crate) fn wait(&mut self, seconds: u64) {
-        self.now += Duration::from_secs(seconds);
-        let devices = self.facts.devices.clone().filter(|_| self.engine.awaits_devices());
-        self.engine.tick(devices, self.now);
-        self.sweep();
+        self.pass(Duration::from_secs(seconds));
     }
 
-    /// Answers some event that can carry updates.
-    pub(crate) fn reply(&mut self) {
-        let updates = self.engine.take_updates();
-        self.apply(updates);
+    pub(crate) fn pass(&mut self, time: Duration) {
+        let end = self.host.now + time;
+        while self.host.now < end {
+            let saved_at = self.host.disk.under_way.as_ref().map_or(end, |(due, _)| *due);
+            self.host.now = self.wake_at.min(saved_at).min(end);
+            self.catch_up();
+        }
     }
 
     pub(crate) fn container(&self, pod: &PodSpec, name: &str) -> &Container {
@@ -307,7 +284,7 @@ impl Node {
     pub(crate) fn cpus(&self, pod: &PodSpec, name: &str) -> String {
         let (sandbox, container) = &self.containers[&key(pod, name)];
         let tier = Some(&sandbox.tiers[0]).filter(|_| sandbox.qos != Qos::Guaranteed);
-        let set = |cgroup: Option<&CgroupPath>| self.cgroups.get(cgroup?)?.cpus.as_ref();
+        let set = |cgroup: Option<&CgroupPath>| self.host.cgroups.get(cgroup?)?.cpus.as_ref();
         let own = set(container.cgroup.as_ref()).or(container.settings.cpus.as_ref());
         let levels = [set(tier), set(Some(&sandbox.cgroup)), own];
         let narrow =
@@ -322,24 +299,72 @@ impl Node {
 
     /// Whether the quota is lifted from the container, and from its pod.
     pub(crate) fn unlimited(&self, pod: &PodSpec, name: &str) -> (bool, bool) {
-        (self.container(pod, name).settings.no_quota, self.cgroups[&sandbox(pod).cgroup].no_quota)
+        (self.container(pod, name).settings.no_quota, self.host.cgroups[&sandbox(pod).cgroup].no_quota)
     }
 
     /// The CPUs that some pod holds.
     pub(crate) fn held(&self) -> String {
-        self.engine.ledger().exclusive_cpus().to_string()
+        self.view().ledger().exclusive_cpus().to_string()
     }
 
+    /// Takes the outputs, and returns the notices among them.
     pub(crate) fn notices(&mut self) -> String {
-        self.engine.take_notices().iter().map(|notice| format!("{notice}\n")).collect()
+        let line =
+            |output| if let Output::Notice(notice) = output { Some(format!("{notice}\n")) } else { None };
+        mem::take(&mut self.outputs).into_iter().filter_map(line).collect()
     }
 
-    fn new_container(&mut self, pod: &PodSpec, name: &str, settings: CgroupSettings) -> (Sandbox, Container) {
-        let sandbox = sandbox(pod);
-        self.sandboxes.insert(sandbox.cgroup.clone());
+    /// How many containers the outputs count as missed.
+    pub(crate) fn missed(&self) -> u64 {
+        self.outputs.iter().map(|output| if let Output::Missed(count) = output { *count } else { 0 }).sum()
+    }
+
+    /// The containers that are listed as running without their place.
+    pub(crate) fn unpinned(&self) -> Vec<String> {
+        let unpinned = self.view().unplaced().filter(|unplaced| !unplaced.is_refused);
+        unpinned.map(|unplaced| format!("{}/{}", unplaced.pod.name, unplaced.container)).collect()
+    }
+
+    fn allocator(&self) -> Allocator {
+        Allocator::new(self.machine.clone(), &self.policy).unwrap()
+    }
+
+    /// Makes one of the runtime's calls, which must be answered in time.
+    fn call<T>(&mut self, call: impl AsyncFnOnce(&mut Controller, Instant, &mut Fake) -> T) -> T {
+        let deadline = self.host.now + NRI_TIMEOUT;
+        let reply = poll(call(&mut self.controller, deadline, &mut self.host)).unwrap();
+        assert!(self.host.now < deadline, "the reply is late");
+        self.catch_up();
+        reply
+    }
+
+    fn catch_up(&mut self) {
+        loop {
+            self.wake_at = self.controller.run_pending(&mut self.host);
+            self.outputs.extend(self.controller.take_outputs());
+            self.host.finish_save(self.host.now);
+            let Some(event) = self.host.inbox.pop() else { break };
+            self.controller.handle(event, &mut self.host);
+        }
+    }
+
+    fn report_stop(&mut self, id: &str) {
+        let updates =
+            self.call(async |controller, by, host| controller.stop_container(&id.into(), by, host).await);
+        self.apply(updates);
+    }
+
+    fn new_container(
+        &mut self,
+        sandbox: &Sandbox,
+        pod: &PodSpec,
+        name: &str,
+        settings: CgroupSettings,
+    ) -> Container {
+        self.host.occupancy.entry(sandbox.cgroup.clone()).or_insert(Occupancy::Empty);
         self.runs += 1;
         let declared = pod.containers.iter().find(|container| container.name.as_str() == name);
-        let container = Container {
+        Container {
             id: format!("run{}", self.runs).as_str().into(),
             name: name.into(),
             cgroup: Some(format!("{}/run{}", sandbox.cgroup, self.runs).as_str().into()),
@@ -347,12 +372,17 @@ impl Node {
                 .map(|spec| Requests { cpu: spec.cpu, memory: spec.memory.clone() })
                 .unwrap_or_default(),
             settings,
-        };
-        (sandbox, container)
+        }
+    }
+
+    fn insert(&mut self, pod: &PodSpec, sandbox: Sandbox, container: Container) {
+        for cgroup in container.cgroup.iter().chain([&sandbox.cgroup]) {
+            self.host.occupancy.insert(cgroup.clone(), Occupancy::Populated);
+        }
+        self.containers.insert(key(pod, container.name.as_str()), (sandbox, container));
     }
 
     fn apply(&mut self, updates: Vec<Update>) {
-        self.cgroups.extend(self.engine.take_goals().unwrap_or_default());
         for update in updates {
             for (_, container) in
                 self.containers.values_mut().filter(|(_, container)| container.id == update.id)

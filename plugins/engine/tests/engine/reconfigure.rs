@@ -3,7 +3,8 @@
 use berth_engine::Nesting;
 use berth_managers::{CpuPolicy, Reservation};
 
-use crate::node::{Node, burstable, machine, pod};
+use crate::node::Node;
+use crate::pods::{burstable, machine, pod};
 
 #[test]
 fn a_new_reservation_is_reported_once_and_moves_nothing_until_the_container_restarts() {
@@ -58,13 +59,14 @@ fn containers_that_started_without_berth_are_counted_once_whether_or_not_they_fi
     pods.iter().for_each(|pod| node.start_unseen(pod, "app", None));
     node.restart(Some(&pods.each_ref()));
     node.delete(&pods[0]);
-    assert_eq!((node.engine.take_missed(), node.engine.ledger().exclusive_cpus().len()), (2, 4));
+    assert_eq!((node.missed(), node.view().ledger().exclusive_cpus().len()), (2, 4));
 }
 
 #[test]
 fn on_cgroup_v1_a_shared_container_of_a_guaranteed_pod_is_given_the_pool_itself() {
     let mut node = Node::new();
-    node.engine.set_nesting(Nesting::Subset);
+    node.nesting = Nesting::Subset;
+    node.restart(Some(&[]));
     let (db, mixed) = (pod("db", &[("app", 2000)]), pod("mixed", &[("app", 2000), ("log", 500)]));
     node.run(&db).unwrap();
     node.run(&mixed).unwrap();

@@ -1,6 +1,7 @@
 //! In-place resize, on a machine whose cores are 0 and 4, 1 and 5, and so on.
 
-use crate::node::{Node, burstable, pod};
+use crate::node::Node;
+use crate::pods::{burstable, pod};
 
 #[test]
 fn growing_keeps_its_cpus_and_shrinking_gives_some_back() {
@@ -25,7 +26,7 @@ fn growth_that_does_not_fit_or_cannot_be_saved_changes_nothing() {
     let db = pod("db", &[("app", 2000)]);
     node.run(&db).unwrap();
     assert!(node.resize(&db, "app", 8000, true).is_err());
-    node.disk.full.set(true);
+    node.host.disk.is_full = true;
     assert!(node.resize(&db, "app", 4000, true).unwrap_err().to_string().contains("cannot save"));
     assert_eq!([node.held(), node.cpus(&db, "app")], ["1,5", "1,5"]);
 }
@@ -38,7 +39,7 @@ fn a_resize_that_the_runtime_never_confirms_frees_nothing_and_leaks_nothing() {
     for (milli, meanwhile) in [(1000, "1,5"), (4000, "1-2,5-6")] {
         node.resize(&db, "app", milli, false).unwrap();
         assert_eq!(node.held(), meanwhile);
-        node.wait(121);
+        node.wait(125);
         assert_eq!([node.held(), node.cpus(&db, "app")], ["1,5", "1,5"]);
     }
 }
@@ -74,6 +75,6 @@ fn failed_growth_leaves_a_container_on_the_very_cpus_that_it_had() {
     node.delete(&first);
     node.resize(&db, "app", 4000, false).unwrap();
     node.resize(&db, "app", 4000, false).unwrap();
-    node.wait(121);
+    node.wait(125);
     assert_eq!([node.held(), node.cpus(&db, "app")], ["3,7", "3,7"]);
 }

@@ -1,9 +1,10 @@
 //! berth's return to a node that went on without it.
 
-use berth_engine::{DecodeError, Mode, Saved, Throttle};
-use berth_managers::{Bandwidth, CpuPolicy, MilliCpu, PodSpec, Reservation};
+use berth_engine::{DecodeError, Saved};
+use berth_managers::{CpuPolicy, PodSpec, Reservation};
 
-use crate::node::{Node, burstable, machine, pod};
+use crate::node::Node;
+use crate::pods::{burstable, machine, pod};
 
 #[test]
 fn a_restart_moves_and_updates_nothing_with_or_without_the_state_file() {
@@ -14,7 +15,7 @@ fn a_restart_moves_and_updates_nothing_with_or_without_the_state_file() {
         [&first, &web, &db].into_iter().for_each(|pod| node.run(pod).unwrap());
         node.delete(&first);
         if lose_state {
-            node.disk.state.take();
+            node.host.disk.state.take();
         }
         node.restart(None);
         assert_eq!(node.cpus(&db, "app"), "2,6");
@@ -70,7 +71,7 @@ fn a_missed_container_waits_for_its_manifest_but_not_for_ever() {
     node.start_unseen(&level, "app", None);
     node.restart(None);
     assert_eq!(node.held(), "");
-    node.engine.pods_listed([(level, false)]);
+    node.list(&[&level]);
     node.wait(60);
     assert_eq!(node.held(), "");
 
@@ -119,7 +120,7 @@ fn a_container_whose_cpus_did_not_survive_a_reboot_is_placed_anew() {
     node.restart(Some(&[&db]));
     node.start(&db, "app").unwrap();
     assert_eq!(node.cpus(&db, "app"), "1-2");
-    assert_eq!(node.engine.audit(), []);
+    assert_eq!(node.view().audit(), []);
 }
 
 #[test]
@@ -127,7 +128,7 @@ fn a_state_that_gives_a_cpu_to_two_pods_is_not_used() {
     let mut node = Node::new();
     node.run(&pod("a", &[("app", 2000)])).unwrap();
     node.run(&pod("b", &[("app", 2000)])).unwrap();
-    let state = String::from_utf8(node.disk.state.take().unwrap()).unwrap().replace("2,6", "2,5");
+    let state = String::from_utf8(node.host.disk.state.take().unwrap()).unwrap().replace("2,6", "2,5");
     assert!(
         matches!(Saved::decode(state.as_bytes()), Err(DecodeError::HeldTwice(cpus)) if cpus.to_string() == "5")
     );
@@ -137,7 +138,7 @@ fn a_state_that_gives_a_cpu_to_two_pods_is_not_used() {
 fn the_cpus_of_an_init_container_that_ended_while_berth_was_away_return() {
     let mut node = Node::new();
     let db = pod("db", &[("init", 6000), ("app", 2000)]);
-    node.engine.pod_changed(db.clone(), false);
+    node.show(&db);
     node.start(&db, "init").unwrap();
     node.vanish(&db);
     node.start_unseen(&db, "app", None);
@@ -159,28 +160,6 @@ fn a_container_restarts_although_another_of_its_pod_does_not_fit() {
         node.start(&db, name).unwrap();
         assert_eq!(node.cpus(&db, name), cpus);
     }
-}
-
-#[test]
-fn a_throttle_is_allowed_only_once_stored_and_is_due_at_once_after_a_restart() {
-    let mut node = Node::new();
-    let former = Bandwidth { quota: None, period: 100_000 };
-    let imposed = former.limited_to(MilliCpu(100));
-    let throttle = Throttle { cgroup: "/pods/noisy".into(), former, imposed, until: Some(node.now) };
-    node.disk.full.set(true);
-    assert!(node.engine.begin_throttle(throttle.clone()).is_err());
-    assert_eq!(node.engine.throttles(), []);
-
-    node.disk.full.set(false);
-    node.engine.begin_throttle(throttle.clone()).unwrap();
-    node.engine.set_mode(Mode::Observe, node.now);
-    node.restart(None);
-    assert_eq!(node.engine.throttles(), [Throttle { until: None, ..throttle.clone() }]);
-    assert_eq!((imposed.quota, imposed.limited_to(MilliCpu(500))), (Some(10_000), imposed));
-
-    node.engine.end_throttle(&throttle.cgroup);
-    node.restart(None);
-    assert_eq!(node.engine.throttles(), []);
 }
 
 #[test]

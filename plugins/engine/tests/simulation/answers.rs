@@ -2,6 +2,7 @@
 
 use berth_engine::{Container, Created, Denied, Mode, Nesting, Notice, PodNotice, Update};
 use berth_managers::{CgroupSettings, Ledger, Qos, Role};
+use berth_topology::CpuSet;
 
 use crate::calls::Gives;
 use crate::kubelet::Pod;
@@ -21,7 +22,9 @@ impl World {
         if self.managing().is_none() || !self.knows_settings() {
             return Gives::Perhaps;
         }
-        let is_ordinary = !pod.was_resized && !pod.spec.containers.iter().any(|spec| allocator.pins(spec));
+        let is_ordinary = held.is_none()
+            && !pod.was_resized
+            && !pod.spec.containers.iter().any(|spec| allocator.pins(spec));
         // A pod that was deleted by force may be swept, and one that was placed without its manifest admitted whole.
         let is_whole = (pod.sandbox.is_static || self.api.has(&pod.spec.uid))
             && pod.spec.containers.iter().enumerate().all(|(other, spec)| {
@@ -63,13 +66,15 @@ impl World {
         self.check(|_| outcome);
     }
 
-    pub(crate) fn check_resize(&mut self, at: usize, run: usize, reply: &CgroupSettings) {
+    pub(crate) fn check_resize(&mut self, at: usize, run: usize, reply: &CgroupSettings, held: &CpuSet) {
         let (before, after) = (self.pods[at].runs[run].place.cpus.clone(), Place::given(reply));
         let Some((before, cpus)) = before.zip(after.cpus.clone()) else { return };
         self.story.count("pinned containers grown", cpus.len() > before.len());
         self.story.count("pinned containers shrunk", cpus.len() < before.len());
         self.check(|world| {
-            let stays = world.pods[at].runs[run].place.resize_to(cpus.clone());
+            // Its cgroup may have followed a late or failed resize.
+            let stays = world.pods[at].runs[run].place.resize_to(cpus.clone())
+                || (cpus.intersects(held) && *held != before);
             ensure!(stays, RunningWorkStaysPut, "the resize takes it from CPUs {before} to {cpus}");
             world.is_on_disk(&world.pods[at], world.pods[at].runs[run].index, &after)
         });

@@ -69,6 +69,21 @@ impl Cgroups {
         true
     }
 
+    /// Gives `cpus` to every cgroup below `path` that has a cpuset, but no settings of its own.
+    pub(crate) fn make_follow(
+        &mut self,
+        path: &CgroupPath,
+        cpus: &CpuSet,
+        has_own: impl Fn(&CgroupPath) -> bool,
+    ) {
+        let prefix = format!("{path}/");
+        for (below, cgroup) in &mut self.tree {
+            if below.as_str().starts_with(&prefix) && !has_own(below) && cgroup.settings.cpus.is_some() {
+                cgroup.settings.cpus = Some(cpus.clone());
+            }
+        }
+    }
+
     /// Imposes a new quota, if the cgroup exists.
     pub(crate) fn set_quota(&mut self, path: &CgroupPath) {
         if let Some(cgroup) = self.tree.get_mut(path) {

@@ -5,6 +5,7 @@ use berth_managers::{CgroupSettings, MemoryKind, Qos, Requests, Role};
 
 use crate::calls::Gives;
 use crate::events::Event;
+use crate::promises::grant;
 use crate::scenario;
 use crate::world::World;
 
@@ -56,6 +57,8 @@ impl World {
         self.node.cgroups.set_quota(&sandbox.cgroup);
 
         self.process.shown.excuse(&id);
+        let held = grant(&self.process.ledger, &self.pods[at], self.pods[at].runs[run].index);
+        let held = held.map(|held| held.cpus.clone()).unwrap_or_default();
         let gives = if sandbox.qos == Qos::Guaranteed { Gives::Perhaps } else { Gives::Nothing };
         let answer = self.ask(gives, async |controller, deadline, world| {
             controller.update_container(&sandbox, container, &change, deadline, world).await
@@ -72,7 +75,7 @@ impl World {
         let Ok(mut updates) = answer.unwrap_or(Ok(Vec::new())) else { return Some(()) };
         let own = updates.extract_if(.., |update| update.id == id).next().map(|update| update.settings);
         if was_answered {
-            self.check_resize(at, run, own.as_ref().unwrap_or(&CgroupSettings::default()));
+            self.check_resize(at, run, own.as_ref().unwrap_or(&CgroupSettings::default()), &held);
         }
         if runtime_fails {
             self.story.tell(format_args!("    the runtime fails to resize it"));

@@ -1,7 +1,7 @@
 //! Devices: the kubelet picks them, with berth's advice, and CPUs and memory must follow.
 
 use berth_engine::{DeviceAsk, Event, Inventory, Notice, PodNotice};
-use berth_managers::{Device, DeviceId, PodDevices, PodSpec, TopologyPolicy};
+use berth_managers::{CpuOption, CpuPolicy, Device, DeviceId, PodDevices, PodSpec, Policy, TopologyPolicy};
 use berth_topology::NodeSet;
 
 use crate::kubelet::Pod;
@@ -84,13 +84,18 @@ impl World {
             let is_told = notices
                 .iter()
                 .any(|notice| matches!(notice, Notice::Pod(_, of, PodNotice::Misaligned(..)) if of == uid));
-            let (is_near, policy) =
-                (nodes == device.nodes, self.view().unwrap().allocator().policy().topology);
-            let is_strict = matches!(policy, TopologyPolicy::Restricted | TopologyPolicy::SingleNode);
+            let Policy { cpu, topology: policy, .. } = self.view().unwrap().allocator().policy().clone();
+            let is_near = nodes == device.nodes;
+            // As in the kubelet, these options can take CPUs from outside the nodes that were chosen.
+            let may_spill = matches!(cpu, CpuPolicy::Static { options, .. }
+                if options.contains(&CpuOption::FullCores) || options.contains(&CpuOption::AlignBySocket));
+            let is_strict =
+                matches!(policy, TopologyPolicy::Restricted | TopologyPolicy::SingleNode) && !may_spill;
             // A pod that is under way without its place is not refused for where its first containers have gone.
             let is_under_way = self.pods.iter().any(|pod| pod.spec.uid == *uid && !pod.runs.is_empty())
                 || self.process.ledger.get(uid).is_some();
-            let is_fine = is_near || policy == TopologyPolicy::None || (is_told && (!is_strict || is_under_way));
+            let is_fine =
+                is_near || policy == TopologyPolicy::None || (is_told && (!is_strict || is_under_way));
             ensure!(
                 is_fine,
                 DevicesAreNear,

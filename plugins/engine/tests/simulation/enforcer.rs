@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use berth_engine::{Applied, CgroupChanges, Event, Source};
-use berth_managers::{CgroupPath, SettingsByCgroup};
+use berth_engine::{Applied, CgroupChanges, Event, Nesting, Source};
+use berth_managers::{CgroupPath, CgroupSettings, SettingsByCgroup};
+use berth_topology::CpuSet;
 
 use crate::jobs::Task;
 use crate::node::{Part, Trouble};
@@ -23,6 +24,8 @@ pub(crate) struct Enforcer {
     /// The settings that it was handed since the last check.
     pub(crate) fresh: SettingsByCgroup,
     met: BTreeSet<CgroupPath>,
+    /// As of its latest pass.
+    pub(crate) online: CpuSet,
     pub(crate) is_behind: bool,
     /// systemd has yet to hear of a direct write.
     pub(crate) owes_systemd: bool,
@@ -69,8 +72,25 @@ impl World {
         }
         let (enforcer, is_away) = (&mut self.process.enforcer, self.node.fails(Part::Systemd));
         enforcer.owes_systemd &= is_away;
+        if enforcer.online != self.node.cgroups.online {
+            enforcer.online.clone_from(&self.node.cgroups.online);
+            enforcer.recheck();
+        }
         for (path, settings) in &enforcer.desired {
-            if !enforcer.met.contains(path) && self.node.cgroups.write(path, settings) {
+            let cgroups = &mut self.node.cgroups;
+            if !enforcer.met.contains(path) && cgroups.write(path, settings) {
+                match (self.node.nesting, &settings.cpus) {
+                    (Nesting::Subset, Some(cpus)) => {
+                        cgroups.make_follow(path, cpus, |below| enforcer.desired.contains_key(below));
+                    }
+                    // All CPUs are written as no cpuset, which also holds for those that come online later.
+                    (Nesting::Intersect, Some(cpus))
+                        if cgroups.online.is_subset(cpus) && !settings.no_quota =>
+                    {
+                        cgroups.write(path, &CgroupSettings::on(self.node.hardware.cpus().clone()));
+                    }
+                    _ => {}
+                }
                 enforcer.met.insert(path.clone());
                 enforcer.owes_systemd = is_away;
             }

@@ -3,12 +3,13 @@
 use std::mem;
 
 use berth_engine::{Command, CommandError, Done, Event, Mode};
-use berth_managers::{CgroupPath, CpuPolicy};
+use berth_managers::{CgroupPath, CpuPolicy, MemoryPolicy, Qos};
 
 use crate::cgroups::QOS_CGROUPS;
 use crate::place::Place;
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::requests::Request;
+use crate::runtime::Phase;
 use crate::world::World;
 
 /// What the operator remembers.
@@ -42,6 +43,11 @@ impl World {
         self.command(Command::Takeover { is_kubelet_stopped: self.node.kubelet.ready_at.is_none() })
     }
 
+    pub(crate) fn is_taking_over(&self) -> bool {
+        self.process.requests.is_open(Request::Command)
+            && matches!(self.operator.latest, Some((Command::Takeover { .. }, _)))
+    }
+
     pub(crate) fn release(&mut self) -> Option<()> {
         (!self.node.kubelet.is_midway).then_some(())?;
         self.command(Command::Release)
@@ -69,6 +75,7 @@ impl World {
                 self.operator.has_enforced = false;
                 self.check(|world| world.has_left());
             }
+            Err(CommandError::Unsaved(_) | CommandError::TimedOut(_)) => self.operator.is_mode_unsaved = true,
             Ok(Done::TookOver { .. }) => self.check(|world| world.mode_is_on_disk(Mode::Enforce)),
             _ => {}
         }
@@ -77,11 +84,22 @@ impl World {
     /// For after each input, with the mode from before it.
     pub(crate) fn one_manager(&mut self, before: Mode) -> Result<(), Breach> {
         let (handed, view) = (mem::take(&mut self.process.enforcer.fresh), self.view().unwrap());
+        if view.mode() != before && view.allocator().policy().memory == MemoryPolicy::None {
+            // Memory nodes from earlier settings stay in force, but are not recorded without a memory policy.
+            self.pods.iter_mut().flat_map(|pod| &mut pod.runs).for_each(|run| run.place.mems = None);
+        }
+        if (before, self.view().unwrap().mode()) == (Mode::Observe, Mode::Enforce) {
+            self.pods.iter_mut().flat_map(|pod| &mut pod.runs).for_each(|run| run.place.take_over());
+            if !self.is_taking_over() {
+                self.excuse_parting_pools();
+            }
+        }
+        let view = self.view().unwrap();
         if view.mode() == Mode::Enforce {
             let is_invited = before == Mode::Enforce || !self.node.kubelet.has_the_node();
             ensure!(is_invited, OneManager, "berth begins to enforce beside a static kubelet");
             self.operator.has_enforced = true;
-            self.operator.is_mode_unsaved |= before == Mode::Observe && !self.node.kubelet.is_midway;
+            self.operator.is_mode_unsaved |= before == Mode::Observe && !self.is_taking_over();
             if self.operator.is_mode_unsaved && self.process.jobs.saving().is_none() {
                 self.operator.is_mode_unsaved = self.mode_is_on_disk(Mode::Enforce).is_err();
             }
@@ -115,6 +133,16 @@ impl World {
         }
     }
 
+    /// Only a takeover that runs to its end widens the cpusets that berth has left on shared containers.
+    pub(crate) fn excuse_parting_pools(&mut self) {
+        for pod in self.pods.iter_mut().filter(|pod| pod.spec.qos != Qos::Guaranteed) {
+            for run in pod.runs.iter_mut().filter(|run| run.phase >= Phase::Prepared) {
+                run.place.may_be_narrow |=
+                    self.node.cgroups.settings(run.cgroup()).cpus != run.container.settings.cpus;
+            }
+        }
+    }
+
     /// A kubelet that starts puts each container where its files say.
     pub(crate) fn files_have_the_places(&self) -> Result<(), Breach> {
         let Some(files) = &self.node.kubelet.files else { return Ok(()) };
@@ -134,7 +162,9 @@ impl World {
         self.mode_is_on_disk(Mode::Observe)?;
         let (cgroups, view) = (&self.node.cgroups, self.view().unwrap());
         ensure!(view.cgroups().is_empty(), OneManager, "an observer still sets {:?}", view.cgroups());
-        let pods = self.pods.iter().filter(|pod| !pod.runs.is_empty()).map(|pod| pod.sandbox.cgroup.clone());
+        // berth forgets the cgroup of an idle pod that the API server does not have.
+        let pods = self.pods.iter().filter(|pod| !pod.runs.is_empty() && self.api.has(&pod.spec.uid));
+        let pods = pods.map(|pod| pod.sandbox.cgroup.clone());
         for path in QOS_CGROUPS.map(CgroupPath::from).into_iter().chain(pods) {
             let cpus = cgroups.effective_cpus(&path);
             // On cgroup v1 a cpuset is cleared by listing the CPUs that are online then.

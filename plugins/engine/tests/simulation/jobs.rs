@@ -71,7 +71,7 @@ impl Jobs {
             let is_held_up = matches!(
                 (part, task),
                 (Part::Disk, Task::Save(_))
-                    | (Part::Cgroups, Task::Pass | Task::Restrict(..))
+                    | (Part::Cgroups, Task::Pass | Task::Settle | Task::Restrict(..))
                     | (Part::Reload, Task::Reload(..))
                     | (Part::KubeletFiles, Task::KubeletFiles(_))
             );
@@ -210,6 +210,15 @@ impl World {
                 self.story.tell(format_args!("    the reload ends; it worked: {works}"));
                 self.story.count("reloads failed", !works);
                 if works {
+                    // A CPU that has come back during the reload is lost to berth until the next.
+                    for run in self
+                        .pods
+                        .iter_mut()
+                        .flat_map(|pod| &mut pod.runs)
+                        .filter(|_| sources.0 != self.node.cgroups.online)
+                    {
+                        run.place.hotplug(&sources.0);
+                    }
                     self.process.loaded = sources;
                 }
                 Event::Reconfigured(works.then_some(allocator))

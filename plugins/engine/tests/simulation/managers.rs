@@ -15,9 +15,13 @@ use crate::requests;
 use crate::runtime::Phase;
 use crate::world::World;
 
+/// Long enough for berth to find the kubelet gone.
+const LONG_STOP: Duration = Duration::from_secs(8);
+
 pub(crate) struct Kubelet {
     /// When its managers have started. `None` while it is stopped.
     pub(crate) ready_at: Option<Instant>,
+    stopped_at: Option<Instant>,
     /// The state files of its static policies. It runs with those policies if and only if it has these.
     pub(crate) files: Option<Ledger>,
     /// A takeover or a handback has begun and has not succeeded, so the operator leaves it stopped.
@@ -25,6 +29,15 @@ pub(crate) struct Kubelet {
 }
 
 impl Kubelet {
+    pub(crate) fn new(is_static: bool, now: Instant) -> Self {
+        Self {
+            ready_at: Some(now),
+            stopped_at: None,
+            files: is_static.then(Ledger::default),
+            is_midway: false,
+        }
+    }
+
     pub(crate) fn has_the_node(&self) -> bool {
         self.files.is_some() && !self.is_midway
     }
@@ -49,7 +62,7 @@ impl World {
     pub(crate) fn stop_kubelet(&mut self) -> Option<()> {
         self.is_kubelet_at_work().then_some(())?;
         self.story.tell(format_args!("the kubelet stops"));
-        self.node.kubelet.ready_at = None;
+        (self.node.kubelet.ready_at, self.node.kubelet.stopped_at) = (None, Some(self.node.now));
         self.process.jobs.hang_up();
         // The operator is slower than the daemon's queues.
         while self.deliver().is_some() {}
@@ -62,7 +75,10 @@ impl World {
         (kubelet.ready_at.is_none() && !kubelet.is_midway && !is_busy).then_some(())?;
         self.story
             .tell(format_args!("the kubelet starts; its policies are static: {}", kubelet.files.is_some()));
-        kubelet.ready_at = Some(self.node.now + Duration::from_secs(self.rng.choice([0, 0, 6, 12])?));
+        // Slow starts with no gap between them would look like one kubelet whose managers are off.
+        let may_be_slow = kubelet.stopped_at.is_some_and(|at| at + LONG_STOP <= self.node.now);
+        let delay = if may_be_slow { self.rng.choice([0, 6, 12])? } else { 0 };
+        kubelet.ready_at = Some(self.node.now + Duration::from_secs(delay));
         if let Some(files) = &mut kubelet.files {
             let exists = |uid: &_| self.pods.iter().any(|pod| pod.spec.uid == *uid);
             let gone: Vec<_> = files.iter().map(|(uid, _)| uid.clone()).filter(|uid| !exists(uid)).collect();
@@ -76,8 +92,11 @@ impl World {
     pub(crate) fn switch_policies(&mut self) -> Option<()> {
         (self.is_kubelet_at_work() && self.node.policy.cpu != CpuPolicy::None).then_some(())?;
         (!self.process.requests.is_open(requests::Request::Command)).then_some(())?;
+        (self.view().is_none() || self.knows_settings()).then_some(())?;
         self.drain();
         self.stop_kubelet();
+        // berth may adopt containers whose end it has yet to hear of.
+        self.may_conflict = true;
         self.node.kubelet.files = self.node.kubelet.files.is_none().then(Ledger::default);
         self.start_kubelet()
     }

@@ -29,7 +29,11 @@ impl World {
         let has_crashed = self.node.disk.state().crash.take().is_some();
         let (saved, damage) = loaded.filter(|_| !has_crashed)?;
         self.check(|world| {
-            ensure!(world.is_damaged || damage.is_none(), AnswersAreOnDisk, "the state file is torn: {damage:?}");
+            ensure!(
+                world.is_damaged || damage.is_none(),
+                AnswersAreOnDisk,
+                "the state file is torn: {damage:?}"
+            );
             Ok(())
         });
         let controller = self.node.controller(saved);
@@ -50,6 +54,9 @@ impl World {
         // A takeover is saved before it is made. A change of mode that the kubelet's answer calls for is not.
         if self.operator.is_mode_unsaved {
             self.operator.are_cpusets_forgotten = true;
+        }
+        if self.node.kubelet.is_midway {
+            self.excuse_parting_pools();
         }
         self.api.forget_watch();
         Some(())

@@ -15,6 +15,8 @@ pub(crate) struct Place {
     pub(crate) has_arrived: bool,
     /// berth has seen the runtime's settings for it since the last update that could be lost.
     pub(crate) is_read_back: bool,
+    /// It may be left on a part of the pool.
+    pub(crate) may_be_narrow: bool,
     /// The state file that had this place is lost.
     is_forgotten: bool,
 }
@@ -60,6 +62,11 @@ impl Place {
         self.is_forgotten = true;
         let is_stored = self.mems == stored.mems && (self.cpus.is_none() || self.cpus == stored.cpus);
         self.allow(if is_stored { self.leeway } else { Leeway::Any });
+    }
+
+    /// An observer's ledger knows a container only on as many CPUs as it requests.
+    pub(crate) fn take_over(&mut self) {
+        self.allow(if self.leeway > Leeway::None { Leeway::Any } else { Leeway::None });
     }
 
     /// Takes on settings that the container's cgroup has been given, and returns whether it was free to.

@@ -101,7 +101,10 @@ impl World {
     }
 
     pub(crate) fn is_settled(&self) -> bool {
-        self.managing().is_some() && !self.process.enforcer.is_behind && self.knows_machine()
+        let enforcer = &self.process.enforcer;
+        let is_behind =
+            enforcer.is_behind || enforcer.online != self.node.cgroups.online || self.is_taking_over();
+        self.managing().is_some() && !is_behind && self.knows_machine()
     }
 
     /// A place is gained or changed when the container's cgroup is.

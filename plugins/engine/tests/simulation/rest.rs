@@ -58,7 +58,7 @@ impl World {
         else {
             let pool = allocator.shared_pool(ledger);
             ensure!(
-                cpus == pool || self.lacks_pool(),
+                cpus == pool || (run.place.may_be_narrow && cpus.is_subset(&pool)) || self.lacks_pool(),
                 Convergence,
                 "{id} runs on CPUs {cpus}, and the pool is {pool}"
             );

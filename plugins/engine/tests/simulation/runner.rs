@@ -76,12 +76,37 @@ impl fmt::Display for Failure {
 #[test]
 fn survey() {
     let Ok(n) = std::env::var("SURVEY") else { return };
-    let mut by: std::collections::BTreeMap<String, Vec<(u64, u64)>> = Default::default();
-    for seed in 0..n.parse().unwrap() {
-        if let (Err(b), story) = run(seed, None, Story::counted()) {
-            let how: String = b.how.chars().filter(|c| !c.is_ascii_digit() && !"-,".contains(*c)).collect::<String>().replace("static", "pod").chars().take(44).collect();
-            by.entry(format!("{:?} {how}", b.promise)).or_default().push((story.tally.steps, seed));
+    let by: std::sync::Mutex<std::collections::BTreeMap<String, Vec<(u64, u64)>>> = Default::default();
+    let (next, n) = (AtomicU64::new(0), n.parse::<u64>().unwrap());
+    let work = || loop {
+        let seed = next.fetch_add(1, Relaxed);
+        if seed >= n {
+            break;
         }
+        if let (Err(b), story) = run(seed, None, Story::counted()) {
+            let how: String = b
+                .how
+                .chars()
+                .filter(|c| !c.is_ascii_digit() && !"-,".contains(*c))
+                .collect::<String>()
+                .replace("static", "pod")
+                .chars()
+                .take(44)
+                .collect();
+            by.lock()
+                .unwrap()
+                .entry(format!("{:?} {how}", b.promise))
+                .or_default()
+                .push((story.tally.steps, seed));
+        }
+    };
+    thread::scope(|s| {
+        s.spawn(work);
+        s.spawn(work);
+    });
+    let by = by.into_inner().unwrap();
+    for (k, mut v) in by {
+        v.sort();
+        println!("{:4} {k} {:?}", v.len(), &v[..v.len().min(4)]);
     }
-    for (k, mut v) in by { v.sort(); println!("{:4} {k} {:?}", v.len(), &v[..v.len().min(4)]); }
 }

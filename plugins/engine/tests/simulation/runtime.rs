@@ -115,19 +115,24 @@ impl World {
                 self.node.cgroups.set_populated(starting.cgroup(), true);
                 let fits = self.node.cgroups.nests(&sandbox.cgroup, &starting.container.settings);
                 self.check(|world| {
-                    let fits = fits || world.node.nesting == Nesting::Intersect || !world.is_settled();
+                    // Other pods have a cpuset only from a static kubelet, which may be older than a takeover.
+                    let is_berths = sandbox.qos == Qos::Guaranteed && world.is_settled();
+                    let fits = fits || world.node.nesting == Nesting::Intersect || !is_berths;
                     ensure!(fits, OrdinaryPodsStart, "cgroup v1 refuses a cpuset that its parent lacks");
                     Ok(())
                 });
             }
             Phase::Started => {
-                self.show_start(&sandbox, &shown);
+                if self.connected().is_some() {
+                    self.show(&sandbox, &shown);
+                }
                 let gives = self.gives(at, self.pods[at].runs[run].index, &shown);
                 let reply = self.ask(gives, async |controller, deadline, world| {
                     controller.start_container(&sandbox, shown, deadline, world).await;
                 });
                 let was_heard = reply.is_some() && self.managing().is_some();
-                let is_cleared = was_heard && !self.process.call.lacks_cgroups() && self.knows_machine();
+                let is_set = !self.process.call.lacks_cgroups() && !self.is_taking_over();
+                let is_cleared = was_heard && is_set && self.knows_machine();
                 self.pods[at].runs[run].place.start(was_heard, is_cleared);
             }
             Phase::Running => self.raise(Event::Started(sandbox, shown)),
@@ -196,6 +201,7 @@ impl World {
         for Listed { sandbox, running, created } in &listed {
             running.iter().chain(created).for_each(|container| self.show(sandbox, container));
         }
+        self.process.shown.forget_the_rest();
         let updates = self.ask(Gives::Perhaps, async |controller, deadline, world| {
             controller.synchronize(listed, deadline, world).await
         });

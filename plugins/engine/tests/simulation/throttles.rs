@@ -21,7 +21,8 @@ impl Quotas for World {
 
     fn set_bandwidth(&mut self, cgroup: &CgroupPath, bandwidth: Bandwidth) -> Result<(), String> {
         if self.node.fails(Part::Cgroups) {
-            self.node.throttled_until.insert(cgroup.clone(), self.node.now + RETRY);
+            let retry = self.node.now + RETRY;
+            self.node.throttled_until.entry(cgroup.clone()).and_modify(|until| *until = retry.max(*until));
             return Err("the write failed".into());
         }
         self.story.tell(format_args!("    {cgroup} gets a quota of {:?}", bandwidth.quota));

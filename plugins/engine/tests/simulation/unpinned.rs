@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use berth_engine::{Container, Mode, Notice, PodNotice, Sandbox};
-use berth_managers::{ContainerId, ContainerName, CpuPolicy, PodUid, Qos};
+use berth_managers::{ContainerId, ContainerName, CpuPolicy, Grant, PodUid, Qos};
 
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::requests::Request;
@@ -26,6 +26,8 @@ struct Run {
     name: ContainerName,
     /// The runtime's latest list had it, or it has been shown since.
     is_known: bool,
+    /// A list has lacked it, so berth has forgotten what it told.
+    is_forgotten: bool,
     /// The runtime has berth's answer to its creation.
     was_answered: bool,
     /// Since when berth can know that it should have exclusive CPUs and was not given any.
@@ -48,6 +50,11 @@ impl Shown {
     /// The runtime is about to list all that it has.
     pub(crate) fn start_over(&mut self) {
         self.runs.iter_mut().for_each(|run| run.is_known = false);
+    }
+
+    /// The list is complete.
+    pub(crate) fn forget_the_rest(&mut self) {
+        self.runs.iter_mut().for_each(|run| run.is_forgotten = !run.is_known);
     }
 
     /// A run is owed no notice, since it never ran or has asked for another size.
@@ -86,6 +93,7 @@ impl World {
                 pod: sandbox.uid.clone(),
                 name: container.name.clone(),
                 is_known: true,
+                is_forgotten: false,
                 was_answered: false,
                 unpinned_since: None,
                 is_told: false,
@@ -102,19 +110,14 @@ impl World {
         }
     }
 
-    /// berth is about to be shown a container at its start. If the latest list lacked it, berth has forgotten it.
-    pub(crate) fn show_start(&mut self, sandbox: &Sandbox, container: &Container) {
-        let now = self.node.now;
-        if let Some(run) = self.process.shown.find(&container.id).filter(|run| !run.is_known) {
-            (run.is_told, run.unpinned_since) = (false, run.unpinned_since.map(|_| now));
-        }
-        self.show(sandbox, container);
-    }
-
     /// berth is about to be shown a container that exists, in a list or at its start.
     pub(crate) fn show(&mut self, sandbox: &Sandbox, container: &Container) {
         match self.process.shown.find(&container.id) {
             Some(run) if run.is_known => return,
+            Some(run) if run.is_forgotten => {
+                (run.is_told, run.is_forgotten) = (false, false);
+                run.unpinned_since = run.unpinned_since.map(|_| self.node.now);
+            }
             Some(_) => {}
             None => self.show_creation(sandbox, container),
         }
@@ -135,15 +138,26 @@ impl World {
             let (uid, name) = match notice {
                 Notice::Pod(_, uid, PodNotice::Unpinned(name, _)) => (uid, name),
                 Notice::Pod(_, uid, PodNotice::Moved(grant)) => (uid, &grant.container),
+                // It has come to need CPUs in a resize that berth missed, and is told of that instead.
+                Notice::Pod(
+                    _,
+                    uid,
+                    PodNotice::Resized(Grant { container, .. }) | PodNotice::Misfit(container, _),
+                ) => {
+                    let runs = self.process.shown.runs.iter_mut();
+                    runs.filter(|run| run.pod == *uid && run.name == *container).for_each(Run::excuse);
+                    continue;
+                }
                 Notice::ModeChanged(_) => {
                     self.tell_anew();
                     continue;
                 }
                 _ => continue,
             };
-            let has_ended =
-                matches!(notice, Notice::Pod(_, _, PodNotice::Unpinned(_, why)) if why.starts_with("it ended"));
-            let is_live = |id: &ContainerId| self.pods.iter().flat_map(|pod| &pod.runs).any(|run| run.container.id == *id);
+            let has_ended = matches!(notice, Notice::Pod(_, _, PodNotice::Unpinned(_, why)) if why.starts_with("it ended"));
+            let is_live = |id: &ContainerId| {
+                self.pods.iter().flat_map(|pod| &pod.runs).any(|run| run.container.id == *id)
+            };
             let runs = self.process.shown.runs.iter_mut().filter(|run| run.pod == *uid && run.name == *name);
             let runs = runs.filter(|run| !has_ended || !is_live(&run.id));
             let mut runs: Vec<&mut Run> = runs.collect();
@@ -193,7 +207,10 @@ impl World {
 
     /// What berth has told in one mode does not hold in the other.
     fn tell_anew(&mut self) {
-        let lacking = self.runs().filter(|(_, run)| self.lacks_cpus(&run.container));
+        // One whose resize is not confirmed is left alone for minutes.
+        let lacking = self.runs().filter(|(pod, run)| {
+            !pod.was_resized && self.lacks_cpus(&run.container) && run.sent.cpus.is_none()
+        });
         let lacking: Vec<ContainerId> = lacking.map(|(_, run)| run.container.id.clone()).collect();
         for run in &mut self.process.shown.runs {
             (run.is_told, run.missed) = (false, Missed::Perhaps);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use berth_checkpoint::Store;
 use berth_engine::{Controller, Nesting, Notice};
-use berth_managers::{CpuPolicy, Ledger, PodUid};
+use berth_managers::{CpuPolicy, PodUid};
 use fastrand::Rng;
 
 use crate::api::Api;
@@ -94,11 +94,7 @@ impl World {
             revision: 0,
             cgroups,
             disk,
-            kubelet: Kubelet {
-                ready_at: Some(now),
-                files: is_static.then(Ledger::default),
-                is_midway: false,
-            },
+            kubelet: Kubelet::new(is_static, now),
             listing: [].into(),
             nri_timeout: NRI_TIMEOUT,
             troubles: [].into(),
