@@ -68,16 +68,20 @@ impl Planner<'_> {
         self.plan
     }
 
-    /// Finds a pod's started containers whose cgroups show that they have ended. The runtime can report that
-    /// after it has begun to create the next one.
+    /// Finds a pod's containers whose cgroups show that they have ended. The runtime can report that after it has
+    /// begun to create the next one, or not at all.
     pub(crate) fn find_ended(
         mut self,
         uid: &PodUid,
         occupancy: impl Fn(&CgroupPath) -> Option<Occupancy>,
     ) -> Plan {
+        let Some(pod) = self.runtime.pod(uid) else { return self.plan };
         let is_over = |cgroup| matches!(occupancy(cgroup), Some(Occupancy::Empty | Occupancy::Gone));
-        let started = self.runtime.containers(uid).filter(|live| live.has_started());
-        let ended = started.filter(|live| live.container.cgroup.as_ref().is_some_and(is_over));
+        // Before its start a container has no cgroup, so only its pod's can speak for it.
+        let ended = pod.containers().filter(|live| match live.has_started() {
+            true => live.container.cgroup.as_ref().is_some_and(is_over),
+            false => occupancy(&pod.sandbox.cgroup) == Some(Occupancy::Gone),
+        });
         self.plan.ended = ended.map(|live| (uid.clone(), live.container.name.clone())).collect();
         self.plan
     }

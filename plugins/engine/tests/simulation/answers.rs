@@ -35,7 +35,11 @@ impl World {
             });
         let is_usable = is_whole && held.is_some_and(|held| allocator.has_size_of(held, &container.figures));
         let is_saved = || {
-            !pod.is_being_adopted
+            // A sibling's new size may have reached the disk in a write that berth has given up on.
+            let is_in_doubt =
+                pod.was_resized && (self.process.jobs.saving().is_some() || self.process.has_save_failed);
+            !is_in_doubt
+                && !pod.is_being_adopted
                 && !pod.is_unsaved
                 && self.ledgers_after_power_cut().all(|saved| grant(&saved, pod, index) == held)
         };

@@ -36,6 +36,7 @@ pub(crate) struct Process {
     pub(crate) loaded: (CpuSet, u32),
     /// A reload has begun whose outcome the controller has yet to get.
     pub(crate) is_reloading: bool,
+    pub(crate) has_save_failed: bool,
     /// The runtime's latest call.
     pub(crate) call: Call,
     pub(crate) requests: Requests,
@@ -71,6 +72,7 @@ impl Process {
             wake_at: node.now,
             loaded: node.sources(),
             is_reloading: false,
+            has_save_failed: false,
             call: Call::default(),
             requests: Requests::default(),
             shown: Shown::default(),

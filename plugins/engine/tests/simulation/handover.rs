@@ -6,10 +6,11 @@ use berth_engine::{Command, CommandError, Done, Event, Mode};
 use berth_managers::{CgroupPath, CpuPolicy, MemoryPolicy, Qos};
 
 use crate::cgroups::QOS_CGROUPS;
+use crate::node::Part;
 use crate::place::Place;
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::requests::Request;
-use crate::runtime::Phase;
+use crate::runtime::{Phase, Run};
 use crate::world::World;
 
 /// What the operator remembers.
@@ -90,8 +91,9 @@ impl World {
         }
         if (before, self.view().unwrap().mode()) == (Mode::Observe, Mode::Enforce) {
             self.pods.iter_mut().flat_map(|pod| &mut pod.runs).for_each(|run| run.place.take_over());
-            if !self.is_taking_over() {
-                self.excuse_parting_pools();
+            self.excuse_parting_pools(!self.is_taking_over());
+            if self.node.fails(Part::Occupancy) {
+                self.excuse_ended_containers();
             }
         }
         let view = self.view().unwrap();
@@ -133,13 +135,30 @@ impl World {
         }
     }
 
-    /// Only a takeover that runs to its end widens the cpusets that berth has left on shared containers.
-    pub(crate) fn excuse_parting_pools(&mut self) {
+    /// Only a takeover that runs to its end widens the cpusets that berth has left on shared containers, and only
+    /// of those whose start has been reported.
+    pub(crate) fn excuse_parting_pools(&mut self, is_cut_short: bool) {
+        let known = self.view().filter(|_| !is_cut_short).into_iter().flat_map(|view| view.running());
+        let widened: Vec<_> = known.map(|(_, container)| container.id.clone()).collect();
         for pod in self.pods.iter_mut().filter(|pod| pod.spec.qos != Qos::Guaranteed) {
-            for run in pod.runs.iter_mut().filter(|run| run.phase >= Phase::Prepared) {
+            let is_left =
+                |run: &&mut Run| run.phase >= Phase::Prepared && !widened.contains(&run.container.id);
+            for run in pod.runs.iter_mut().filter(is_left) {
                 run.place.may_be_narrow |=
                     self.node.cgroups.settings(run.cgroup()).cpus != run.container.settings.cpus;
             }
+        }
+    }
+
+    /// Without a look at its cgroup, berth adopts a container whose end it has yet to hear of, perhaps in place of
+    /// the sibling that has its CPUs now.
+    fn excuse_ended_containers(&mut self) {
+        let running = self.view().into_iter().flat_map(|view| view.running());
+        let ended = running.filter(|(_, known)| self.runs().all(|(_, run)| run.container.id != known.id));
+        let uids: Vec<_> = ended.map(|(sandbox, _)| sandbox.uid.clone()).collect();
+        self.may_conflict |= !uids.is_empty();
+        for pod in self.pods.iter_mut().filter(|pod| uids.contains(&pod.spec.uid)) {
+            pod.runs.iter_mut().for_each(|run| run.place = Place::default());
         }
     }
 

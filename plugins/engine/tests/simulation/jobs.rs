@@ -193,6 +193,7 @@ impl World {
                     self.process.store.save(FORMAT_VERSION, &state).map_err(|error| describe(&error));
                 self.story.tell(format_args!("    the save ends: {outcome:?}"));
                 self.story.count("saves failed", outcome.is_err());
+                self.process.has_save_failed = outcome.is_err();
                 self.is_damaged &= outcome.is_err();
                 Event::Saved(outcome)
             }

@@ -56,7 +56,7 @@ impl World {
             self.operator.are_cpusets_forgotten = true;
         }
         if self.node.kubelet.is_midway {
-            self.excuse_parting_pools();
+            self.excuse_parting_pools(true);
         }
         self.api.forget_watch();
         Some(())
