@@ -31,9 +31,6 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The open calls of one connection. Clients count on this many until they have been told otherwise.
 const MAX_STREAMS: u32 = 100;
 
-/// How many of those calls hold a request or an answer in memory. The rest wait their turn.
-const MAX_ACTIVE_CALLS: usize = 8;
-
 const MAX_HEADER_BYTES: u32 = 8 << 10;
 
 /// The most bytes that a connection may send ahead of what has been read.
@@ -44,6 +41,8 @@ const WINDOW_BYTES: u32 = 256 << 10;
 pub(crate) struct Limits {
     pub(crate) connections: usize,
     pub(crate) max_wait: Option<Duration>,
+    /// How many of a connection's calls hold a request or an answer in memory. The rest wait their turn.
+    pub(crate) active_calls: usize,
     pub(crate) request_bytes: usize,
 }
 
@@ -74,7 +73,7 @@ pub(crate) async fn serve(
 ) -> Infallible {
     let bounds = berth_server::Limits::new(limits.connections, IDLE_TIMEOUT, limits.max_wait);
     berth_server::serve(listener, bounds, |stream, connection| {
-        let turns = Arc::new(Semaphore::new(MAX_ACTIVE_CALLS));
+        let turns = Arc::new(Semaphore::new(limits.active_calls));
         Client { service: service.clone(), connection, turns, request_bytes: limits.request_bytes }
             .serve(stream)
     })

@@ -12,8 +12,6 @@ use tracing::debug;
 
 use crate::Connection;
 
-/// How long a connection must have been idle before it is closed for a newcomer. This gives a client in a crowd
-/// the time to speak, and bounds the rate at which a crowd that keeps reconnecting is accepted.
 const GRACE: Duration = Duration::from_millis(50);
 
 /// How long connections outlive their server, so that they can end their answers.
@@ -46,12 +44,20 @@ pub struct Limits {
     pub idle_timeout: Duration,
     /// How long a newcomer waits for room before the oldest connection is closed, even if it is busy.
     pub max_wait: Option<Duration>,
+    /// How long a connection must have been idle before it is closed for a newcomer. This gives a client in a
+    /// crowd the time to speak, and bounds the rate at which a crowd that keeps reconnecting is accepted.
+    pub grace: Duration,
 }
 
 impl Limits {
-    /// The limits, in the order of the fields.
+    /// The limits, in the order of the fields, with a grace of 50 ms.
     pub const fn new(connections: usize, idle_timeout: Duration, max_wait: Option<Duration>) -> Self {
-        Self { connections, idle_timeout, max_wait }
+        Self { connections, idle_timeout, max_wait, grace: GRACE }
+    }
+
+    /// The same limits with another grace.
+    pub const fn with_grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
     }
 }
 
@@ -75,8 +81,8 @@ where
             // Without a free descriptor every `accept` fails at once, which must not become a busy loop.
             Err(error) => {
                 debug!("cannot accept a connection: {error}");
-                if !clients.close_idlest().await {
-                    sleep(GRACE).await;
+                if !clients.close_idlest(limits.grace).await {
+                    sleep(limits.grace).await;
                 }
             }
         }
@@ -121,21 +127,22 @@ impl Clients {
         while self.count() >= limits.connections {
             // Lets the tasks see what their clients have sent, before one of them is judged idle.
             yield_now().await;
-            if self.count() < limits.connections || self.close_idlest().await {
+            if self.count() < limits.connections || self.close_idlest(limits.grace).await {
                 return;
             }
             if limits.max_wait.is_some_and(|wait| arrived.elapsed() >= wait) {
                 return self.close(0).await;
             }
-            let next = self.idlest().map_or(GRACE, |(since, _)| GRACE.saturating_sub(since.elapsed()));
+            let next =
+                self.idlest().map_or(limits.grace, |(since, _)| limits.grace.saturating_sub(since.elapsed()));
             let _ = timeout(next, self.tasks.join_next()).await;
         }
     }
 
     /// Returns whether a connection was past its grace.
-    async fn close_idlest(&mut self) -> bool {
+    async fn close_idlest(&mut self, grace: Duration) -> bool {
         self.forget_ended();
-        let Some((_, index)) = self.idlest().filter(|(since, _)| since.elapsed() >= GRACE) else {
+        let Some((_, index)) = self.idlest().filter(|(since, _)| since.elapsed() >= grace) else {
             return false;
         };
         self.close(index).await;

@@ -1,6 +1,7 @@
 //! The daemon's end of the control socket.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,7 +11,7 @@ use berth_server::{Connection, FolderMode, KeptSocket, Limits};
 use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tracing::debug;
 
 use super::devices;
@@ -31,7 +32,8 @@ const STATUS_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub(super) struct Daemon {
     pub(super) kubelet: PodResources,
-    pub(super) commands: mpsc::Sender<CommandAsk>,
+    /// Locked for as long as a command is under way.
+    pub(super) commands: Arc<Mutex<mpsc::Sender<CommandAsk>>>,
     pub(super) statuses: mpsc::Sender<StatusAsk>,
 }
 
@@ -99,11 +101,11 @@ impl Daemon {
         Some(serde_json::to_string(&report.await.ok()?).context("cannot write the status"))
     }
 
-    /// `command` is made only once it is next in line, so that what it says of the kubelet is fresh.
+    /// `command` is made only once its turn has come, so that what it says of the kubelet is fresh.
     async fn command(&self, command: impl Future<Output = Command>) -> Option<anyhow::Result<String>> {
         let (reply, outcome) = oneshot::channel();
-        let turn = self.commands.reserve().await.ok()?;
-        turn.send(CommandAsk { command: command.await, reply });
+        let commands = self.commands.lock().await;
+        commands.send(CommandAsk { command: command.await, reply }).await.ok()?;
         outcome.await.ok()
     }
 }

@@ -25,8 +25,10 @@ use tracing::debug;
 
 use super::snapshots::Snapshots;
 
-/// The longest wait is for a probe behind scrapes that are all slow to be written.
-const LIMITS: Limits = Limits::new(64, Duration::from_secs(10), Some(Duration::from_millis(500)));
+/// The longest wait is for a probe behind scrapes that are all slow to be written. The short grace lets a probe
+/// through a full backlog of silent clients within a second.
+const LIMITS: Limits = Limits::new(64, Duration::from_secs(10), Some(Duration::from_millis(500)))
+    .with_grace(Duration::from_millis(10));
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
 

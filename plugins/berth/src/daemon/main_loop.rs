@@ -90,6 +90,7 @@ impl MainLoop {
 
     async fn serve(&mut self, mut inboxes: Inboxes) -> anyhow::Result<()> {
         let mut timer = pin!(sleep_until(Instant::now().into()));
+        let mut is_uninstalled = false;
         let mut uninstalling: Option<oneshot::Receiver<anyhow::Result<String>>> = None;
         loop {
             let wake_at = self.run_pending().into();
@@ -110,11 +111,15 @@ impl MainLoop {
                     continue;
                 }
                 () = &mut timer => continue,
-                stop = &mut inboxes.stop, if command.is_none() && uninstalling.is_none() => {
+                stop = &mut inboxes.stop, if !is_uninstalled => {
                     if stop? == Stop::Restart {
                         return Ok(());
                     }
                     info!("berth is being uninstalled");
+                    is_uninstalled = true;
+                    continue;
+                }
+                () = async {}, if is_uninstalled && command.is_none() && uninstalling.is_none() => {
                     let (reply, outcome) = oneshot::channel();
                     (*command, uninstalling) = (Some(reply), Some(outcome));
                     Event::Command(Command::Release)

@@ -20,6 +20,7 @@ mod translate;
 mod uninstall;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
@@ -91,8 +92,11 @@ async fn serve(args: Args) -> anyhow::Result<()> {
 
     let kubelet = PodResources::new(args.kubelet_socket);
     let ((command_sender, commands), (status_sender, statuses)) = (mpsc::channel(1), mpsc::channel(1));
-    let daemon =
-        control::Daemon { kubelet: kubelet.clone(), commands: command_sender, statuses: status_sender };
+    let daemon = control::Daemon {
+        kubelet: kubelet.clone(),
+        commands: Arc::new(command_sender.into()),
+        statuses: status_sender,
+    };
     control::serve(state_dir, daemon)?;
     let (placements_sender, placements) = mpsc::channel(16);
     let endpoint = state_dir.join("pod-resources/kubelet.sock");

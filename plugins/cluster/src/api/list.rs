@@ -16,12 +16,12 @@ pub(crate) const PODS: &str = "/api/v1/pods";
 const PAGE_PODS: u32 = 500;
 
 /// A cluster keeps up to 12,500 finished pods by default, and one node can have them all.
-const MAX_PODS: usize = 20_000;
+pub(crate) const MAX_PODS: usize = 20_000;
 const MAX_PAGES: usize = 1000;
 /// What the server sends: more than 250 pods of the largest size that etcd stores by default.
 const MAX_SENT_BYTES: usize = 512 << 20;
 /// What is left of all pods after filtering.
-const MAX_KEPT_BYTES: usize = 16 << 20;
+pub(crate) const MAX_KEPT_BYTES: usize = 16 << 20;
 /// For all pages together. The server gives up on a single request after as long.
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -13,11 +13,14 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
 pub(crate) use self::body::{Body, Reader};
-pub(crate) use self::list::{PODS, Paging, list_keeping};
+pub(crate) use self::list::{MAX_KEPT_BYTES, MAX_PODS, PODS, Paging, list_keeping};
 pub(crate) use self::refusal::Refusal;
 
 /// How to find the API server and prove who is asking.
@@ -42,6 +45,21 @@ pub(crate) struct Server(Client);
 impl Server {
     /// Reads the credentials. Nothing is sent yet.
     pub(crate) async fn new(access: &Access) -> Result<Self, Cause> {
+        // Files and credential plugins can hang, and each that does keeps its thread.
+        static THREADS: Semaphore = Semaphore::const_new(4);
+        let (access, runtime) = (access.clone(), Handle::current());
+        within(REQUEST_TIMEOUT, async {
+            let thread = THREADS.acquire().await?;
+            spawn_blocking(move || {
+                let _thread = thread;
+                runtime.block_on(Self::read(&access))
+            })
+            .await?
+        })
+        .await
+    }
+
+    async fn read(access: &Access) -> Result<Self, Cause> {
         let mut config = match access {
             Access::InCluster => Config::incluster()?,
             Access::Kubeconfig(path) => {

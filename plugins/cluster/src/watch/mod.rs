@@ -1,5 +1,6 @@
 //! Following one node's pods through restarts and outages of the API server.
 
+mod holdings;
 mod requests;
 mod wire;
 
@@ -12,7 +13,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use self::requests::{Changes, Failure, Pods};
+use self::holdings::Holdings;
+use self::requests::{Change, Changes, Failure, Pods};
 use crate::Access;
 use crate::api::{Paging, Version};
 use crate::backoff::Backoff;
@@ -77,6 +79,7 @@ struct Watch<'a> {
     /// How far the receiver has been brought, or `None` if it needs a list.
     version: Option<Version>,
     errors_at_version: u32,
+    holdings: Holdings,
     paging: Paging,
     broken: bool,
     /// The last failure was an error inside a watch, so the next watch proves nothing by opening.
@@ -91,6 +94,7 @@ impl<'a> Watch<'a> {
             events,
             version: None,
             errors_at_version: 0,
+            holdings: Holdings::default(),
             paging: Paging::Pages,
             broken: false,
             on_probation: false,
@@ -158,7 +162,8 @@ impl<'a> Watch<'a> {
         let outcome = pods.list(self.paging).await;
         // A server too slow to page before its token expires would be so every time.
         self.paging = if matches!(outcome, Err(Failure::Expired)) { Paging::Whole } else { Paging::Pages };
-        let (version, listed) = outcome?;
+        let (version, listed, holdings) = outcome?;
+        self.holdings = holdings;
         self.end_outage();
         self.send(WatchEvent::Listed(listed)).await;
         self.version = Some(version.clone());
@@ -181,7 +186,14 @@ impl<'a> Watch<'a> {
                 Some(change) => change,
                 None => next.await?,
             };
-            let Some((version, event)) = change else { return Ok(()) };
+            let Some(Change { version, event, bytes }) = change else { return Ok(()) };
+            match &event {
+                Some(WatchEvent::Changed(pod)) => {
+                    self.holdings.put(&pod.spec, bytes).map_err(Failure::Derailed)?
+                }
+                Some(WatchEvent::Deleted(uid)) => self.holdings.remove(uid),
+                _ => {}
+            }
             if version.is_some() {
                 (self.version, self.errors_at_version) = (version, 0);
             }

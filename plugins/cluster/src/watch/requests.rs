@@ -6,6 +6,7 @@ use http::StatusCode;
 use kube::api::WatchParams;
 use kube::core::Request;
 
+use super::holdings::{Holdings, MAX_CONTAINERS};
 use super::wire::{self, Line};
 use crate::api::{Cause, PODS, Paging, Reader, Refusal, Server, Version, is_unreachable, within};
 use crate::filter::{Filter, Piece};
@@ -15,6 +16,14 @@ use crate::{Access, WatchEvent, WatchedPod};
 pub(super) struct Pods {
     server: Server,
     selector: String,
+}
+
+/// One line of a watch.
+pub(super) struct Change {
+    pub(super) version: Option<Version>,
+    pub(super) event: Option<WatchEvent>,
+    /// The size of the line after filtering.
+    pub(super) bytes: usize,
 }
 
 /// An open watch.
@@ -40,9 +49,6 @@ pub(super) enum Failure {
     Expired,
 }
 
-/// In a whole list. A container takes far more memory than its shortest JSON.
-const MAX_CONTAINERS: usize = 100_000;
-
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 60;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
@@ -54,19 +60,20 @@ impl Pods {
         Ok(Self { server, selector: format!("spec.nodeName={node}") })
     }
 
-    pub(super) async fn list(&self, paging: Paging) -> Result<(Version, Vec<WatchedPod>), Failure> {
-        let (mut pods, mut containers) = (Vec::new(), 0);
+    pub(super) async fn list(&self, paging: Paging) -> Result<(Version, Vec<WatchedPod>, Holdings), Failure> {
+        let (mut pods, mut containers, mut holdings) = (Vec::new(), 0, Holdings::default());
         let listed = self.server.list_pods(&self.selector, paging, &wire::LIST, |json| {
             let Some(pod) = wire::item(json)? else { return Ok(()) };
             containers += pod.spec.containers.len();
             if containers > MAX_CONTAINERS {
                 return Err(format!("the list has over {MAX_CONTAINERS} containers").into());
             }
+            holdings.put(&pod.spec, json.len())?;
             pods.push(pod);
             Ok(())
         });
         match listed.await {
-            Ok(version) => Ok((version, pods)),
+            Ok(version) => Ok((version, pods, holdings)),
             Err(cause) if paging == Paging::Pages && Refusal::code_of(&cause) == Some(StatusCode::GONE) => {
                 Err(Failure::Expired)
             }
@@ -86,7 +93,7 @@ impl Pods {
 
 impl Changes {
     /// The next version and what changed, or `None` when the server closes the watch in good order.
-    pub(super) async fn next(&mut self) -> Result<Option<(Option<Version>, Option<WatchEvent>)>, Failure> {
+    pub(super) async fn next(&mut self) -> Result<Option<Change>, Failure> {
         let read = within(SILENCE_TIMEOUT, async { Ok(self.0.next().await) });
         let json = match read.await.map_err(Failure::Watch)? {
             Ok(Some(Piece::Object(json) | Piece::Item(json))) => json,
@@ -95,7 +102,7 @@ impl Changes {
             Err(cause) => return Err(Failure::Derailed(cause)),
         };
         match wire::line(&json).map_err(|error| Failure::Derailed(error.into()))? {
-            Line::Progress { version, event } => Ok(Some((version, event))),
+            Line::Progress { version, event } => Ok(Some(Change { version, event, bytes: json.len() })),
             Line::Error(refusal) => Err(Failure::of_watch(refusal.into(), Failure::Ended)),
         }
     }

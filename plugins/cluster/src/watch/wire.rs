@@ -199,7 +199,7 @@ impl Pod<'_> {
         let spec = match self.read_spec() {
             Ok(spec) => spec.to_pod(self.uid(), name),
             Err(error) => {
-                warn!(pod = %name, %error, "cannot read a pod's spec; taking it to ask for nothing of its own");
+                warn!(pod = %name, %error, "cannot read a pod's spec; going by the runtime's record of its requests");
                 PodSpec {
                     uid: self.uid(),
                     name,

@@ -58,6 +58,24 @@ async fn an_endless_list_is_an_outage() {
 }
 
 #[tokio::test]
+async fn pods_added_one_by_one_meet_the_limits_of_a_list() {
+    let (server, mut events) = listed().await;
+    let mut watch = server.expect_watch("7").await.open().await;
+    let wide = |uid: &str| json!({"metadata": {"uid": uid}, "spec": {"containers": vec![json!({"name": ""}); 9_500]}});
+    // A pod that changes or has gone is not counted twice.
+    for uid in ["a", "a", "a", "b", "c", "d", "e", "f", "g", "h", "i", "j"] {
+        watch.event("MODIFIED", wide(uid)).await;
+        assert!(matches!(events.recv().await, Some(Changed(_))));
+    }
+    watch.event("DELETED", pod("a", "9")).await;
+    expect(&mut events, [Deleted("a".into())]).await;
+    watch.event("ADDED", wide("k")).await;
+    assert!(matches!(events.recv().await, Some(Changed(_))));
+    watch.event("ADDED", wide("l")).await;
+    expect(&mut events, [Broken, ListAsked]).await;
+}
+
+#[tokio::test]
 async fn a_list_that_is_cut_short_or_has_no_array_does_not_pass_for_an_empty_one() {
     for text in [r#"{"metadata":{},"items":["#, r#"{"metadata":{},"items":{"a":1}}"#, "{}", " ", "<html>"] {
         let (server, mut events) = started().await;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use berth_managers::{ResourceName, describe};
 use berth_server::Socket;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
@@ -30,6 +31,7 @@ const LIMITS: grpc::Limits = grpc::Limits {
     connections: 4,
     // The kubelet's connection is always busy with its stream, and must never be closed for a newcomer.
     max_wait: None,
+    active_calls: 8,
     // A request may name every id of a resource twice.
     request_bytes: 2 << 20,
 };
@@ -76,11 +78,12 @@ async fn register(plugin: &Arc<Plugin>, folder: &Path, tick: Duration) -> Result
     let name = &plugin.resource.name;
     let endpoint = socket_name(name);
     let socket = folder.join(&endpoint);
-    let socket = Socket::bind(&socket).map_err(|source| Failure::Listen { socket, source })?;
+    let mut bound = Bound(None, Handle::current());
+    let socket = bound.at(socket.clone()).await.map_err(|source| Failure::Listen { socket, source })?;
 
     let (streams, mut open) = watch::channel(None);
     let service = DevicePluginServer::new(Service { plugin: plugin.clone(), streams });
-    let server = grpc::serve(&socket, LIMITS, service);
+    let server = grpc::serve(socket, LIMITS, service);
     let watched = async {
         let handshake = async {
             let resource_name = name.as_str().to_owned();
@@ -103,6 +106,22 @@ async fn register(plugin: &Arc<Plugin>, folder: &Path, tick: Duration) -> Result
         end = watched => end,
         () = deleted => Ok("its socket was deleted"),
         never = server => match never {},
+    }
+}
+
+/// A socket whose file is made and removed on another thread, since either can wait for a slow disk.
+struct Bound(Option<Socket>, Handle);
+
+impl Bound {
+    async fn at(&mut self, path: PathBuf) -> io::Result<&Socket> {
+        Ok(self.0.insert(self.1.spawn_blocking(move || Socket::bind(&path)).await??))
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        let socket = self.0.take();
+        self.1.spawn_blocking(move || drop(socket));
     }
 }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_managers::{Allocation, Charge, PodName};
@@ -25,6 +26,8 @@ const LIMITS: grpc::Limits = grpc::Limits {
     connections: 32,
     // Clients that call without a pause are always busy, and must not keep all others out.
     max_wait: Some(Duration::from_secs(1)),
+    // Each holds a copy of the whole list until its client has read it.
+    active_calls: 2,
     request_bytes: 16 << 10,
 };
 
@@ -73,7 +76,7 @@ pub fn serve_pod_resources(
 struct Service {
     kubelet: PodResources,
     placements: mpsc::Sender<PlacementsAsk>,
-    list: Paced<ListPodResourcesResponse>,
+    list: Paced<Arc<[proto::PodResources]>>,
     allocatable: Paced<AllocatableResourcesResponse>,
 }
 
@@ -85,8 +88,12 @@ impl Service {
         answer.await.map_err(|_| Status::unavailable("berth is stopping"))
     }
 
-    async fn pods(&self) -> Result<Vec<proto::PodResources>, Status> {
-        let mut pods = self.list.get(self.kubelet.list(KUBELET_TIMEOUT)).await?.pod_resources;
+    async fn pods(&self) -> Result<Arc<[proto::PodResources]>, Status> {
+        self.list.get(self.list_pods()).await
+    }
+
+    async fn list_pods(&self) -> Result<Arc<[proto::PodResources]>, Status> {
+        let mut pods = self.kubelet.list(KUBELET_TIMEOUT).await.map_err(unavailable)?.pod_resources;
         let placements = self.placements().await?.unwrap_or_default();
         for pod in &mut pods {
             let Some(allocation) = placements.pods.get(&convert::name(pod)) else { continue };
@@ -97,7 +104,7 @@ impl Service {
                 }
             }
         }
-        Ok(pods)
+        Ok(pods.into())
     }
 }
 
@@ -107,7 +114,7 @@ impl PodResourcesLister for Service {
         &self,
         _: Request<ListPodResourcesRequest>,
     ) -> Result<Response<ListPodResourcesResponse>, Status> {
-        Ok(Response::new(ListPodResourcesResponse { pod_resources: self.pods().await? }))
+        Ok(Response::new(ListPodResourcesResponse { pod_resources: self.pods().await?.to_vec() }))
     }
 
     async fn get(
@@ -115,9 +122,9 @@ impl PodResourcesLister for Service {
         request: Request<GetPodResourcesRequest>,
     ) -> Result<Response<GetPodResourcesResponse>, Status> {
         let GetPodResourcesRequest { pod_name, pod_namespace } = request.into_inner();
-        let pod =
-            self.pods().await?.into_iter().find(|pod| pod.name == pod_name && pod.namespace == pod_namespace);
-        let pod = pod.ok_or_else(|| {
+        let pods = self.pods().await?;
+        let pod = pods.iter().find(|pod| pod.name == pod_name && pod.namespace == pod_namespace);
+        let pod = pod.cloned().ok_or_else(|| {
             Status::not_found(format!("pod {pod_name} in namespace {pod_namespace} not found"))
         })?;
         Ok(Response::new(GetPodResourcesResponse { pod_resources: Some(pod) }))
@@ -127,7 +134,10 @@ impl PodResourcesLister for Service {
         &self,
         _: Request<AllocatableResourcesRequest>,
     ) -> Result<Response<AllocatableResourcesResponse>, Status> {
-        let mut all = self.allocatable.get(self.kubelet.allocatable(KUBELET_TIMEOUT)).await?;
+        let mut all = self
+            .allocatable
+            .get(async { self.kubelet.allocatable(KUBELET_TIMEOUT).await.map_err(unavailable) })
+            .await?;
         if let Some(Placements { cpus, memory, .. }) = self.placements().await? {
             all.cpu_ids = convert::cpu_ids(&cpus);
             all.memory =
@@ -137,13 +147,18 @@ impl PodResourcesLister for Service {
     }
 }
 
-/// The kubelet's latest answer to one question, with the time at which it was asked.
+/// Half an answer would pass for the whole, so without the kubelet there is none.
+fn unavailable(error: AskError) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+/// The latest answer to one question, with the time at which it was asked.
 #[derive(Default)]
 struct Paced<T>(Mutex<Option<(Instant, Result<T, Status>)>>);
 
 impl<T: Clone> Paced<T> {
     /// An answer asked for no earlier than this call. Calls that wait together share one.
-    async fn get(&self, ask: impl Future<Output = Result<T, AskError>>) -> Result<T, Status> {
+    async fn get(&self, ask: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
         let called = Instant::now();
         let mut latest = self.0.lock().await;
         match &*latest {
@@ -152,8 +167,7 @@ impl<T: Clone> Paced<T> {
             None => {}
         }
         let asked = Instant::now();
-        // Half an answer would pass for the whole, so without the kubelet there is none.
-        let answer = ask.await.map_err(|error| Status::unavailable(error.to_string()));
+        let answer = ask.await;
         latest.insert((asked, answer)).1.clone()
     }
 }

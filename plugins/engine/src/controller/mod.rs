@@ -66,6 +66,8 @@ pub struct Controller {
     command: Option<Pending>,
     upkeep_at: Instant,
     sweep_at: Option<Instant>,
+    /// When the first and the last of the recent resizes will have had their aftermath.
+    recheck_at: Option<(Instant, Instant)>,
     outputs: Vec<Output>,
 }
 
@@ -111,6 +113,7 @@ impl Controller {
             command: None,
             upkeep_at: now,
             sweep_at: None,
+            recheck_at: None,
             outputs: Vec::new(),
         }
     }
@@ -127,7 +130,8 @@ impl Controller {
             Event::Started(started) => self.node.started(&started.0, started.1),
             Event::Resized(id) => {
                 self.node.resized(&id, now);
-                self.upkeep_at = self.upkeep_at.min(now + RESIZE_AFTERMATH);
+                let due = now + RESIZE_AFTERMATH;
+                self.recheck_at = Some((self.recheck_at.map_or(due, |(first, _)| first), due));
             }
             Event::Removed(id) => self.node.ended(&id),
             Event::SandboxStopped(sandbox) => {
@@ -154,6 +158,10 @@ impl Controller {
     /// Does the work that is due, and returns when more will be if nothing happens before.
     pub fn run_pending(&mut self, host: &mut impl Host) -> Instant {
         let now = host.now();
+        if let Some((_, last)) = self.recheck_at.take_if(|(first, _)| *first <= now) {
+            self.upkeep_at = now;
+            self.recheck_at = (last > now).then_some((last, last));
+        }
         if self.upkeep_at <= now {
             self.upkeep(host);
         } else if self.sweep_at.is_some_and(|due| due <= now) {
@@ -174,6 +182,7 @@ impl Controller {
             self.question.as_ref().map(Question::timeout),
             self.throttle.as_ref().map(Unsaved::timeout),
             self.command.as_ref().map(Pending::timeout),
+            self.recheck_at.map(|(first, _)| first),
         ];
         timeouts.into_iter().chain([self.sweep_at]).flatten().fold(self.upkeep_at, Instant::min)
     }

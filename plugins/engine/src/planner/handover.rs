@@ -46,8 +46,8 @@ impl Planner<'_> {
         // The kubelet admits a pod again at its present size, whatever resize is still wished for.
         let at_present_size =
             |pod: &Watched| if pod.spec.is_pinnable() { self.as_run(pod, None) } else { pod.spec.clone() };
-        let watched = self.watch.pods().filter(|pod| !pod.finished).map(at_present_size);
-        let unwatched = self.runtime.pods().filter(|pod| self.watch.get(&pod.sandbox.uid).is_none());
+        let watched = self.watch.pods().filter(|pod| !pod.finished && pod.is_readable()).map(at_present_size);
+        let unwatched = self.runtime.pods().filter(|pod| self.watch.readable(&pod.sandbox.uid).is_none());
         let resident = |spec: PodSpec| Resident {
             allocation: self.ledger.get(&spec.uid).cloned().unwrap_or_default(),
             is_running: self.runtime.pod(&spec.uid).is_some(),

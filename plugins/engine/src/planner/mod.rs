@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, Allocator, ContainerName, ContainerSpec, FreeHugepages, Grant, Ledger, PodSpec, PodUid, Qos,
+    Allocation, Allocator, ContainerName, ContainerSpec, FreeHugepages, Grant, Ledger, PodUid, Qos,
     Violation, audit,
 };
 
@@ -99,7 +99,7 @@ impl<'a> Planner<'a> {
 
     /// False only if the pod's manifest rules pinning out.
     fn is_pinnable(&self, uid: &PodUid) -> bool {
-        self.watch.spec(uid).is_none_or(PodSpec::is_pinnable)
+        self.watch.readable(uid).is_none_or(|pod| pod.spec.is_pinnable())
     }
 
     /// The live containers that berth may place, and that no resize is under way for.

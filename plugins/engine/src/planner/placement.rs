@@ -106,7 +106,7 @@ impl Planner<'_> {
         // Any other container with a grant that is too small is a misfit.
         let is_new_or_lent =
             self.grant(&sandbox.uid, &container.name).is_none_or(|grant| grant.role == Role::Init);
-        let is_known = self.watch.get(&sandbox.uid).is_some()
+        let is_known = self.watch.readable(&sandbox.uid).is_some()
             || self.pod(&sandbox.uid).is_some_and(|pod| pod.fully_admitted);
         (is_new_or_lent && self.lacks_place(sandbox, container)).then_some(if is_known {
             "it is an init container that runs again, and no CPUs are free"
@@ -123,16 +123,16 @@ impl Planner<'_> {
         lookups: &Lookups,
         reach: Reach,
     ) -> Result<Option<PodState>, Denied> {
-        let (former, watched) = (self.pod(&sandbox.uid), self.watch.get(&sandbox.uid));
+        let (former, watched) = (self.pod(&sandbox.uid), self.watch.readable(&sandbox.uid));
         let mut pod = self.pod_or_new(sandbox);
         self.drop_unusable(&sandbox.uid, container, &mut pod);
         let containers = match watched {
             Some(watched) => self.due_by_manifest(watched, container, &mut pod),
             None => self.due_by_requests(sandbox, container, &mut pod),
         };
-        let is_due =
-            |due: &ContainerSpec| self.allocator.pins(due) && pod.allocation.grant(&due.name).is_none();
-        if containers.iter().any(is_due) {
+        let holders: BTreeSet<ContainerName> =
+            pod.allocation.grants.iter().map(|grant| grant.container.clone()).collect();
+        if containers.iter().any(|due| self.allocator.pins(due) && !holders.contains(&due.name)) {
             let request = Request {
                 pod: &sandbox.uid,
                 containers: &containers,
@@ -150,9 +150,8 @@ impl Planner<'_> {
             pod.allocation = match whole {
                 Some(outcome) => outcome?,
                 None => {
-                    let stays = |due: &&ContainerSpec| {
-                        due.name == container.name || request.kept.grant(&due.name).is_some()
-                    };
+                    let stays =
+                        |due: &&ContainerSpec| due.name == container.name || holders.contains(&due.name);
                     let own: Vec<ContainerSpec> = containers.iter().filter(stays).cloned().collect();
                     pod.fully_admitted = false;
                     self.allocator.extend(&self.ledger, &Request { containers: &own, ..request })?

@@ -37,6 +37,11 @@ impl Watch {
         self.pods.get(uid)
     }
 
+    /// The pod, unless it has to be placed as if it had no manifest.
+    pub(crate) fn readable(&self, uid: &PodUid) -> Option<&Watched> {
+        self.get(uid).filter(|pod| pod.is_readable())
+    }
+
     pub(crate) fn pods(&self) -> impl Iterator<Item = &Watched> {
         self.pods.values()
     }
@@ -94,6 +99,11 @@ impl Watch {
 }
 
 impl Watched {
+    /// A spec that was too large or made no sense has no containers.
+    pub(crate) fn is_readable(&self) -> bool {
+        !self.spec.containers.is_empty()
+    }
+
     /// A container of a Guaranteed pod, and its position in the manifest.
     pub(crate) fn declared(&self, name: &ContainerName) -> Option<(usize, &ContainerSpec)> {
         let position = *self.positions.get(name)?;

@@ -1,7 +1,7 @@
 //! Pods known from the runtime's figures alone.
 
 use berth_engine::PodEvent;
-use berth_managers::{CgroupSettings, MilliCpu};
+use berth_managers::{CgroupSettings, MilliCpu, PodSpec, Qos};
 
 use crate::node::Node;
 use crate::pods::{pod, sandbox};
@@ -22,6 +22,16 @@ fn a_static_pod_is_pinned_and_freed_once_its_cgroup_is_gone() {
     node.vanish(&etcd);
     node.sweep();
     assert_eq!(node.held(), "");
+}
+
+#[test]
+fn a_pod_whose_spec_cannot_be_read_is_placed_from_its_requests_without_a_wait() {
+    let mut node = Node::new();
+    let db = pod("db", &[("app", 2000)]);
+    node.show(&PodSpec { qos: Qos::Burstable, containers: Vec::new(), ..db.clone() });
+    let began = node.host.now;
+    node.start(&db, "app").unwrap();
+    assert_eq!((node.cpus(&db, "app").as_str(), node.host.now), ("1,5", began));
 }
 
 #[test]

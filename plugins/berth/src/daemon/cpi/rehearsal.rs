@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,6 +11,7 @@ use berth_cgroup::Hierarchy;
 use berth_cpi::{Counts, Round, Sample, Target};
 use serde::Deserialize;
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::Targets;
@@ -47,21 +49,32 @@ pub(super) async fn follow(
     rounds: mpsc::Sender<Round>,
 ) {
     warn!("rehearsing: noisy neighbours are looked for in {}, and not in measurements", file.display());
-    let mut offset = file.metadata().map_or(0, |metadata| metadata.len());
+    // Files and cgroups are read, which must not hold up the runtime's calls.
+    let (mut offset, path) = (None, Arc::new(file));
     loop {
-        tokio::time::sleep(POLL_INTERVAL).await;
-        // The file may not be there yet.
-        let added = new_lines(&file, &mut offset).unwrap_or_default();
-        for line in String::from_utf8_lossy(&added).lines().filter(|line| !line.trim().is_empty()) {
-            let round = parse(line, &hierarchy, &targets.borrow().containers);
-            match round {
-                Ok(round) => drop(rounds.send(round).await),
-                Err(error) => {
-                    warn!("skipping a line of {}: {}", file.display(), format!("{error:#}").escape_debug())
-                }
-            }
+        let (file, hierarchy, targets) = (path.clone(), hierarchy.clone(), targets.clone());
+        let read = spawn_blocking(move || {
+            let mut offset = offset.unwrap_or_else(|| file.metadata().map_or(0, |metadata| metadata.len()));
+            let targets = targets.borrow().containers.clone();
+            (new_rounds(&file, &mut offset, &hierarchy, &targets), offset)
+        });
+        let Ok((added, reached)) = read.await else { return };
+        offset = Some(reached);
+        for round in added {
+            let _ = rounds.send(round).await;
         }
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
+}
+
+fn new_rounds(file: &Path, offset: &mut u64, hierarchy: &Hierarchy, targets: &[Target]) -> Vec<Round> {
+    // The file may not be there yet.
+    let added = new_lines(file, offset).unwrap_or_default();
+    let skip =
+        |error| warn!("skipping a line of {}: {}", file.display(), format!("{error:#}").escape_debug());
+    let text = String::from_utf8_lossy(&added);
+    let lines = text.lines().filter(|line| !line.trim().is_empty());
+    lines.filter_map(|line| parse(line, hierarchy, targets).map_err(skip).ok()).collect()
 }
 
 /// The whole lines after `offset`, which moves past them.

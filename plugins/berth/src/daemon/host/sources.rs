@@ -27,27 +27,34 @@ pub(super) struct Loaded {
     pub(super) adjustments: Vec<String>,
 }
 
+/// The file is read apart from the rest, so that one that hangs does not keep berth from following the machine.
 pub(in crate::daemon) struct Sources {
     paths: Arc<Paths>,
     last_good: Option<Good>,
+    /// The file as it was last read.
+    text: Option<Result<Text, String>>,
     /// What the settings in force were loaded from.
     seen: Option<Look>,
-    checking: Option<oneshot::Receiver<Checked>>,
-    /// The hardware was found changed, perhaps after the check under way had looked.
-    is_check_due: bool,
+    /// The hardware at the last load, whether or not that succeeded.
+    tried: String,
+    reading: Option<oneshot::Receiver<Result<Text, String>>>,
+    loading: Option<(Look, oneshot::Receiver<anyhow::Result<Loaded>>)>,
 }
 
-/// What a check needs on its own thread.
+/// What the other threads need.
 struct Paths {
     config: Option<PathBuf>,
     machine: MachineArgs,
     copy: PathBuf,
-    /// Held while the copy is written. It tells whether a failure to write it has been reported.
-    copying: Mutex<bool>,
+    /// Held while the copy is written.
+    copying: Mutex<Copied>,
 }
 
-/// `None` if nothing has changed.
-type Checked = Option<(Look, anyhow::Result<Loaded>)>;
+#[derive(Default)]
+struct Copied {
+    bytes: Option<Vec<u8>>,
+    has_complained: bool,
+}
 
 /// Settings that have been in force.
 #[derive(Clone)]
@@ -69,53 +76,67 @@ impl Sources {
         let copy = state_dir.join(LAST_GOOD);
         let last_good = Text::read(Some(&copy)).ok().map(|text| Good { text, reserved: None });
         let paths = Arc::new(Paths { config, machine, copy, copying: Mutex::default() });
-        Self { paths, last_good, seen: None, checking: None, is_check_due: false }
+        Self { paths, last_good, text: None, seen: None, tried: String::new(), reading: None, loading: None }
     }
 
     pub(super) fn is_live(&self) -> bool {
         self.paths.machine.is_live()
     }
 
-    /// Begins to load, on another thread, if the settings or the machine have changed.
+    /// Begins to look for new settings and a changed machine.
     pub(super) fn check(&mut self) {
-        if self.checking.is_some() {
-            return;
+        self.keep_copy();
+        if self.reading.is_some() {
+            return self.load_if_changed();
         }
-        let (paths, seen, last_good) = (self.paths.clone(), self.seen.clone(), self.last_good.clone());
-        let (reply, checked) = oneshot::channel();
-        (self.checking, self.is_check_due) = (Some(checked), false);
-        tokio::task::spawn_blocking(move || {
-            let checked = paths.load_if_changed(seen.as_ref(), last_good.as_ref());
-            let loaded = checked.as_ref().and_then(|(_, loaded)| loaded.as_ref().ok());
-            let in_force = loaded.map(|loaded| loaded.text.clone()).or(last_good.map(|good| good.text));
-            // The answer goes first, since the copy may have to wait for the disk.
-            let _ = reply.send(checked);
-            in_force.inspect(|text| paths.keep_copy(text));
-        });
+        let paths = self.paths.clone();
+        self.reading = Some(on_a_thread(move || {
+            Text::read(settings::locate(paths.config.as_deref())).map_err(|error| format!("{error:#}"))
+        }));
     }
 
-    /// Whether the hardware is no longer what the settings in force were applied to. If so, a load follows.
+    /// Whether the hardware has changed since the last load. If so, a load follows.
     pub(super) fn is_outdated(&mut self) -> bool {
-        let is_outdated = self.seen.as_ref().is_some_and(|seen| seen.hardware != self.paths.hardware());
+        let is_outdated = self.tried != self.paths.hardware();
         if is_outdated {
-            self.is_check_due = true;
-            self.check();
+            self.load_if_changed();
         }
         is_outdated
     }
 
-    /// Waits for a load to end. A load that fails is tried again at the next check.
+    /// Waits for a load to end. A load that fails is tried again at the next check. Loses nothing when cancelled.
     pub(super) async fn loaded(&mut self) -> anyhow::Result<Loaded> {
         loop {
-            let Some(checking) = &mut self.checking else { return std::future::pending().await };
-            let checked = checking.await.context("cannot load the settings");
-            self.checking = None;
-            if let Some((look, loaded)) = checked? {
+            if let Some((look, loading)) = &mut self.loading {
+                let loaded = loading.await.context("cannot load the settings").flatten();
+                let look = look.clone();
+                (self.loading, self.tried) = (None, look.hardware.clone());
                 return loaded.inspect(|loaded| self.remember(look, loaded));
             }
-            if self.is_check_due {
-                self.check();
-            }
+            let Some(reading) = &mut self.reading else { return std::future::pending().await };
+            let text = reading.await;
+            self.reading = None;
+            self.text = Some(text.context("cannot read the settings")?);
+            self.load_if_changed();
+        }
+    }
+
+    fn load_if_changed(&mut self) {
+        let Some(text) = self.text.clone().filter(|_| self.loading.is_none()) else { return };
+        let look = Look { text: text.clone(), hardware: self.paths.hardware() };
+        if self.seen.as_ref().is_some_and(|seen| seen.is_same_as(&look)) {
+            self.tried = look.hardware;
+            return;
+        }
+        let (paths, last_good) = (self.paths.clone(), self.last_good.clone());
+        let load = move || choose(text, last_good.as_ref(), paths.machine.load()?);
+        self.loading = Some((look, on_a_thread(load)));
+    }
+
+    fn keep_copy(&self) {
+        if let Some(Good { text, .. }) = self.last_good.clone().filter(|_| self.seen.is_some()) {
+            let paths = self.paths.clone();
+            tokio::task::spawn_blocking(move || paths.keep_copy(&text));
         }
     }
 
@@ -125,31 +146,24 @@ impl Sources {
             same.and_then(|good| good.reserved).unwrap_or_else(|| settings.allocator.reserved_cpus().clone());
         self.last_good = Some(Good { text: text.clone(), reserved: Some(reserved) });
         self.seen = Some(look);
+        self.keep_copy();
     }
 }
 
 impl Paths {
-    fn load_if_changed(&self, seen: Option<&Look>, last_good: Option<&Good>) -> Checked {
-        let text = Text::read(settings::locate(self.config.as_deref())).map_err(|error| format!("{error:#}"));
-        let look = Look { text, hardware: self.hardware() };
-        if seen.is_some_and(|seen| seen.is_same_as(&look)) {
-            return None;
-        }
-        let loaded = self.machine.load().and_then(|machine| choose(look.text.clone(), last_good, machine));
-        Some((look, loaded))
-    }
-
-    /// Writes the copy if it is outdated or lost, unless an earlier write is still under way.
+    /// Writes the copy if the settings have changed or it is lost, unless an earlier write is still under way. A
+    /// copy that only differs may be that of a second daemon, which has taken a new folder.
     fn keep_copy(&self, text: &Text) {
-        let Ok(mut has_complained) = self.copying.try_lock() else { return };
-        if Text::read(Some(&self.copy)).is_ok_and(|copy| copy.bytes == text.bytes) {
+        let Ok(mut copied) = self.copying.try_lock() else { return };
+        if copied.bytes.as_ref() == Some(&text.bytes) && self.copy.exists() {
             return;
         }
-        let kept = replace(&self.copy, &text.bytes);
-        if let (Err(error), false) = (&kept, *has_complained) {
+        let is_there = Text::read(Some(&self.copy)).is_ok_and(|copy| copy.bytes == text.bytes);
+        let kept = if is_there { Ok(()) } else { replace(&self.copy, &text.bytes) };
+        if let (Err(error), false) = (&kept, copied.has_complained) {
             warn!("cannot keep a copy of the settings in {}: {error}", self.copy.display());
         }
-        *has_complained = kept.is_err();
+        *copied = Copied { bytes: kept.is_ok().then(|| text.bytes.clone()), has_complained: kept.is_err() };
     }
 
     /// The online CPUs, and the sizes of memory and of the hugepage pools.
@@ -170,6 +184,12 @@ impl Look {
             [self, other].map(|look| (look.text.as_ref().map(|text| &text.bytes), &look.hardware));
         own == others
     }
+}
+
+fn on_a_thread<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
+    let (reply, outcome) = oneshot::channel();
+    tokio::task::spawn_blocking(move || drop(reply.send(job())));
+    outcome
 }
 
 /// The present settings if they are good, and else the last that were.
@@ -202,7 +222,8 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = File::create(&draft)?;
     file.write_all(bytes)?;
     file.sync_all()?;
-    fs::rename(draft, path)
+    fs::rename(draft, path)?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
 #[cfg(test)]
@@ -234,6 +255,30 @@ mod tests {
         assert_eq!(loaded.settings.allocator.reserved_cpus().to_string(), "2-3");
         assert!(loaded.refusal.unwrap().contains("reservedSystemCPU"));
         assert!(choose(Ok(bad), None, machine(8)).is_err());
+    }
+
+    #[tokio::test]
+    async fn a_changed_machine_is_loaded_although_the_settings_file_hangs() {
+        #[derive(clap::Parser)]
+        struct Args {
+            #[command(flatten)]
+            machine: MachineArgs,
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let config = folder.path().join("config.yaml");
+        fs::write(&config, "").unwrap();
+        let Args { machine } = clap::Parser::parse_from(["berth"]);
+        let mut sources = Sources::new(Some(config), machine, folder.path());
+        sources.check();
+        sources.loaded().await.unwrap();
+
+        let (_never, hanging) = oneshot::channel();
+        sources.reading = Some(hanging);
+        sources.tried = "other hardware".into();
+        sources.seen.as_mut().unwrap().hardware = sources.tried.clone();
+        assert!(sources.is_outdated());
+        sources.loaded().await.unwrap();
+        assert!(!sources.is_outdated());
     }
 
     #[test]
