@@ -19,7 +19,7 @@ BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
 GUEST_PACKAGES := busybox-static ca-certificates curl debian-archive-keyring e2fsprogs mmdebstrap mount \
 	openssh-client openssl qemu-system-x86
 
-.PHONY: help test compat soak fuzz lint manifest bench image demo e2e e2e-node harness build-packages
+.PHONY: help test compat soak fuzz lint manifest bench gate image demo e2e e2e-node harness build-packages
 # apt allows one installer at a time, and a guest wants the machine to itself.
 .NOTPARALLEL:
 
@@ -49,11 +49,18 @@ lint: build-packages ## Run rustfmt, clippy and shellcheck, and check the chart 
 manifest: ## Generate the plain manifests in deploy/ from the chart
 	scripts/render-manifests deploy
 
-bench: build-packages ## Measure admission and the daemon; see docs/performance.md
+bench: gate ## Measure admission, the daemon and the gate; see docs/performance.md
 	$(CARGO) bench --locked --package berth-engine --bench admission
 	$(CARGO) bench --locked --package berth --bench daemon
+	@# Cargo is about to put a dynamically linked gate in the static one's place.
+	cp $(TARGET)/release/berth-gate $(TARGET)/berth-gate
+	BERTH_GATE=$(abspath $(TARGET)/berth-gate) $(CARGO) bench --locked --package berth-gate --bench gate
 
-image: build-packages ## Build the container image as a tar file [IMAGE=name:tag]
+gate: build-packages ## Build strict mode's gate as a static binary
+	$(CARGO) rustc --locked --release --package berth-gate --features binary --bin berth-gate \
+		-- --codegen target-feature=+crt-static
+
+image: gate ## Build the container image as a tar file [IMAGE=name:tag]
 	$(CARGO) build --locked --release --package berth
 	deploy/build-image $(TARGET)/release/berth $(IMAGE) $(IMAGE_TAR)
 

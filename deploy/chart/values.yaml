@@ -9,6 +9,12 @@ imagePullSecrets: []
 # berth's config.yaml; see docs/settings.md. A change applies without a restart.
 settings: {}
 
+# Pinned containers wait for berth after a reboot and during its upgrade, and never start unpinned. Recommended
+# for production; see docs/strict.md.
+strict: false
+# The runtime's plugin_path, where strict mode installs its gate.
+nriPluginDir: /opt/nri/plugins
+
 # Nodes that need other settings, told apart by the value of one label. All other nodes get `settings`.
 #
 #   poolLabel: example.com/pool
@@ -44,7 +50,7 @@ migration:
   # Mounts all of kubeletDir, which takeover and handback need. That includes every pod's volumes and secrets.
   enabled: true
 
-# Grants the right that `cpi.response: evict` needs.
+# Grants the right that `cpi.response: evict` and `rescue` need.
 allowEviction: false
 
 # These two need the Prometheus Operator. `labels` are for its selectors.

@@ -28,17 +28,14 @@ impl<'a> Berth<'a> {
         self.0.import_image(image)
     }
 
-    /// Sets the YAML fields that the next start will read. With none, there is no ConfigMap.
+    /// Sets the YAML fields that the next start will read. With none, the file is empty.
     pub(crate) fn configure(self, fields: &[&str]) -> Result<()> {
-        let Some(settings) = settings_file(fields) else {
-            return self.kubectl(&["delete", "configmap", "berth", "--ignore-not-found"]).map(drop);
-        };
         self.0.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}))?;
         self.0.apply(&json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": "berth", "namespace": NAMESPACE},
-            "data": {"config.yaml": settings},
+            "data": {"config.yaml": settings_file(fields)},
         }))
     }
 
@@ -58,7 +55,7 @@ impl<'a> Berth<'a> {
     /// Puts these fields in the running daemon's settings file.
     pub(crate) fn offer(self, fields: &[&str]) -> Result<()> {
         self.configure(fields)?;
-        let wanted = settings_file(fields).unwrap_or_default();
+        let wanted = settings_file(fields);
         wait::until("berth's pod has the new settings", || {
             let pod = self.prod_kubelet()?;
             let uid = pod["metadata"]["uid"].as_str().context("berth has no pod")?;
@@ -175,6 +172,12 @@ impl<'a> Berth<'a> {
         self.kubectl(&[&["exec", &self.pod_name()?, "--", "berth"], args].concat())
     }
 
+    /// The same for a command that prints JSON.
+    pub(crate) fn json(self, command: &str) -> Result<Value> {
+        let output = self.exec(&[command, "-o", "json"])?;
+        serde_json::from_str(&output).with_context(|| format!("cannot parse {output}"))
+    }
+
     /// The same through the runtime, which works while the kubelet is stopped.
     pub(crate) fn exec_without_kubelet(self, command: &str) -> Result<String> {
         let pod = self.pod()?;
@@ -214,11 +217,11 @@ impl<'a> Berth<'a> {
         self.pod()?["metadata"]["name"].as_str().map(str::to_owned).context("berth has no pod")
     }
 
-    fn pod(self) -> Result<Value> {
-        Ok(self.0.get(&["pods", "--namespace", NAMESPACE])?["items"][0].clone())
+    pub(crate) fn pod(self) -> Result<Value> {
+        Ok(self.0.get(&["pods", "--namespace", NAMESPACE, "--selector=app.kubernetes.io/name=berth"])?["items"][0].clone())
     }
 
-    fn kubectl(self, args: &[&str]) -> Result<String> {
+    pub(crate) fn kubectl(self, args: &[&str]) -> Result<String> {
         self.0.kubectl(&[&["--namespace", NAMESPACE], args].concat())
     }
 }
@@ -227,7 +230,7 @@ fn manifest_argument() -> String {
     format!("--filename={}", assets::source("deploy/berth.yaml").display())
 }
 
-fn settings_file(fields: &[&str]) -> Option<String> {
+fn settings_file(fields: &[&str]) -> String {
     let header = "apiVersion: berth.dev/v1alpha1\nkind: BerthConfiguration";
-    (!fields.is_empty()).then(|| format!("{header}\n{}\n", fields.join("\n")))
+    if fields.is_empty() { String::new() } else { format!("{header}\n{}\n", fields.join("\n")) }
 }

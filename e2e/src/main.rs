@@ -4,6 +4,7 @@ mod arm64;
 mod assets;
 mod berth;
 mod cgroups;
+mod chart;
 mod cluster;
 mod demo;
 mod files;

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 /// Where a pod that asks for devices finds the host's `/dev`.
 pub(crate) const HOST_DEV: &str = "/host/dev";
 
+/// Where each start of a recorded pod adds a line to a file of the pod's name, on the node and in the pod alike.
+pub(crate) const STARTS: &str = "/var/tmp/starts";
+
 const IMAGE: &str = "localhost/workload:1";
 const HUGEPAGES_MOUNT: &str = "/hugepages";
 
@@ -16,6 +19,8 @@ pub(crate) struct Pod {
     annotations: BTreeMap<&'static str, &'static str>,
     grace_seconds: u32,
     probes: bool,
+    is_recorded: bool,
+    is_node_critical: bool,
     /// The CPU and memory limits of the pod as a whole.
     overall: Option<(&'static str, &'static str)>,
     containers: Vec<Container>,
@@ -50,6 +55,8 @@ impl Pod {
             // With 0 the API server would forget a deleted pod before its containers had stopped.
             grace_seconds: 1,
             probes: true,
+            is_recorded: false,
+            is_node_critical: false,
             overall: None,
             containers,
             cpu_request: None,
@@ -132,6 +139,15 @@ impl Pod {
         Self { probes: false, ..self }
     }
 
+    /// Every start leaves its CPUs in [`STARTS`]. The kubelet keeps the logs of only the last two.
+    pub(crate) fn recorded(self) -> Self {
+        Self { is_recorded: true, ..self }
+    }
+
+    pub(crate) fn node_critical(self) -> Self {
+        Self { is_node_critical: true, ..self }
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         self.name
     }
@@ -149,6 +165,13 @@ impl Pod {
         let template = json!({"metadata": metadata, "spec": self.spec(true)});
         let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
         json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": self.name}, "spec": spec})
+    }
+
+    /// A Deployment of one such pod.
+    pub(crate) fn deployment_manifest(&self) -> Value {
+        let mut manifest = self.replica_set_manifest(1);
+        manifest["kind"] = "Deployment".into();
+        manifest
     }
 
     /// A Job that runs the pod once, with app containers that end after their probes.
@@ -183,6 +206,10 @@ impl Pod {
         if self.has_devices() {
             volumes.push(json!({"name": "dev", "hostPath": {"path": "/dev"}}));
         }
+        if self.is_recorded {
+            volumes
+                .push(json!({"name": "starts", "hostPath": {"path": STARTS, "type": "DirectoryOrCreate"}}));
+        }
         let mut spec = json!({
             "initContainers": init_containers,
             "containers": containers,
@@ -194,6 +221,9 @@ impl Pod {
             "dnsPolicy": "Default",
             "automountServiceAccountToken": false,
         });
+        if self.is_node_critical {
+            spec["priorityClassName"] = "system-node-critical".into();
+        }
         if let Some((cpu, memory)) = self.overall {
             let amounts = json!({"cpu": cpu, "memory": memory});
             spec["resources"] = json!({"requests": amounts, "limits": amounts});
@@ -204,6 +234,12 @@ impl Pod {
     fn container_spec(&self, container: &Container, stays: bool) -> Value {
         let mut command = Vec::from_iter(self.probes.then(|| "probe".to_owned()));
         let mut mounts = vec![json!({"name": "cgroup", "mountPath": "/host/cgroup", "readOnly": true})];
+        if self.is_recorded {
+            let script =
+                format!("grep Cpus_allowed_list /proc/self/status >>{STARTS}/{}; exec \"$@\"", self.name);
+            command.splice(..0, ["sh".to_owned(), "-c".to_owned(), script, "sh".to_owned()]);
+            mounts.push(json!({"name": "starts", "mountPath": STARTS}));
+        }
         if let Some(pages) = self.hugepages {
             let file = format!("{HUGEPAGES_MOUNT}/{}", container.name);
             command.extend(["take-hugepages".to_owned(), pages.to_string(), file]);

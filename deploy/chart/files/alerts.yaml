@@ -7,14 +7,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: berth does not answer on {{ $labels.node }}.
-          description: New containers there run unpinned until it returns. Read its pod's events and log.
+          description: New containers there run unpinned, or in strict mode wait, until it returns. Read its pod's events and log.
       - alert: BerthNotSynchronized
         expr: berth_runtime_synchronized == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: berth is not connected to the runtime on {{ $labels.node }}.
-          description: New containers there run unpinned. Run `berth doctor` in its pod.
+          description: New containers there run unpinned, or in strict mode wait. Run `berth doctor` in its pod.
       - alert: BerthOnlyObserving
         expr: berth_enforcing == 0
         for: 1h
@@ -27,8 +27,15 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: berth refused its settings on {{ $labels.node }}.
-          description: The last good ones stay in force. The node's SettingsRefused event has the reason.
+          summary: berth refused or lost its settings on {{ $labels.node }}.
+          description: The last good ones stay in force. See the node's SettingsRefused or SettingsMissing event.
+      - alert: BerthGateNotInPlace
+        expr: berth_strict * berth_enforcing > berth_reboot_covered * berth_gate_running
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Strict mode is on, but its gate is not in place on {{ $labels.node }}.
+          description: Pinned containers could start without berth. Run `berth doctor` in its pod.
       - alert: BerthContainersWaiting
         expr: berth_waiting_containers > 0
         for: 15m

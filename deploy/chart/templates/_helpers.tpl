@@ -19,6 +19,9 @@ The pools as a YAML map, by the name of their DaemonSet and ConfigMap. Each has 
   {{- if eq $name "default" }}
     {{- fail "pools.default: that name is for the nodes in no pool; choose another, or use `settings`" }}
   {{- end }}
+  {{- if and (eq $name "gate") $.Values.strict }}
+    {{- fail "pools.gate: strict mode's DaemonSet has the name berth-gate; choose another for the pool" }}
+  {{- end }}
   {{- range $pool.values }}
     {{- if hasKey $owners . }}
       {{- fail (printf "pools: %s and %s overlap, as both list %q; keep it in one" (get $owners .) $name .) }}
@@ -31,4 +34,9 @@ The pools as a YAML map, by the name of their DaemonSet and ConfigMap. Each has 
 {{- end }}
 {{- $rest := dict "pool" "default" "settings" $common "operator" "NotIn" "values" (keys $owners | sortAlpha) }}
 {{- set $pools "berth" $rest | toYaml }}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` leaves out the defaults of values that the old chart lacked. */}}
+{{- define "berth.nriPluginDir" -}}
+{{ .Values.nriPluginDir | default "/opt/nri/plugins" | clean | quote }}
 {{- end }}

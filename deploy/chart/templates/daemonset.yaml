@@ -64,6 +64,9 @@ spec:
           image: {{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command: [berth, run, --cgroup-root, /host/sys/fs/cgroup, --dev-root, /host/dev]
+          {{- if $.Values.strict }}
+          args: [--strict, --nri-plugin-dir, /host/opt/nri/plugins]
+          {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:
@@ -143,9 +146,14 @@ spec:
               readOnly: true
             - name: cgroup
               mountPath: /host/sys/fs/cgroup
+            {{- if $.Values.strict }}
+            - name: nri-plugins
+              mountPath: /host/opt/nri/plugins
+              readOnly: true
+            {{- end }}
       # Sockets are mounted by folder, since their owners create them anew at each restart.
       volumes:
-        # config.yaml, if it is there. A change applies without a restart.
+        # config.yaml. A change applies without a restart. If it goes, the last good settings stay.
         - name: settings
           configMap:
             name: {{ $name }}
@@ -200,4 +208,11 @@ spec:
           hostPath:
             path: /sys/fs/cgroup
             type: Directory
+        {{- if $.Values.strict }}
+        # To see whether the gate is installed and running.
+        - name: nri-plugins
+          hostPath:
+            path: {{ include "berth.nriPluginDir" $ }}
+            type: DirectoryOrCreate
+        {{- end }}
 {{- end }}

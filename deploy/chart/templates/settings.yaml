@@ -1,5 +1,7 @@
 {{- range $name, $pool := include "berth.pools" . | fromYaml }}
-{{- with $pool.settings }}
+{{- /* Only an empty file takes berth back to its defaults. A ConfigMap that is not Helm's is left alone. */}}
+{{- $present := lookup "v1" "ConfigMap" $.Release.Namespace $name }}
+{{- if or $pool.settings (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $present) $.Release.Name) }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -9,7 +11,11 @@ metadata:
   labels:
     {{- include "berth.labels" $ | nindent 4 }}
 data:
+  {{- with $pool.settings }}
   config.yaml: |
     {{- toYaml . | nindent 4 }}
+  {{- else }}
+  config.yaml: ""
+  {{- end }}
 {{- end }}
 {{- end }}

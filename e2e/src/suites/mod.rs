@@ -7,6 +7,7 @@ mod faults;
 mod migration;
 mod operations;
 mod start_cost;
+mod strict;
 mod topology;
 
 use anyhow::{Context, Result, ensure};
@@ -22,6 +23,7 @@ const SUITES: &[Suite] = &[
     faults::SUITE,
     migration::SUITE,
     operations::SUITE,
+    strict::SUITE,
     start_cost::SUITE,
 ];
 

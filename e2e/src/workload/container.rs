@@ -17,7 +17,7 @@ pub(crate) struct Container<'a> {
     /// The runtime's id.
     pub(super) id: String,
     pub(super) pod: String,
-    name: String,
+    pub(super) name: String,
 }
 
 impl<'a> Container<'a> {

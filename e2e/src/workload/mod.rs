@@ -41,9 +41,20 @@ impl<'a> Workload<'a> {
     /// Has a ReplicaSet create the pod, and replace it if it goes. This stands for the first one.
     pub(crate) fn create_replicated(node: &'a Node, pod: &Pod) -> Result<Self> {
         node.apply(&pod.replica_set_manifest(1))?;
-        let selector = format!("--selector=app={}", pod.name());
-        let name = wait::until(&format!("replica set {} has a pod", pod.name()), || {
-            text(&node.get(&["pods", &selector])?["items"][0]["metadata"]["name"])
+        Self::await_replica(node, pod.name(), &[])
+    }
+
+    /// Waits for a pod with this label `app` that is none of the `known` ones.
+    pub(crate) fn await_replica(node: &'a Node, app: &str, known: &[&Self]) -> Result<Self> {
+        let name = wait::until(&format!("{app} has a new pod"), || {
+            let pods = node.get(&["pods", &format!("--selector=app={app}")])?;
+            let mut names =
+                pods["items"].as_array().into_iter().flatten().map(|pod| &pod["metadata"]["name"]);
+            text(
+                names
+                    .find(|name| known.iter().all(|known| name.as_str() != Some(&known.name)))
+                    .context("it has none")?,
+            )
         })?;
         Ok(Self { node, name })
     }
@@ -77,10 +88,34 @@ impl<'a> Workload<'a> {
     pub(crate) fn restart(&self, container: &str) -> Result<Started<'a>> {
         let old = Container::from_status(self.node, &self.name, &self.status(container)?)?;
         old.signal("KILL")?;
-        self.await_start(container, |status| {
+        self.started_after(&old)
+    }
+
+    /// Waits for the first command of the container that replaces `old`.
+    pub(crate) fn started_after(&self, old: &Container) -> Result<Started<'a>> {
+        self.await_start(&old.name, |status| {
             ensure!(!old.is(status), "the old container is still listed");
             Ok(())
         })
+    }
+
+    /// Waits until strict mode's gate refuses to create a container, which may have run or been refused before.
+    pub(crate) fn expect_held(&self, container: &str) -> Result<()> {
+        wait::until(&format!("the gate holds {}/{container}", self.name), || {
+            let status = self.status(container)?;
+            ensure!(
+                refusal(&status).is_some_and(|why| why.contains("berth-gate")),
+                "its state is {}",
+                status["state"]
+            );
+            Ok(())
+        })
+    }
+
+    /// The pod's events with this reason. They are found by its UID, as `kubectl describe` does.
+    pub(crate) fn events(&self, reason: &str) -> Result<Vec<Value>> {
+        let selector = format!("--field-selector=involvedObject.uid={},reason={reason}", self.uid()?);
+        Ok(self.node.get(&["events", &selector])?["items"].as_array().cloned().unwrap_or_default())
     }
 
     /// Waits until the runtime refuses to create a container, with all these `phrases` in its message.
@@ -115,7 +150,12 @@ impl<'a> Workload<'a> {
     /// Deletes every test pod, of whatever kind, and waits until the kubelet has let go of them.
     pub(crate) fn delete_all(node: &Node) -> Result<()> {
         node.ssh(&format!("rm -f {STATIC_PODS}/*"))?;
-        node.kubectl(&["delete", "jobs,replicasets,poddisruptionbudgets,pods", "--all", "--timeout=2m"])?;
+        node.kubectl(&[
+            "delete",
+            "jobs,deployments,replicasets,poddisruptionbudgets,pods",
+            "--all",
+            "--timeout=2m",
+        ])?;
         // A mirror pod goes at once, while its containers may still run.
         let kubepods = node.cgroups().kubepods("cpuset");
         wait::until("no Guaranteed pod has a process", || {

@@ -34,7 +34,7 @@ pub(crate) struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Check that this node is ready for berth, without changing anything
-    Doctor(commands::doctor::Args),
+    Doctor(Box<commands::doctor::Args>),
     /// Show who holds what on this node, what is free, and who waits
     Status(commands::status::Args),
     /// Show a machine's sockets, NUMA nodes, caches, cores and devices
@@ -54,6 +54,9 @@ enum Command {
     Release(DaemonArgs),
     /// Print a script that completes berth's commands and options in a shell
     Completions(commands::completions::Args),
+    /// Succeed if a DaemonSet has been deleted
+    #[command(hide = true)]
+    Uninstalled(commands::uninstalled::Args),
 }
 
 impl Cli {
@@ -61,6 +64,13 @@ impl Cli {
         match self.command {
             Command::Doctor(args) => {
                 return Ok(if commands::doctor::run(&args)? { ExitCode::SUCCESS } else { UNFIT.into() });
+            }
+            Command::Uninstalled(args) => {
+                return Ok(if commands::uninstalled::run(&args)? {
+                    ExitCode::SUCCESS
+                } else {
+                    ExitCode::FAILURE
+                });
             }
             Command::Run(args) => return Ok(daemon::run(*args)),
             Command::Status(args) => commands::status::run(&args)?,

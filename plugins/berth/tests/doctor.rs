@@ -33,7 +33,10 @@ async fn a_healthy_node_passes_every_check_in_order() {
         ["rivals", "ok"],
         ["counters", "warn"],
         ["sockets", "ok"],
-        ["settings", "ok"]
+        ["settings", "ok"],
+        ["reserved", "ok"],
+        ["daemon", "skip"],
+        ["reboot", "skip"]
     ]);
     assert_eq!(json!(results), expected);
 }
@@ -107,6 +110,38 @@ async fn settings_must_fit_the_machine() {
 }
 
 #[tokio::test]
+async fn unequal_reservations_are_found_from_the_pods_cgroup() {
+    let node = Node::new().await;
+    fs::write(node.path("config.yaml"), "reservedSystemCPUs: 0-1").unwrap();
+    // The kubelet's figures for 7.8, 6 and 4 allocatable CPUs of 8, and one that it cannot have written.
+    for (file, value, result, detail) in [
+        (
+            "cpu.weight",
+            "305",
+            "warn",
+            "berth reserves 2 and the kubelet 1, rounded up, so pods are sent here",
+        ),
+        ("cpu.weight", "235", "ok", "both reserve 2 of 8"),
+        ("cpu.weight", "10000", "skip", "cannot be told"),
+        ("cpu.shares", "4096", "warn", "berth reserves 2 and the kubelet 4"),
+    ] {
+        fs::write(node.path("cgroup/kubepods.slice").join(file), value).unwrap();
+        node.expect("reserved", result, detail).await;
+    }
+}
+
+#[tokio::test]
+async fn a_gate_that_berth_has_left_behind_is_found() {
+    let node = Node::new().await;
+    for (folder, file) in [("plugins", "90-berth-gate"), ("gate", "rules.json")] {
+        node.expect("reboot", "skip", "no berth answers").await;
+        fs::create_dir(node.path(folder)).unwrap();
+        fs::write(node.path(folder).join(file), "").unwrap();
+    }
+    node.expect("reboot", "warn", "holds pinned containers").await;
+}
+
+#[tokio::test]
 async fn the_text_is_narrow_and_escaped_and_gives_fixes() {
     let node = Node::new().await;
     node.unplug("nri.sock");
@@ -138,6 +173,7 @@ impl Node {
         fs::create_dir(path("pods")).unwrap();
         fs::create_dir_all(path("cgroup/kubepods.slice")).unwrap();
         fs::write(path("cgroup/cgroup.controllers"), "cpuset cpu memory\n").unwrap();
+        fs::write(path("cgroup/kubepods.slice/cpu.weight"), "274\n").unwrap();
         fs::write(path("config.yaml"), "reservedSystemCPUs: \"0\"").unwrap();
         let cluster = Cluster { runtime: Some("containerd://1.7.24"), image: "balloons/web:balloons" };
         let cluster = Arc::new(Mutex::new(cluster));
@@ -168,7 +204,12 @@ impl Node {
         let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
         command.current_dir(self.dir.path()).args(["doctor", "-o", format]);
         command.args(["--synthetic", "package:1 numa:1 core:4 pu:2", "--config=config.yaml"]);
-        command.args(["--node-name=test", "--kubeconfig=kubeconfig", "--cgroup-root=cgroup"]);
+        command.args([
+            "--node-name=test",
+            "--kubeconfig=kubeconfig",
+            "--cgroup-root=cgroup",
+            "--state-dir=.",
+        ]);
         command.args(["--nri-socket=nri.sock", "--nri-plugin-dir=plugins", "--dbus-socket=bus"]);
         command.args(["--kubelet-dir=.", "--kubelet-socket=resources.sock", "--device-plugin-dir=."]);
         tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap()

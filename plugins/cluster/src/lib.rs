@@ -17,4 +17,4 @@ pub use compat::*;
 pub use manifest::{ManifestError, Object, Script, Step, TooManyPods};
 pub use recorder::Recorder;
 pub use survey::{Resident, Survey, SurveyError};
-pub use watch::{WatchEvent, WatchedPod, watch_pods};
+pub use watch::follow_pods;

@@ -7,8 +7,8 @@ use std::error::Error;
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, Allocator, CgroupPath, ContainerId, DeviceId, Ledger, Occupancy, PodName, PodSpec, PodUid,
-    Resident, SettingsByCgroup, Violation, describe,
+    Allocation, Allocator, CgroupPath, ContainerId, DeviceId, Ledger, Manifest, Occupancy, PodName, PodSpec,
+    PodUid, Resident, SettingsByCgroup, Violation, describe,
 };
 
 use crate::node::Node;
@@ -63,8 +63,8 @@ impl<S: Storage> Engine<S> {
     pub fn advise(&mut self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Vec<DeviceId> { self.node.advise(ask, inventory) }
 
     pub fn pod_list_asked(&mut self) { self.node.pod_list_asked() }
-    pub fn pods_listed(&mut self, pods: impl IntoIterator<Item = (PodSpec, bool)>) { self.saving(|node| node.pods_listed(pods)) }
-    pub fn pod_changed(&mut self, spec: PodSpec, finished: bool) { self.saving(|node| node.pod_changed(spec, finished)) }
+    pub fn pods_listed(&mut self, pods: impl IntoIterator<Item = (PodSpec, bool)>) { self.saving(|node| node.pods_listed(pods.into_iter().map(manifest).collect())) }
+    pub fn pod_changed(&mut self, spec: PodSpec, finished: bool) { self.saving(|node| node.pod_changed(manifest((spec, finished)))) }
     pub fn pod_deleted(&mut self, uid: &PodUid) { self.node.pod_deleted(uid) }
     pub fn watch_broke(&mut self, now: Instant) { self.node.watch_broke(now) }
     pub fn watch_resumed(&mut self) { self.node.watch_resumed() }
@@ -102,7 +102,7 @@ impl<S: Storage> Engine<S> {
         self.node.begin_creation(pod, &container.name);
         let admitted =
             self.node.planner().admit(pod, &container, facts).and_then(|plan| self.carry_out(plan));
-        self.node.finish_creation(pod, container, admitted, now)
+        self.node.finish_creation(pod, container, admitted, true, now)
     }
 
     pub fn update(
@@ -161,4 +161,10 @@ impl<S: Storage> Engine<S> {
         self.node.mark_saved(self.node.state().version());
         Ok(())
     }
+}
+
+fn manifest((spec, finished): (PodSpec, bool)) -> Manifest {
+    let mut manifest = Manifest::new(spec);
+    manifest.finished = finished;
+    manifest
 }

@@ -10,6 +10,7 @@
 //! | `planner` | Decides, and changes nothing |
 //! | `desired` | The cgroup settings that follow from the state |
 //! | `state` | What is stored, and the only way to change it |
+//! | `queue` | The pods that wait for room, and their rescue |
 //! | `pods` | What the runtime and the API server have said |
 
 mod compat;
@@ -19,16 +20,18 @@ mod node;
 mod notice;
 mod planner;
 mod pods;
+mod queue;
 mod state;
 
 pub use compat::*;
 pub use controller::{
     Applied, Command, CommandError, Controller, Done, Event, Host, Job, KubeletPolicies, NodeView, Output,
-    PodEvent, Source, Unplaced,
+    Source, Unplaced,
 };
 pub use desired::{CgroupChanges, Nesting, Update};
 pub use node::Created;
 pub use notice::{Denied, Notice, PodNotice};
 pub use planner::{DeviceAsk, DeviceLookup, Inventory, KubeletPlacements, Lookups};
 pub use pods::{Change, Container, Listed, Sandbox};
+pub use queue::{QueueSettings, Rescue, RescueStep};
 pub use state::{DecodeError, FORMAT_VERSION, Mode, Quotas, Saved, Successor, Throttle};

@@ -83,10 +83,12 @@ impl<'a> Admission<'a> {
     }
 
     pub(crate) fn run(mut self) -> Result<Allocation, Refusal> {
-        match self.place_all() {
-            Ok(()) => Ok(self.pod),
-            Err(failure) => Err(self.refuse(&failure, self.alone().place_all().is_ok())),
-        }
+        let Err(failure) = self.place_all() else { return Ok(self.pod) };
+        let mut alone = self.alone();
+        Err(match alone.place_all() {
+            Ok(()) => self.refuse(&failure, true),
+            Err(lasting) => self.refuse_for_good(&failure, &alone, &lasting),
+        })
     }
 
     /// The same admission, from its start, on a machine with no other pods.

@@ -58,8 +58,27 @@ const MAX_LISTED: usize = 8;
 impl Admission<'_> {
     /// `fits_alone` tells whether the pod would be admitted if there were no others.
     pub(crate) fn refuse(&self, failure: &Failure<'_>, fits_alone: bool) -> Refusal {
-        let Failure { subject, demand, problem } = failure;
-        let reason = match problem {
+        self.refusal(failure, &self.account(failure, fits_alone))
+    }
+
+    /// For a pod that fails on an idle machine too, where it meets the `lasting` failure. What other pods hold is
+    /// then beside the point.
+    pub(crate) fn refuse_for_good(
+        &self,
+        failure: &Failure<'_>,
+        alone: &Self,
+        lasting: &Failure<'_>,
+    ) -> Refusal {
+        match (&failure.problem, &lasting.problem) {
+            // These have the kubelet's sentence, which counts what is available now.
+            (Problem::TooFewCpus { .. }, Problem::TooFewCpus { .. })
+            | (Problem::TooFewCores { .. }, Problem::TooFewCores { .. }) => self.refuse(failure, false),
+            _ => self.refusal(failure, &alone.account(lasting, false)),
+        }
+    }
+
+    fn refusal(&self, failure: &Failure<'_>, account: &str) -> Refusal {
+        let reason = match failure.problem {
             Problem::Unaligned { .. } | Problem::DevicesApart | Problem::CpusStay(_) => {
                 Reason::TopologyAffinity
             }
@@ -70,16 +89,18 @@ impl Admission<'_> {
                 Reason::UnexpectedAdmission
             }
         };
+        // The longest part comes last, since the kubelet may cut a message short.
+        Refusal { reason, message: format!("{account}. Free now: {}", self.free(failure)) }
+    }
+
+    /// What was needed, why it cannot be had, and what would help.
+    fn account(&self, failure: &Failure<'_>, fits_alone: bool) -> String {
+        let Failure { subject, demand, .. } = failure;
         let places = device::whereabouts(&self.devices(*subject));
         let near = if places.is_empty() { places } else { format!(" near {places}") };
         let (cause, remedy) = self.cause_and_remedy(failure);
         let wait = if fits_alone { "Wait until other pods end, or" } else { "Waiting will not help;" };
-        // The longest part comes last, since the kubelet may cut a message short.
-        let message = format!(
-            "{subject} needs {demand}{near}: {cause}. {wait} {remedy}. Free now: {}",
-            self.free(failure)
-        );
-        Refusal { reason, message }
+        format!("{subject} needs {demand}{near}: {cause}. {wait} {remedy}")
     }
 
     fn cause_and_remedy(&self, failure: &Failure<'_>) -> (String, String) {
@@ -203,7 +224,13 @@ impl Admission<'_> {
             }
             Shortage::Misaligned => "its memory fits only on more NUMA nodes than the topology policy allows",
         };
-        (cause.into(), "ask for less".into())
+        let largest =
+            |kind| memory.nodes().iter().map(|node| memory.allocatable(node, kind)).max().unwrap_or(0);
+        let excess = demand.memory.iter().find(|&(&kind, &bytes)| bytes > largest(kind));
+        let excess = excess.map(|(&kind, _)| {
+            format!("no one NUMA node has more than {}, and ", Memory(kind, largest(kind)))
+        });
+        (excess.unwrap_or_default() + cause, "ask for less".into())
     }
 
     /// Nodes with the same to offer are named together, and of too many kinds only those with most.

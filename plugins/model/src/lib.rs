@@ -2,15 +2,19 @@
 
 mod cgroup;
 mod error;
+mod gate;
 mod pod;
 mod quantity;
 mod units;
+mod watch;
 
 pub use cgroup::{Bandwidth, CgroupSettings, Occupancy, SettingsByCgroup};
 pub use error::describe;
+pub use gate::{GateRules, Unanswered};
 pub use pod::{
     CgroupPath, ContainerId, ContainerName, ContainerSpec, DeviceId, Owner, PodName, PodSpec, PodTraits,
     PodUid, Qos, Requests, ResourceName, Role, SandboxId,
 };
 pub use quantity::{Quantity, QuantityError};
 pub use units::{MemoryKind, MilliCpu, UnknownMemoryKind};
+pub use watch::{Manifest, PodEvent};

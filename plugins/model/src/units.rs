@@ -14,6 +14,20 @@ use crate::Quantity;
 pub struct MilliCpu(pub u64);
 
 impl MilliCpu {
+    /// The request from which the kubelet derived a container's CPU shares, and its CFS quota and period.
+    pub fn from_shares(shares: u64, quota: Option<i64>, period: Option<u64>) -> Self {
+        // The kubelet clamps shares to this range.
+        const MIN: u64 = 2;
+        const MAX: u64 = 262_144;
+        // At the upper clamp only the limit is left to go by. In a Guaranteed pod it equals the request.
+        let limit = || u64::try_from(quota?).ok()?.checked_mul(1000)?.checked_div(period?);
+        Self(match shares {
+            ..=MIN => 0,
+            MAX.. => limit().unwrap_or(0).max(MAX * 1000 / 1024),
+            _ => (shares * 1000).div_ceil(1024),
+        })
+    }
+
     /// The number of CPUs, if that is a whole number above zero.
     pub fn whole(self) -> Option<NonZeroUsize> {
         NonZeroUsize::new(self.rounded_up()).filter(|_| self.0.is_multiple_of(1000))
@@ -89,6 +103,14 @@ mod tests {
     fn only_whole_amounts_above_zero_count_as_cpus() {
         let whole = |milli| MilliCpu(milli).whole().map(NonZeroUsize::get);
         assert_eq!([0, 500, 1000, 1500, 4000].map(whole), [None, None, Some(1), None, Some(4)]);
+    }
+
+    #[test]
+    fn every_cpu_request_is_recovered_from_the_kubelets_values() {
+        for milli in (3..=4000).chain([255_999, 256_000, 300_000, 1_024_000]) {
+            let (shares, quota) = ((milli * 1024 / 1000).min(262_144), i64::try_from(milli * 100).ok());
+            assert_eq!(MilliCpu::from_shares(shares, quota, Some(100_000)), MilliCpu(milli));
+        }
     }
 
     #[test]

@@ -6,12 +6,18 @@ use prost::Message;
 
 use crate::{Adjustment, Container, ContainerState, Created, Pod, Resources, Update, proto};
 
-const KEPT_ANNOTATION: &str = "kubernetes.io/config.source";
+pub(crate) fn encode_created(created: Created) -> Vec<u8> {
+    encode_annotated(created, BTreeMap::new())
+}
 
-pub(crate) fn encode_created(Created { adjust, updates }: Created) -> Vec<u8> {
-    let adjust = (adjust != Adjustment::default()).then(|| proto::ContainerAdjustment {
-        linux: Some(proto::LinuxContainerAdjustment { resources: Some(adjust.into()) }),
-    });
+pub(crate) fn encode_annotated(
+    Created { adjust, updates }: Created,
+    annotations: BTreeMap<String, String>,
+) -> Vec<u8> {
+    let linux = (adjust != Adjustment::default())
+        .then(|| proto::LinuxContainerAdjustment { resources: Some(adjust.into()) });
+    let adjust = (linux.is_some() || !annotations.is_empty())
+        .then_some(proto::ContainerAdjustment { annotations, linux });
     let update = updates.into_iter().map(Into::into).collect();
     proto::CreateContainerResponse { adjust, update }.encode_to_vec()
 }
@@ -27,7 +33,7 @@ pub(crate) fn encode_synchronized(updates: Vec<Update>) -> Vec<u8> {
 
 impl proto::PodSandbox {
     pub(crate) fn drop_other_annotations(&mut self) {
-        self.annotations.retain(|key, _| key == KEPT_ANNOTATION);
+        self.annotations.retain(|key, _| key == Pod::SOURCE);
     }
 }
 
@@ -187,6 +193,22 @@ mod tests {
             field(2, &[&text(1, "b"), &field(2, &[&field(1, &[&cpu])]), &[3 << 3, 1]]),
         ];
         assert_eq!(encode_created(Created { adjust, updates }), expected.concat());
+    }
+
+    #[test]
+    fn annotations_are_sent_and_read_with_nris_field_numbers() {
+        let (entry, annotations) =
+            ([text(1, "k"), text(2, "v")].concat(), BTreeMap::from([("k".into(), "v".into())]));
+        assert_eq!(
+            encode_annotated(Created::default(), annotations.clone()),
+            field(1, &[&field(2, &[&entry])])
+        );
+        let request =
+            proto::AnnotatedRequest::decode(&field(2, &[&text(1, "c"), &field(6, &[&entry])])[..]).unwrap();
+        assert_eq!(
+            request.container,
+            Some(proto::annotated_request::Container { id: "c".into(), annotations })
+        );
     }
 
     #[test]

@@ -23,11 +23,14 @@
 //! Containers can be changed only in a reply. NRI's unsolicited `UpdateContainers` is left out
 //! on purpose: up to NRI v0.12.0 it can deadlock the runtime.
 //!
+//! A [`Gatekeeper`] is a second, much smaller kind of plugin, which holds back what the first has not answered for.
+//!
 //! The feature `testing` adds a mock runtime.
 
 mod convert;
 mod error;
 mod event;
+mod gatekeeper;
 mod link;
 mod mux;
 mod proto;
@@ -42,6 +45,7 @@ mod ttrpc;
 mod types;
 
 pub use event::Event;
+pub use gatekeeper::Gatekeeper;
 pub use reply::Reply;
 pub use serve::{Plugin, serve};
 pub use types::{Adjustment, Container, ContainerState, Created, Pod, Resources, RuntimeInfo, Update};

@@ -37,9 +37,6 @@ impl Link {
     }
 
     pub(crate) async fn send(&mut self, channel: Channel, message: &Message) -> Result<(), Error> {
-        let message = message.encode();
-        let mut frames = Vec::with_capacity(message.len() + 2 * mux::HEADER);
-        mux::encode(channel, &message, &mut frames);
-        self.socket.write_all(&frames).await.map_err(Error::Write)
+        self.socket.write_all(&mux::frames(channel, message)).await.map_err(Error::Write)
     }
 }

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use crate::error::Error;
 use crate::ttrpc;
 
-pub(crate) const HEADER: usize = 8;
+const HEADER: usize = 8;
 
 /// The Go runtime starts each message with a read into a buffer of this size, and drops the
 /// connection if the frame does not fit.
@@ -23,13 +23,21 @@ pub(crate) enum Channel {
 }
 
 /// Frames one ttrpc message. The runtime queues only 256 frames, so two is also the most.
-pub(crate) fn encode(channel: Channel, message: &[u8], out: &mut Vec<u8>) {
+fn encode(channel: Channel, message: &[u8], out: &mut Vec<u8>) {
     let (first, rest) = message.split_at(message.len().min(MAX_FIRST_FRAME));
     for frame in [first, rest].into_iter().filter(|frame| !frame.is_empty()) {
         out.put_u32(channel as u32);
         out.put_uint(frame.len() as u64, 4);
         out.put_slice(frame);
     }
+}
+
+/// The bytes that carry a message.
+pub(crate) fn frames(channel: Channel, message: &ttrpc::Message) -> Vec<u8> {
+    let message = message.encode();
+    let mut frames = Vec::with_capacity(message.len() + 2 * HEADER);
+    encode(channel, &message, &mut frames);
+    frames
 }
 
 /// Turns the socket's bytes into ttrpc messages, however they were cut into frames and reads.
@@ -61,6 +69,13 @@ impl Decoder {
             } else if id == Channel::Runtime as u32 {
                 self.runtime.unsplit(frame);
             }
+        }
+    }
+
+    /// Frees the buffers, which stay as large as the largest message so far, unless they hold part of the next.
+    pub(crate) fn shrink(&mut self) {
+        if [&self.input, &self.plugin, &self.runtime].iter().all(|bytes| bytes.is_empty()) {
+            *self = Self::default();
         }
     }
 

@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
+use crate::Created;
+use crate::convert::encode_annotated;
+use crate::gatekeeper::MARK;
 use crate::ttrpc::{Code, Outcome, failure};
 
 /// The way to answer one call, from any task.
@@ -30,6 +33,14 @@ impl<T> Reply<T> {
     /// How long until the runtime gives up on the plugin and carries on without it.
     pub fn time_left(&self) -> Duration {
         self.call.timeout.saturating_sub(self.call.received.elapsed())
+    }
+}
+
+impl Reply<Created> {
+    /// Answers with success, and marks the container with this id so that a [`Gatekeeper`](crate::Gatekeeper) lets
+    /// it pass.
+    pub fn send_marked(mut self, created: Created, container_id: &str) {
+        self.call.outcome = Ok(encode_annotated(created, [(MARK.into(), container_id.into())].into()));
     }
 }
 

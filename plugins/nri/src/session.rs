@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use bytes::Bytes;
 use prost::Message as _;
 use tokio::sync::mpsc;
 
@@ -35,7 +36,7 @@ pub(crate) async fn run(
     progress: &mut Progress,
 ) -> Result<Infallible, Error> {
     let mut link = Link::connect(&plugin.socket).await?;
-    link.send(Channel::Runtime, &registration(plugin)).await?;
+    link.send(Channel::Runtime, &registration(&plugin.name, plugin.index)).await?;
 
     let (answers, mut answered) = mpsc::unbounded_channel();
     let mut service = Service::new(answers);
@@ -72,8 +73,7 @@ pub(crate) async fn run(
                 }
                 // Registration is the only call made, and Configure can overtake its response.
                 (Channel::Runtime, Message { kind: ttrpc::RESPONSE, body, .. }) => {
-                    let response: Response = decode("the response to RegisterPlugin", body)?;
-                    response.into_result().map_err(|status| Error::RegistrationRefused(status.message))?;
+                    check_registered(body)?;
                 }
                 // NRI has no streaming calls, and no other kind of message needs an answer.
                 _ => {}
@@ -82,11 +82,8 @@ pub(crate) async fn run(
     }
 }
 
-fn registration(plugin: &Plugin) -> Message {
-    let payload = RegisterPluginRequest {
-        plugin_name: plugin.name.clone(),
-        plugin_idx: format!("{:02}", plugin.index),
-    };
+pub(crate) fn registration(name: &str, index: u8) -> Message {
+    let payload = RegisterPluginRequest { plugin_name: name.into(), plugin_idx: format!("{index:02}") };
     let request = Request {
         service: RUNTIME_SERVICE.to_owned(),
         method: "RegisterPlugin".to_owned(),
@@ -94,4 +91,9 @@ fn registration(plugin: &Plugin) -> Message {
         timeout_nano: 0,
     };
     Message::request(1, &request)
+}
+
+pub(crate) fn check_registered(response: Bytes) -> Result<(), Error> {
+    let response: Response = decode("the response to RegisterPlugin", response)?;
+    response.into_result().map(drop).map_err(|status| Error::RegistrationRefused(status.message))
 }

@@ -31,6 +31,16 @@ pub struct Pod {
     pub resources: Resources,
 }
 
+impl Pod {
+    /// The kubelet sets this annotation itself, over anything that the pod's author wrote.
+    pub(crate) const SOURCE: &str = "kubernetes.io/config.source";
+
+    /// Whether the pod comes from the kubelet's own files, and not from the API server.
+    pub fn is_static(&self) -> bool {
+        self.annotations.get(Self::SOURCE).is_some_and(|source| source != "api")
+    }
+}
+
 /// One run of a container. A restart is a new container with the same name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Container {

@@ -1,10 +1,10 @@
 //! `berth doctor`, in the daemon's pod and in one of its own.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
-use super::{helm, residents};
+use super::residents;
 use crate::berth::Berth;
+use crate::chart::Chart;
 use crate::node::Node;
 use crate::{assets, files, wait};
 
@@ -14,8 +14,7 @@ const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
 pub(super) fn healthy_node_passes(node: &Node) -> Result<()> {
     residents::settle(node)?;
-    let output = Berth(node).exec(&["doctor", "-o", "json"])?;
-    let report: Value = serde_json::from_str(&output).with_context(|| format!("cannot parse {output}"))?;
+    let report = Berth(node).json("doctor")?;
     ensure!(report["healthy"] == true, "the node should be healthy: {report:#}");
 
     let result = |name: &str| {
@@ -34,7 +33,7 @@ pub(super) fn healthy_node_passes(node: &Node) -> Result<()> {
 }
 
 pub(super) fn pod_finds_nri_off_before_berth_is_installed(node: &Node) -> Result<()> {
-    helm::uninstall(node)?;
+    Chart(node).uninstall()?;
     let switch = |is_off: bool| {
         let edit = format!("s/^disable = .*/disable = {is_off}/");
         node.ssh(&format!("sed -i '{edit}' {CONTAINERD_CONFIG} && systemctl restart containerd"))

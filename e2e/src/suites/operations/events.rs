@@ -37,11 +37,11 @@ pub(super) fn refusal_explains_the_wait_without_a_flood(node: &Node) -> Result<(
     ensure!(description.lines().any(explains), "no event has the shortfall:\n{description}");
 
     wait::until("the kubelet has been refused three times", || {
-        let failures = events(node, WAITER, "Failed")?;
+        let failures = Workload::find(node, WAITER).events("Failed")?;
         ensure!(occurrences(&failures) >= 3, "it has recorded {failures:?}");
         Ok(())
     })?;
-    let refusals = events(node, WAITER, "PlacementRefused")?;
+    let refusals = Workload::find(node, WAITER).events("PlacementRefused")?;
     let seconds = created.elapsed().as_secs();
     ensure!(occurrences(&refusals) <= 1 + seconds / 60, "in {seconds} s berth recorded {refusals:?}");
     Ok(())
@@ -62,16 +62,8 @@ pub(super) fn repair_is_recorded_and_counted(node: &Node) -> Result<()> {
 
 fn await_event(node: &Node, pod: &str, reason: &str) -> Result<Value> {
     wait::until(&format!("{pod} has an event {reason}"), || {
-        events(node, pod, reason)?.pop().context("it has none; see events.txt")
+        Workload::find(node, pod).events(reason)?.pop().context("it has none; see events.txt")
     })
-}
-
-/// By the pod's UID, as `kubectl describe` finds them.
-fn events(node: &Node, pod: &str, reason: &str) -> Result<Vec<Value>> {
-    let uid = Workload::find(node, pod).uid()?;
-    let list =
-        node.get(&["events", &format!("--field-selector=involvedObject.uid={uid},reason={reason}")])?;
-    Ok(list["items"].as_array().cloned().unwrap_or_default())
 }
 
 fn occurrences(events: &[Value]) -> u64 {

@@ -4,17 +4,16 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::residents::{self, CONTAINERS, SHARED};
-use super::status;
 use crate::berth::{Berth, NAMESPACE};
+use crate::chart::Chart;
 use crate::node::{self, Node};
 use crate::suites::faults::census::Census;
 use crate::suites::faults::cpuset_poller::CpusetPoller;
-use crate::{assets, files, wait};
+use crate::wait;
 
 /// The scheduler does not know of this reservation, so it sends a pod that cannot fit.
 pub(super) const RESERVED: &str = "0-1";
 
-const RELEASE: &str = "berth";
 const POOL_LABEL: &str = "example.com/pool";
 const ALL: &str = "0-7";
 
@@ -27,7 +26,7 @@ pub(super) fn new_settings_apply_without_a_restart(node: &Node) -> Result<()> {
     hold_still(node, || {
         let daemon = Berth(node).container()?;
         for reserved in ["0", RESERVED] {
-            deploy(node, "upgrade", &json!({"settings": settings(reserved)}))?;
+            Chart(node).deploy(&json!({"settings": settings(reserved)}))?;
             await_reserved(node, reserved)?;
         }
         daemon.cpus().map(drop).context("berth should have kept its container")
@@ -38,11 +37,11 @@ pub(super) fn upgrade_and_rollback_move_nothing(node: &Node) -> Result<()> {
     let berth = Berth(node);
     hold_still(node, || {
         let first = berth.container()?;
-        deploy(node, "upgrade", &json!({"settings": settings(RESERVED), "log": {"format": "json"}}))?;
+        Chart(node).deploy(&json!({"settings": settings(RESERVED), "log": {"format": "json"}}))?;
         berth.await_successor(&first).context("in the upgrade")?;
         let (second, json_log) = (berth.container()?, berth.log()?);
 
-        helm(node, &["rollback", RELEASE])?;
+        Chart(node).roll_back()?;
         berth.await_successor(&second).context("in the rollback")?;
         let text_log = berth.log()?;
 
@@ -62,14 +61,14 @@ pub(super) fn pool_and_its_rollback_move_nothing(node: &Node) -> Result<()> {
     let label = |change: &str| node.kubectl(&["label", "node", node::NAME, &format!("{POOL_LABEL}{change}")]);
     hold_still(node, || {
         label("=latency")?;
-        deploy(node, "upgrade", &values)?;
+        Chart(node).deploy(&values)?;
         await_reserved(node, "1").context("in the pool")?;
 
         // The berths of a pool that is removed take that for an uninstall, so its nodes leave it first.
         label("-")?;
         await_reserved(node, RESERVED).context("out of the pool")?;
         let daemon = Berth(node).container()?;
-        helm(node, &["rollback", RELEASE])?;
+        Chart(node).roll_back()?;
         Berth(node).await_successor(&daemon).context("in the rollback")
     })
 }
@@ -78,7 +77,7 @@ pub(super) fn uninstall_lifts_the_pool_and_a_new_install_restores_it(node: &Node
     residents::remove_waiter(node)?;
     let before = residents::settle(node)?;
     CpusetPoller::over_pinned(&before).during(node, || {
-        uninstall(node)?;
+        Chart(node).uninstall()?;
         wait::until("berth's parent cpusets are gone", || Census::take(node)?.expect_parents_on(ALL))?;
         before.seat(SHARED)?.container(node)?.expect_on(ALL)?;
         residents::settle(node).context("in the second install")?.expect_unchanged(&before, &CONTAINERS)
@@ -86,15 +85,10 @@ pub(super) fn uninstall_lifts_the_pool_and_a_new_install_restores_it(node: &Node
 }
 
 pub(super) fn ensure_installed(node: &Node) -> Result<()> {
-    if helm(node, &["list", "--short"])?.trim().is_empty() {
-        deploy(node, "install", &json!({"settings": settings(RESERVED)}))?;
+    if !Chart(node).is_installed()? {
+        Chart(node).deploy(&json!({"settings": settings(RESERVED)}))?;
     }
     Berth(node).container().map(drop)
-}
-
-pub(super) fn uninstall(node: &Node) -> Result<()> {
-    helm(node, &["uninstall", RELEASE, "--ignore-not-found"])?;
-    Berth(node).await_gone()
 }
 
 /// Runs `change` beside the residents. Neither they nor the shared pool may move, even for a moment.
@@ -109,7 +103,7 @@ fn hold_still(node: &Node, change: impl FnOnce() -> Result<()>) -> Result<()> {
 fn await_reserved(node: &Node, cpus: &str) -> Result<()> {
     wait::until(&format!("berth reserves CPUs {cpus}"), || {
         Berth(node).prod_kubelet()?;
-        let status = status::json(node)?;
+        let status = Berth(node).json("status")?;
         ensure!(status["reservedCpus"] == cpus, "it reserves {}", status["reservedCpus"]);
         node.kubectl(&[
             "wait",
@@ -136,16 +130,4 @@ fn settings(reserved_cpus: &str) -> Value {
             {"numaNode": 1, "limits": {"memory": "256Mi"}},
         ],
     })
-}
-
-/// Installs or upgrades the chart with exactly these values.
-fn deploy(node: &Node, verb: &str, values: &Value) -> Result<()> {
-    let (chart, file) = (assets::source("deploy/chart"), node.folder().join("values.json"));
-    files::write(&file, values.to_string())?;
-    let (chart, file) = (chart.to_string_lossy(), file.to_string_lossy());
-    helm(node, &[verb, RELEASE, &chart, "--create-namespace", "--values", &file]).map(drop)
-}
-
-fn helm(node: &Node, args: &[&str]) -> Result<String> {
-    node.helm(&[args, &["--namespace", NAMESPACE]].concat())
 }

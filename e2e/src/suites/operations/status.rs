@@ -19,17 +19,12 @@ pub(super) fn shows_who_holds_what_and_who_waits(node: &Node) -> Result<()> {
     let text = Berth(node).exec(&["status"])?;
     files::write(&node.folder().join("status.txt"), &text)?;
     check_text(&text).with_context(|| format!("berth status printed:\n{text}"))?;
-    let status = json(node)?;
+    let status = Berth(node).json("status")?;
     check_json(&status, &census).with_context(|| format!("{status:#}\nis wrong about:\n{census}"))?;
 
     let access = node.ssh(&format!("stat --format='%U %a' {SOCKET}"))?;
     ensure!(access.starts_with("root ") && access.ends_with("00\n"), "{SOCKET} has owner and mode {access}");
     Ok(())
-}
-
-pub(super) fn json(node: &Node) -> Result<Value> {
-    let output = Berth(node).exec(&["status", "-o", "json"])?;
-    serde_json::from_str(&output).with_context(|| format!("cannot parse {output}"))
 }
 
 fn check_text(text: &str) -> Result<()> {

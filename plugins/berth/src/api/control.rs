@@ -11,6 +11,7 @@ use anyhow::Context;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::status::Report;
 use crate::escape;
 
 /// The socket's name in the state folder.
@@ -45,6 +46,12 @@ pub(crate) fn ask(dir: &Path, request: &Request) -> anyhow::Result<String> {
         Ok(report) => Ok(report.split('\n').map(escape::text).join("\n")),
         Err(error) => Err(anyhow::Error::msg(error.split(LIST_ITEM).map(escape::text).join(LIST_ITEM))),
     }
+}
+
+/// The status of the daemon whose state is in `dir`.
+pub(crate) fn status(dir: &Path) -> anyhow::Result<Report> {
+    serde_json::from_str(&ask(dir, &Request::Status)?)
+        .context("cannot read the answer; use the berth in the daemon's container")
 }
 
 fn send(socket: &Path, line: &str) -> anyhow::Result<UnixStream> {

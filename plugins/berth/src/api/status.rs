@@ -14,6 +14,11 @@ pub(crate) struct Report {
     pub(crate) released: bool,
     pub(crate) synchronized: bool,
     pub(crate) settings_valid: bool,
+    /// They are not valid because the file has gone.
+    #[serde(default)]
+    pub(crate) settings_missing: bool,
+    #[serde(default)]
+    pub(crate) strict: Strict,
     pub(crate) conflicts: Vec<String>,
     pub(crate) policies: Policies,
     pub(crate) reserved_cpus: CpuSet,
@@ -34,6 +39,17 @@ pub(crate) struct Report {
 pub(crate) enum Mode {
     Enforce,
     Observe,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Strict {
+    pub(crate) enabled: bool,
+    /// The gate is installed and has its rules.
+    pub(crate) reboot_covered: bool,
+    pub(crate) gate_running: bool,
+    /// Why either of those is false, although strict mode is on.
+    pub(crate) problem: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +83,8 @@ pub(crate) struct Waiter {
     pub(crate) reason: String,
     /// It was refused a start or a resize. Otherwise it runs, unpinned.
     pub(crate) refused: bool,
+    /// Of its pod in the queue, from 1. Null if the pod is not waiting for room that can come.
+    pub(crate) position: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -31,6 +31,12 @@ pub(crate) struct Args {
     /// The container runtime's NRI socket
     #[arg(long, value_name = "PATH", default_value = "/var/run/nri/nri.sock")]
     pub(super) nri_socket: PathBuf,
+    /// Have the gate hold back pinned containers while berth does not answer; see docs/strict.md
+    #[arg(long)]
+    pub(super) strict: bool,
+    /// The folder of the NRI plugins that the runtime starts itself, where the gate is looked for
+    #[arg(long, value_name = "DIR", default_value = "/opt/nri/plugins")]
+    pub(super) nri_plugin_dir: PathBuf,
     /// The folder of the kubelet's state files, for takeover and handback
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
     pub(super) kubelet_dir: PathBuf,

@@ -14,10 +14,12 @@ use tracing::{debug, info, warn};
 
 use super::cpi::{Measuring, ThrottleAsk};
 use super::devices::{self, Inquiry};
+use super::gate::Gate;
 use super::handover::{self, CommandAsk};
 use super::health::Health;
 use super::host::LinuxHost;
 use super::reporter::Reporter;
+use super::rescue::Rescues;
 use super::runtime;
 use super::status::{self, StatusAsk};
 use super::uninstall::Stop;
@@ -31,13 +33,20 @@ const LAST_SAVE_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) struct MainLoop {
     controller: Controller,
     host: LinuxHost,
-    reporter: Reporter,
-    measuring: Measuring,
-    health: Health,
+    out: Outlets,
     askers: Askers,
     /// The version of the node that was last published, and when to publish a newer one.
     published: u64,
     publish_at: Option<Instant>,
+}
+
+/// Those to whom the main loop passes on what the controller has done.
+pub(super) struct Outlets {
+    pub(super) reporter: Reporter,
+    pub(super) measuring: Measuring,
+    pub(super) health: Health,
+    pub(super) gate: Gate,
+    pub(super) rescues: Rescues,
 }
 
 /// The queues that only the main loop reads.
@@ -60,23 +69,8 @@ struct Askers {
 }
 
 impl MainLoop {
-    pub(super) fn new(
-        controller: Controller,
-        host: LinuxHost,
-        reporter: Reporter,
-        measuring: Measuring,
-        health: Health,
-    ) -> Self {
-        Self {
-            controller,
-            host,
-            reporter,
-            measuring,
-            health,
-            askers: Askers::default(),
-            published: 0,
-            publish_at: None,
-        }
+    pub(super) fn new(controller: Controller, host: LinuxHost, out: Outlets) -> Self {
+        Self { controller, host, out, askers: Askers::default(), published: 0, publish_at: None }
     }
 
     /// However this ends, no throttle outlasts it.
@@ -105,7 +99,8 @@ impl MainLoop {
                 event = self.host.next_event() => event,
                 event = inboxes.runtime.recv() => {
                     let event = event.context("the NRI task has ended")?;
-                    runtime::handle(event, &mut self.controller, &mut self.host, &mut self.reporter).await;
+                    let is_strict = self.out.gate.is_strict();
+                    runtime::handle(event, is_strict, &mut self.controller, &mut self.host, &mut self.out.reporter).await;
                     // Let the reply go out before the work that it does not depend on.
                     tokio::task::yield_now().await;
                     continue;
@@ -125,6 +120,7 @@ impl MainLoop {
                     Event::Command(Command::Release)
                 }
                 Some(report) = async { uninstalling.as_mut()?.await.ok() } => {
+                    self.host.settings.forget();
                     return report.map(|report| info!("{}", report.trim_end()));
                 }
                 Some(inquiry) = inboxes.inquiries.recv(), if advice.is_none() => {
@@ -140,7 +136,12 @@ impl MainLoop {
                     Event::Command(ask.command)
                 }
                 Some(ask) = inboxes.statuses.recv() => {
-                    status::answer(ask, self.controller.view(), self.host.settings.is_valid(), &self.measuring);
+                    let Outlets { measuring, gate, .. } = &self.out;
+                    status::answer(ask, self.controller.view(), &self.host.settings, measuring, gate);
+                    continue;
+                }
+                Some(()) = self.out.rescues.answered() => {
+                    self.out.rescues.note_departures(self.host.watch.traits());
                     continue;
                 }
                 Some(ask) = inboxes.placements.recv() => {
@@ -154,13 +155,17 @@ impl MainLoop {
 
     /// Does the work that is due, and returns when more will be.
     fn run_pending(&mut self) -> Instant {
+        if let Some(queue) = self.host.settings.take_queue() {
+            self.controller.configure_queue(queue);
+        }
         let wake_at = self.controller.run_pending(&mut self.host);
         self.pass_on_outputs();
         let node = self.controller.view();
-        self.health.set_synchronized(node.is_synchronized());
-        self.host.cgroups.take_repairs().iter().for_each(|cgroup| self.reporter.repair(cgroup, node));
+        self.out.health.set_synchronized(node.is_synchronized());
+        self.host.cgroups.take_repairs().iter().for_each(|cgroup| self.out.reporter.repair(cgroup, node));
         if let Some(cpi) = self.host.settings.take_cpi() {
-            self.measuring
+            self.out
+                .measuring
                 .configure(cpi, node.allocator().machine())
                 .unwrap_or_else(|error| warn!("{error:#}"));
         }
@@ -178,22 +183,27 @@ impl MainLoop {
         for output in self.controller.take_outputs() {
             let node = self.controller.view();
             match output {
-                Output::Notice(notice) => self.reporter.notice(&notice, false, node),
-                Output::Repeat(notice) => self.reporter.notice(&notice, true, node),
+                Output::Notice(notice) => self.out.reporter.notice(&notice, false, node),
+                Output::Repeat(notice) => self.out.reporter.notice(&notice, true, node),
                 Output::Warning(warning) => warn!("{warning}"),
-                Output::Missed(count) => _ = self.reporter.metrics.missed.inc_by(count),
-                Output::Swept => _ = self.reporter.metrics.sweeps.inc(),
-                Output::ThrottleEnded(cgroup) => self.measuring.throttle_ended(&cgroup),
+                Output::Missed(count) => _ = self.out.reporter.metrics.missed.inc_by(count),
+                Output::Swept => _ = self.out.reporter.metrics.sweeps.inc(),
+                Output::Rescue(rescue) => self.out.rescues.begin(rescue),
+                Output::ThrottleEnded(cgroup) => self.out.measuring.throttle_ended(&cgroup),
                 Output::Throttled(outcome) => answer(&mut self.askers.throttle, outcome),
                 Output::Advice(devices) => {
                     debug!("advising {devices:?}");
                     answer(&mut self.askers.advice, devices);
                 }
                 Output::Command(outcome) => {
-                    answer(
-                        &mut self.askers.command,
-                        handover::report(outcome, node, self.host.kubelet_files.dir()),
-                    );
+                    let report = handover::report(outcome, node, self.host.kubelet_files.dir());
+                    // berth may be stopped as soon as it has answered, and the gate must know the new mode by then.
+                    self.out.gate.publish(node);
+                    let (mut asker, written) = (self.askers.command.take(), self.out.gate.written());
+                    tokio::spawn(async move {
+                        written.await;
+                        answer(&mut asker, report);
+                    });
                 }
                 other => debug!("{other:?}"),
             }
@@ -206,8 +216,10 @@ impl MainLoop {
 
     fn publish(&mut self) {
         (self.published, self.publish_at) = (self.version(), None);
-        self.measuring.publish(self.controller.view(), self.host.watch.traits());
-        self.reporter.metrics.gauges.publish(self.controller.view());
+        self.out.measuring.publish(self.controller.view(), self.host.watch.traits());
+        self.out.reporter.metrics.gauges.publish(self.controller.view());
+        self.out.gate.publish(self.controller.view());
+        self.out.rescues.note_departures(self.host.watch.traits());
     }
 }
 

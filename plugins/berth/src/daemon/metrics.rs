@@ -14,7 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 use super::gauges::Gauges;
 
 /// Metrics that differ in one label, whose values are berth's own words.
-type Split<M> = Family<[(&'static str, &'static str); 1], M>;
+pub(super) type Split<M> = Family<[(&'static str, &'static str); 1], M>;
 
 /// The one reason for a refusal that the kubelet has no name for.
 const NOT_SAVED: &str = "StateNotSaved";
@@ -140,14 +140,14 @@ impl Metrics {
     }
 }
 
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+pub(super) fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     let metric = M::default();
     registry.register(name, help, metric.clone());
     metric
 }
 
 /// Each series starts at zero, so that its first rise shows in a rate.
-fn split(
+pub(super) fn split(
     registry: &mut Registry,
     name: &str,
     help: &str,

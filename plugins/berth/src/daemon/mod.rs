@@ -5,6 +5,8 @@ mod control;
 mod cpi;
 mod devices;
 mod events;
+mod files;
+mod gate;
 mod gauges;
 mod handover;
 mod health;
@@ -13,6 +15,7 @@ mod logging;
 mod main_loop;
 mod metrics;
 mod reporter;
+mod rescue;
 mod runtime;
 mod snapshots;
 mod status;
@@ -36,13 +39,15 @@ use tracing::{error, info, warn};
 pub(crate) use self::args::Args;
 use self::cpi::Measuring;
 use self::events::Events;
+use self::gate::Gate;
 use self::health::Health;
 use self::host::{
     Cgroups, Devices, Kubelet, KubeletFiles, LinuxHost, LiveSettings, PodWatch, Sources, StateFile,
 };
-use self::main_loop::{Inboxes, MainLoop};
+use self::main_loop::{Inboxes, MainLoop, Outlets};
 use self::metrics::Metrics;
 use self::reporter::Reporter;
+use self::rescue::Rescues;
 use self::uninstall::Signals;
 
 /// Plugins run in the order of their index. An early one lets later plugins see the placement.
@@ -86,6 +91,8 @@ async fn serve(args: Args) -> anyhow::Result<()> {
 
     let watch = PodWatch::start(args.node_name, access, args.pod_uid.as_deref().map(Into::into));
     let stop = tokio::spawn(uninstall::await_stop(signals, client.clone(), watch.own_daemon_set()));
+    let rescues = Rescues::new(client.clone(), events.clone(), &mut registry);
+    let gate = Gate::start(state_dir, args.strict.then_some(args.nri_plugin_dir), &mut registry);
     let (mut measuring, throttles) = Measuring::new(hierarchy, client, &mut registry);
     settings.take_cpi().map(|cpi| measuring.configure(cpi, allocator.machine())).transpose()?;
     let health = Health::serve(args.listen, registry)?;
@@ -109,6 +116,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tokio::spawn(devices::inquire(kubelet.clone(), questions, inquiries_sender));
 
     let mut controller = Controller::new(allocator, cgroups.nesting(), saved, Instant::now());
+    controller.set_strict(args.strict);
     let (kubelet, devices) = (Kubelet::start(kubelet.clone()), Devices::new(kubelet));
     let kubelet_files = KubeletFiles::new(args.kubelet_dir);
     let mut host = LinuxHost { watch, disk, cgroups, kubelet, devices, kubelet_files, settings };
@@ -120,7 +128,8 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tokio::spawn(berth_nri::serve(plugin, runtime_sender));
 
     let inboxes = Inboxes { runtime, inquiries, throttles, commands, statuses, placements, stop };
-    MainLoop::new(controller, host, Reporter::new(events, metrics), measuring, health).run(inboxes).await
+    let outlets = Outlets { reporter: Reporter::new(events, metrics), measuring, health, gate, rescues };
+    MainLoop::new(controller, host, outlets).run(inboxes).await
 }
 
 /// Takes in the kubelet's first answer.

@@ -30,6 +30,9 @@ impl Reporter {
         self.events.notice(notice);
         match (is_repeat, notice.is_warning()) {
             (true, _) => debug!("{notice}"),
+            _ if node.is_released() && matches!(notice, Notice::ModeChanged(_)) => {
+                warn!("released: berth places nothing more on this node until it is restarted");
+            }
             (false, true) => warn!("{notice}"),
             (false, false) => info!("{notice}"),
         }

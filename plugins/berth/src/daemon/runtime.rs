@@ -9,9 +9,11 @@ use tracing::info;
 use super::reporter::Reporter;
 use super::translate;
 
-/// A reply that is dropped here lets the runtime go on with nothing changed.
+/// A reply that is dropped here lets the runtime go on with nothing changed. In strict mode each creation that
+/// is allowed is marked for the gate.
 pub(super) async fn handle(
     event: nri::Event,
+    is_strict: bool,
     controller: &mut Controller,
     host: &mut impl Host,
     reporter: &mut Reporter,
@@ -32,16 +34,17 @@ pub(super) async fn handle(
         }
         nri::Event::Create { pod, container, reply } => {
             let Some(sandbox) = translate::sandbox(&pod) else { return };
-            let container = translate::container(&container);
-            let created = controller.create_container(&sandbox, container, deadline(&reply), host).await;
+            let new = translate::container(&container);
+            let created = controller.create_container(&sandbox, new, deadline(&reply), host).await;
             let updates = created.as_ref().map_or(0, |created| created.updates.len());
-            answer(
-                reply,
-                created.map(|created| Created {
-                    adjust: translate::adjustment(&created.settings),
-                    updates: translate::updates(&created.updates),
-                }),
-            );
+            let created = created.map(|created| Created {
+                adjust: translate::adjustment(&created.settings),
+                updates: translate::updates(&created.updates),
+            });
+            match created {
+                Ok(created) if is_strict => reply.send_marked(created, &container.id),
+                created => answer(reply, created),
+            }
             ("create", updates)
         }
         nri::Event::Start { pod, container, reply } => {

@@ -8,6 +8,8 @@ use itertools::Itertools;
 use tokio::sync::oneshot;
 
 use super::cpi::Measuring;
+use super::gate::Gate;
+use super::host::LiveSettings;
 use crate::api::status::{self as report, Container, Cpi, Device, Pod, Report, Waiter, Who};
 use crate::api::{Layout, Policies, Room};
 
@@ -17,7 +19,13 @@ pub(super) struct StatusAsk {
     pub(super) reply: oneshot::Sender<Report>,
 }
 
-pub(super) fn answer(ask: StatusAsk, node: NodeView<'_>, settings_valid: bool, measuring: &Measuring) {
+pub(super) fn answer(
+    ask: StatusAsk,
+    node: NodeView<'_>,
+    settings: &LiveSettings,
+    measuring: &Measuring,
+    gate: &Gate,
+) {
     let cpi = measuring.metrics().latest_cpi(|pod, container, cpi| Cpi { who: who(pod, container), cpi });
     let (allocator, ledger) = (node.allocator(), node.ledger());
     let enforces = node.mode() == Mode::Enforce;
@@ -26,6 +34,7 @@ pub(super) fn answer(ask: StatusAsk, node: NodeView<'_>, settings_valid: bool, m
         who: who(unplaced.pod, unplaced.container),
         reason: unplaced.reason.into(),
         refused: unplaced.is_refused,
+        position: unplaced.position,
     });
     // The command may have stopped waiting.
     let _ = ask.reply.send(Report {
@@ -33,7 +42,9 @@ pub(super) fn answer(ask: StatusAsk, node: NodeView<'_>, settings_valid: bool, m
         mode: if enforces { report::Mode::Enforce } else { report::Mode::Observe },
         released: node.is_released(),
         synchronized: node.is_synchronized(),
-        settings_valid,
+        settings_valid: settings.is_valid(),
+        settings_missing: settings.is_missing(),
+        strict: gate.status(),
         conflicts: node.audit().iter().map(|conflict| by_name(conflict, node)).collect(),
         policies: Policies::new(allocator.policy()),
         reserved_cpus: allocator.reserved_cpus().clone(),

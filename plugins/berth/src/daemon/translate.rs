@@ -8,10 +8,6 @@ use berth_managers::{CgroupSettings, MemoryKind, MilliCpu, PodName, Requests};
 use berth_nri::{self as nri, ContainerState, Resources};
 use berth_topology::{Id, IdSet};
 
-/// The kubelet clamps CPU shares to this range.
-const MIN_SHARES: u64 = 2;
-const MAX_SHARES: u64 = 262_144;
-
 /// `None` for a sandbox that is not one of the kubelet's pods, which berth leaves alone.
 pub(super) fn sandbox(pod: &nri::Pod) -> Option<Sandbox> {
     let PodCgroup { path, qos, tiers } = PodCgroup::parse(&pod.cgroup_parent)?;
@@ -20,8 +16,7 @@ pub(super) fn sandbox(pod: &nri::Pod) -> Option<Sandbox> {
         uid: pod.uid.as_str().into(),
         name: PodName { namespace: pod.namespace.clone(), name: pod.name.clone() },
         qos,
-        // The kubelet sets this annotation itself, over anything that the pod's author wrote.
-        is_static: pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api"),
+        is_static: pod.is_static(),
         cgroup: path,
         tiers,
         totals: requests(&pod.resources),
@@ -51,19 +46,6 @@ pub(super) fn listing(pods: &[nri::Pod], containers: &[nri::Container]) -> Vec<L
         }
     }
     by_id.into_values().collect()
-}
-
-/// The CPU request from which the kubelet derived these values, if they state one.
-fn cpu_request(resources: &Resources) -> Option<MilliCpu> {
-    let shares = resources.cpu_shares?;
-    // At the upper clamp only the limit is left to go by. In a Guaranteed pod it equals the request.
-    let limit =
-        || u64::try_from(resources.cpu_quota?).ok()?.checked_mul(1000)?.checked_div(resources.cpu_period?);
-    Some(MilliCpu(match shares {
-        ..=MIN_SHARES => 0,
-        MAX_SHARES.. => limit().unwrap_or(0).max(MAX_SHARES * 1000 / 1024),
-        _ => (shares * 1000).div_ceil(1024),
-    }))
 }
 
 pub(super) fn settings(resources: &Resources) -> CgroupSettings {
@@ -97,7 +79,11 @@ pub(super) fn requests(resources: &Resources) -> Requests {
     let kind = |size: &str| format!("hugepages-{}i", size.strip_suffix('B')?.replace('k', "K")).parse().ok();
     let huge = resources.hugepages.iter().filter_map(|(size, limit)| Some((kind(size)?, *limit)));
     Requests {
-        cpu: cpu_request(resources).unwrap_or_default(),
+        cpu: MilliCpu::from_shares(
+            resources.cpu_shares.unwrap_or(0),
+            resources.cpu_quota,
+            resources.cpu_period,
+        ),
         memory: ordinary.into_iter().chain(huge).filter(|&(_, bytes)| bytes > 0).collect(),
     }
 }
@@ -109,19 +95,6 @@ fn id_set<T: Id>(list: &str) -> Option<IdSet<T>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_cpu_request_is_recovered_from_the_kubelets_values() {
-        for milli in (3..=4000).chain([255_999, 256_000, 300_000, 1_024_000]) {
-            let resources = Resources {
-                cpu_shares: Some((milli * 1024 / 1000).min(MAX_SHARES)),
-                cpu_quota: Some(i64::try_from(milli * 100).unwrap()),
-                cpu_period: Some(100_000),
-                ..Resources::default()
-            };
-            assert_eq!(cpu_request(&resources), Some(MilliCpu(milli)));
-        }
-    }
 
     #[test]
     fn hugepage_limits_are_read_by_page_size() {

@@ -7,9 +7,8 @@ use berth_cpi::{Action, Counters, Response};
 
 use super::fields::{FieldError, Fields};
 
-/// Anything shorter would measure berth itself, and anything longer is a slip.
-const DURATIONS: std::ops::RangeInclusive<Duration> =
-    Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
+/// Anything shorter would measure berth itself.
+const SHORTEST: Duration = Duration::from_millis(100);
 
 /// How containers are measured, and what is done about noisy neighbours.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +44,7 @@ pub(super) fn take(fields: &mut Fields) -> Result<Cpi, FieldError> {
         ("false", Counters::Off),
     ];
     let actions = [("report", Action::Report), ("throttle", Action::Throttle), ("evict", Action::Evict)];
-    let interval = duration(&mut fields, "interval")?.unwrap_or(default.interval);
+    let interval = fields.duration("interval", SHORTEST)?.unwrap_or(default.interval);
     let budget = fields.text("descriptorBudget")?.map(|text| {
         let budget = text.parse().ok().filter(|&budget| budget >= 2);
         budget.ok_or_else(|| {
@@ -58,13 +57,14 @@ pub(super) fn take(fields: &mut Fields) -> Result<Cpi, FieldError> {
     let cpi = Cpi {
         budget: budget.transpose()?.unwrap_or(default.budget),
         counters: fields.choice("counters", &counters)?.unwrap_or(default.counters),
-        window: duration(&mut fields, "window")?.unwrap_or(default.window.min(interval)),
+        window: fields.duration("window", SHORTEST)?.unwrap_or(default.window.min(interval)),
         interval,
         response: Response {
             action: fields.choice("response", &actions)?.unwrap_or(default.response.action),
             dry_run: fields.switch("dryRun")?.unwrap_or(default.response.dry_run),
-            throttle_for: duration(&mut fields, "throttleFor")?.unwrap_or(default.response.throttle_for),
-            eviction_interval: duration(&mut fields, "evictionInterval")?
+            throttle_for: fields.duration("throttleFor", SHORTEST)?.unwrap_or(default.response.throttle_for),
+            eviction_interval: fields
+                .duration("evictionInterval", SHORTEST)?
                 .unwrap_or(default.response.eviction_interval),
         },
         rehearsal: fields.parse("rehearsalFile")?,
@@ -76,14 +76,6 @@ pub(super) fn take(fields: &mut Fields) -> Result<Cpi, FieldError> {
         );
     }
     Ok(cpi)
-}
-
-fn duration(fields: &mut Fields, key: &str) -> Result<Option<Duration>, FieldError> {
-    let Some(text) = fields.text(key)? else { return Ok(None) };
-    let duration = humantime::parse_duration(&text).ok().filter(|duration| DURATIONS.contains(duration));
-    let problem =
-        || format!("\"{text:.60}\" is not allowed; write a duration from 100ms to 24h, such as 10s or 5m");
-    duration.map(Some).ok_or_else(|| fields.error(key, problem()))
 }
 
 #[cfg(test)]

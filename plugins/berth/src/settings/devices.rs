@@ -201,7 +201,7 @@ mod tests {
     use crate::settings::tests::load_all;
 
     fn resources(text: &str) -> Result<Vec<Resource>, String> {
-        load_all(text).map(|(_, resources, _)| resources)
+        load_all(text).map(|(_, resources, ..)| resources)
     }
 
     fn selector(pci: &str) -> Result<Selector, String> {

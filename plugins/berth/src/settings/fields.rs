@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
@@ -103,6 +104,18 @@ impl Fields {
             Some("false" | "False" | "FALSE" | "f" | "F" | "0") => Ok(Some(false)),
             Some(word) => Err(self.error(key, format!("\"{word:.60}\" is not known; write true or false"))),
         }
+    }
+
+    /// A duration from `shortest` up to a day. Anything longer is a slip.
+    pub(super) fn duration(&mut self, key: &str, shortest: Duration) -> Result<Option<Duration>, FieldError> {
+        let Some(text) = self.text(key)? else { return Ok(None) };
+        let allowed = shortest..=Duration::from_secs(24 * 3600);
+        let duration = humantime::parse_duration(&text).ok().filter(|duration| allowed.contains(duration));
+        let shortest = humantime::format_duration(shortest);
+        let problem = format!(
+            "\"{text:.60}\" is not allowed; write a duration from {shortest} to 24h, such as 10s or 5m"
+        );
+        duration.map(Some).ok_or_else(|| self.error(key, problem))
     }
 
     /// One of a fixed set of words.

@@ -6,6 +6,7 @@ mod devices;
 mod eviction;
 mod fields;
 mod memory;
+mod queue;
 mod reserved;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use berth_device::Resource;
+use berth_engine::QueueSettings;
 use berth_managers::{Allocator, CpuPolicy, Policy, Reservation};
 use berth_topology::{Bytes, CpuSet, Machine};
 use serde_json::Value;
@@ -48,6 +50,7 @@ pub(crate) struct Settings {
     /// What berth's own device plugin serves.
     pub(crate) resources: Vec<Resource>,
     pub(crate) cpi: Cpi,
+    pub(crate) queue: QueueSettings,
 }
 
 /// A settings file as it was when it was read.
@@ -82,9 +85,9 @@ impl Text {
     }
 
     pub(crate) fn apply(&self, machine: Machine) -> anyhow::Result<Settings> {
-        let (policy, resources, cpi) = self.contents()?;
+        let (policy, resources, cpi, queue) = self.contents()?;
         let allocator = Allocator::new(machine, &policy).with_context(|| self.misfit())?;
-        Ok(Settings { allocator, resources, cpi })
+        Ok(Settings { allocator, resources, cpi, queue })
     }
 
     /// Applies settings that were good to a machine that has changed since, and says what had to give.
@@ -95,14 +98,14 @@ impl Text {
         machine: Machine,
         picked: Option<CpuSet>,
     ) -> anyhow::Result<(Settings, Vec<String>)> {
-        let (mut policy, resources, cpi) = self.contents()?;
+        let (mut policy, resources, cpi, queue) = self.contents()?;
         if let (CpuPolicy::Static { reserved: reserved @ Reservation::Count(_), .. }, Some(picked)) =
             (&mut policy.cpu, picked)
         {
             *reserved = Reservation::List(picked);
         }
         let (allocator, adjustments) = Allocator::adapted(machine, &policy).with_context(|| self.misfit())?;
-        Ok((Settings { allocator, resources, cpi }, adjustments))
+        Ok((Settings { allocator, resources, cpi, queue }, adjustments))
     }
 
     fn contents(&self) -> anyhow::Result<Contents> {
@@ -115,7 +118,7 @@ impl Text {
 }
 
 /// What a file says, whatever the machine.
-type Contents = (Policy, Vec<Resource>, Cpi);
+type Contents = (Policy, Vec<Resource>, Cpi, QueueSettings);
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
@@ -165,6 +168,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
     let TopologyFields { policy: topology, scope, prefer_closest } = TopologyFields::take(&mut fields)?;
     let resources = devices::take(&mut fields)?;
     let cpi = cpi::take(&mut fields)?;
+    let queue = queue::take(&mut fields)?;
     // No option needs a gate here, but settings copied from a kubelet come with theirs.
     fields.ignore("featureGates");
     // A misspelt key is the likeliest cause of a bad combination, so it is reported first.
@@ -172,7 +176,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
         fields.refuse_unknown()?;
     }
     let (cpu, memory) = (cpu.policy(kind, &reserved)?, memory.policy(kind, &reserved)?);
-    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources, cpi))
+    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources, cpi, queue))
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

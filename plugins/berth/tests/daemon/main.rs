@@ -9,6 +9,7 @@ mod node;
 mod stalls;
 mod state_folder;
 mod status;
+mod strict;
 
 use std::fs;
 

@@ -8,7 +8,7 @@ use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
-use berth_model::{PodSpec, PodTraits, PodUid, describe};
+use berth_model::{PodEvent, describe};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -19,41 +19,19 @@ use crate::Access;
 use crate::api::{Paging, Version};
 use crate::backoff::Backoff;
 
-/// A change in the node's pods, or in the watch itself. Mirror pods are left out.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WatchEvent {
-    /// A list is about to be asked for. This is in the queue before the request goes out, and comes again
-    /// with each attempt, but not with an attempt's later pages.
-    ListAsked,
-    /// All of the node's pods, as of some moment after the last [`ListAsked`](Self::ListAsked). A list ends
-    /// an outage.
-    Listed(Vec<WatchedPod>),
-    /// A pod was added or changed.
-    Changed(WatchedPod),
-    /// A pod is gone from the API server. Its containers may still run.
-    Deleted(PodUid),
-    /// An outage began, so changes are not arriving. Sent once for each outage.
-    Broken,
-    /// The outage ended without a new list. The changes that were missed follow.
-    Resumed,
-}
-
-/// A pod as the API server has it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WatchedPod {
-    /// What the pod asks for. A spec that cannot be read, or whose container names and resources take over
-    /// 256 KiB, appears as a Burstable pod with no containers.
-    pub spec: PodSpec,
-    /// What bears on measuring the pod and on acting against it.
-    pub traits: PodTraits,
-    /// The pod's phase is Succeeded or Failed, so none of its containers will start again.
-    pub finished: bool,
-}
-
 /// Reports the pods of `node` until the receiver of `events` is dropped. No failure ends it: it keeps trying
 /// while the server or the credentials are not there.
-pub async fn watch_pods(node: String, access: Access, events: mpsc::Sender<WatchEvent>) {
-    let mut watch = Watch::new(&events);
+pub async fn follow_pods(node: String, access: Access, events: mpsc::Sender<PodEvent>) {
+    follow_as(node, access, events, Some).await;
+}
+
+pub(crate) async fn follow_as<E>(
+    node: String,
+    access: Access,
+    events: mpsc::Sender<E>,
+    convert: fn(PodEvent) -> Option<E>,
+) {
+    let mut watch = Watch::new(&events, convert);
     tokio::select! {
         () = events.closed() => {}
         () = watch.run(&node, &access) => {}
@@ -74,8 +52,9 @@ const PROBATION: Duration = Duration::from_secs(1);
 /// So many errors inside watches of one version suggest a change that the server cannot send.
 const MAX_ERRORS_AT_VERSION: u32 = 3;
 
-struct Watch<'a> {
-    events: &'a mpsc::Sender<WatchEvent>,
+struct Watch<'a, E> {
+    events: &'a mpsc::Sender<E>,
+    convert: fn(PodEvent) -> Option<E>,
     /// How far the receiver has been brought, or `None` if it needs a list.
     version: Option<Version>,
     errors_at_version: u32,
@@ -88,10 +67,11 @@ struct Watch<'a> {
     slow: Backoff,
 }
 
-impl<'a> Watch<'a> {
-    fn new(events: &'a mpsc::Sender<WatchEvent>) -> Self {
+impl<'a, E> Watch<'a, E> {
+    fn new(events: &'a mpsc::Sender<E>, convert: fn(PodEvent) -> Option<E>) -> Self {
         Self {
             events,
+            convert,
             version: None,
             errors_at_version: 0,
             holdings: Holdings::default(),
@@ -119,7 +99,7 @@ impl<'a> Watch<'a> {
             }
             if !matches!(failure, Failure::Expired) && !mem::replace(&mut self.broken, true) {
                 warn!("the pod watch is down, and keeps trying: {}", describe(&failure));
-                self.send(WatchEvent::Broken).await;
+                self.send(PodEvent::Broken).await;
             }
             let backoff = if needs_list || failure.is_costly() { &mut self.slow } else { &mut self.quick };
             sleep(backoff.next(failure.retry_after())).await;
@@ -158,14 +138,14 @@ impl<'a> Watch<'a> {
     }
 
     async fn list(&mut self, pods: &Pods) -> Result<Version, Failure> {
-        self.send(WatchEvent::ListAsked).await;
+        self.send(PodEvent::ListAsked).await;
         let outcome = pods.list(self.paging).await;
         // A server too slow to page before its token expires would be so every time.
         self.paging = if matches!(outcome, Err(Failure::Expired)) { Paging::Whole } else { Paging::Pages };
         let (version, listed, holdings) = outcome?;
         self.holdings = holdings;
         self.end_outage();
-        self.send(WatchEvent::Listed(listed)).await;
+        self.send(PodEvent::Listed(listed)).await;
         self.version = Some(version.clone());
         Ok(version)
     }
@@ -180,7 +160,7 @@ impl<'a> Watch<'a> {
                 None
             };
             if self.end_outage() {
-                self.send(WatchEvent::Resumed).await;
+                self.send(PodEvent::Resumed).await;
             }
             let change = match early {
                 Some(change) => change,
@@ -188,10 +168,10 @@ impl<'a> Watch<'a> {
             };
             let Some(Change { version, event, bytes }) = change else { return Ok(()) };
             match &event {
-                Some(WatchEvent::Changed(pod)) => {
+                Some(PodEvent::Changed(pod)) => {
                     self.holdings.put(&pod.spec, bytes).map_err(Failure::Derailed)?
                 }
-                Some(WatchEvent::Deleted(uid)) => self.holdings.remove(uid),
+                Some(PodEvent::Deleted(uid)) => self.holdings.remove(uid),
                 _ => {}
             }
             if version.is_some() {
@@ -211,8 +191,10 @@ impl<'a> Watch<'a> {
         mem::take(&mut self.broken)
     }
 
-    async fn send(&self, event: WatchEvent) {
-        // Sending fails only once the receiver is gone, and `watch_pods` then drops the whole watch.
-        let _ = self.events.send(event).await;
+    async fn send(&self, event: PodEvent) {
+        // Sending fails only once the receiver is gone, and the whole watch is then dropped.
+        if let Some(event) = (self.convert)(event) {
+            let _ = self.events.send(event).await;
+        }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use berth_model::{Manifest, PodEvent};
 use http::StatusCode;
 use kube::api::WatchParams;
 use kube::core::Request;
 
 use super::holdings::{Holdings, MAX_CONTAINERS};
 use super::wire::{self, Line};
+use crate::Access;
 use crate::api::{Cause, PODS, Paging, Reader, Refusal, Server, Version, is_unreachable, within};
 use crate::filter::{Filter, Piece};
-use crate::{Access, WatchEvent, WatchedPod};
 
 /// The pods of one node on the API server.
 pub(super) struct Pods {
@@ -21,7 +22,7 @@ pub(super) struct Pods {
 /// One line of a watch.
 pub(super) struct Change {
     pub(super) version: Option<Version>,
-    pub(super) event: Option<WatchEvent>,
+    pub(super) event: Option<PodEvent>,
     /// The size of the line after filtering.
     pub(super) bytes: usize,
 }
@@ -60,7 +61,7 @@ impl Pods {
         Ok(Self { server, selector: format!("spec.nodeName={node}") })
     }
 
-    pub(super) async fn list(&self, paging: Paging) -> Result<(Version, Vec<WatchedPod>, Holdings), Failure> {
+    pub(super) async fn list(&self, paging: Paging) -> Result<(Version, Vec<Manifest>, Holdings), Failure> {
         let (mut pods, mut containers, mut holdings) = (Vec::new(), 0, Holdings::default());
         let listed = self.server.list_pods(&self.selector, paging, &wire::LIST, |json| {
             let Some(pod) = wire::item(json)? else { return Ok(()) };

@@ -3,7 +3,8 @@
 //! A pod's `spec` is read in a second step, so that one that makes no sense costs neither the list nor the
 //! pod's place in it.
 
-use berth_model::{Owner, PodName, PodSpec, PodTraits, PodUid, Qos};
+use berth_model::{Manifest, Owner, PodEvent, PodName, PodSpec, PodTraits, PodUid, Qos};
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -12,7 +13,6 @@ use tracing::warn;
 use crate::api::{Refusal, Version, list_keeping};
 use crate::filter::Keep;
 use crate::manifest::Spec;
-use crate::{WatchEvent, WatchedPod};
 
 /// What the filter keeps of a list, and of a line of a watch. The types below see no other field.
 pub(super) const LIST: Keep = Keep::Fields(&list_keeping(Keep::Items(&OBJECT)));
@@ -22,7 +22,7 @@ pub(super) const EVENT: Keep = Keep::Fields(&[("type", Keep::SHORT), ("object", 
 const OBJECT: Keep = Keep::Fields(&[
     ("metadata", METADATA),
     ("spec", Keep::UpTo(MAX_SPEC_BYTES, &Spec::FIELDS)),
-    ("status", Keep::Fields(&[("phase", Keep::SHORT)])),
+    ("status", STATUS),
     ("code", Keep::SHORT),
     ("message", Keep::SHORT),
     ("details", Keep::Fields(&[("retryAfterSeconds", Keep::SHORT)])),
@@ -33,12 +33,23 @@ const METADATA: Keep = Keep::Fields(&[
     ("namespace", Keep::SHORT),
     ("name", Keep::SHORT),
     ("resourceVersion", Keep::SHORT),
+    ("creationTimestamp", Keep::SHORT),
+    ("deletionTimestamp", Keep::SHORT),
     (
         "annotations",
         Keep::Fields(&[("kubernetes.io/config.mirror", Keep::SHORT), ("berth.dev/cpi", Keep::SHORT)]),
     ),
     ("ownerReferences", Keep::UpTo(16 << 10, &OWNER)),
 ]);
+
+const STATUS: Keep = Keep::Fields(&[
+    ("phase", Keep::SHORT),
+    ("initContainerStatuses", Keep::UpTo(16 << 10, &WAITING)),
+    ("containerStatuses", Keep::UpTo(16 << 10, &WAITING)),
+]);
+
+const WAITING: Keep =
+    Keep::Fields(&[("state", Keep::Fields(&[("waiting", Keep::Fields(&[("reason", Keep::All)]))]))]);
 
 const OWNER: Keep = Keep::Fields(&[("kind", Keep::All), ("name", Keep::All), ("controller", Keep::All)]);
 
@@ -48,15 +59,15 @@ const MAX_SPEC_BYTES: usize = 256 << 10;
 /// A line of a watch.
 pub(super) enum Line {
     /// The watch has reached `version`. Bookmarks and mirror pods have no event.
-    Progress { version: Option<Version>, event: Option<WatchEvent> },
+    Progress { version: Option<Version>, event: Option<PodEvent> },
     /// The server ends the watch.
     Error(Refusal),
 }
 
 /// A pod of a list, or `None` for a mirror pod.
-pub(super) fn item(json: &[u8]) -> serde_json::Result<Option<WatchedPod>> {
+pub(super) fn item(json: &[u8]) -> serde_json::Result<Option<Manifest>> {
     let pod: Pod<'_> = serde_json::from_slice(json)?;
-    Ok((!pod.is_mirror()).then(|| pod.watched()))
+    Ok((!pod.is_mirror()).then(|| pod.manifest()))
 }
 
 pub(super) fn line(json: &[u8]) -> serde_json::Result<Line> {
@@ -67,8 +78,8 @@ pub(super) fn line(json: &[u8]) -> serde_json::Result<Line> {
     let pod: Pod<'_> = serde_json::from_str(object.get())?;
     let event = match kind {
         _ if pod.is_mirror() => None,
-        Kind::Added | Kind::Modified => Some(WatchEvent::Changed(pod.watched())),
-        Kind::Deleted => Some(WatchEvent::Deleted(pod.uid())),
+        Kind::Added | Kind::Modified => Some(PodEvent::Changed(pod.manifest())),
+        Kind::Deleted => Some(PodEvent::Deleted(pod.uid())),
         Kind::Bookmark | Kind::Error => None,
     };
     Ok(Line::Progress { version: pod.metadata.resource_version, event })
@@ -97,7 +108,8 @@ struct Pod<'a> {
     metadata: Metadata,
     #[serde(borrow)]
     spec: Option<&'a RawValue>,
-    status: Option<PodStatus>,
+    #[serde(borrow)]
+    status: Option<PodStatus<'a>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -107,6 +119,8 @@ struct Metadata {
     namespace: Option<String>,
     name: Option<String>,
     resource_version: Option<Version>,
+    creation_timestamp: Option<String>,
+    deletion_timestamp: Option<IgnoredAny>,
     annotations: Option<Annotations>,
     owner_references: Option<Vec<OwnerReference>>,
 }
@@ -149,8 +163,21 @@ impl Priority {
 }
 
 #[derive(Deserialize)]
-struct PodStatus {
+#[serde(rename_all = "camelCase")]
+struct PodStatus<'a> {
     phase: Option<String>,
+    #[serde(borrow)]
+    init_container_statuses: Option<&'a RawValue>,
+    #[serde(borrow)]
+    container_statuses: Option<&'a RawValue>,
+}
+
+impl PodStatus<'_> {
+    /// The filter has left nothing of the containers' statuses but their reasons for waiting.
+    fn is_refused(&self) -> bool {
+        let mut statuses = self.init_container_statuses.iter().chain(&self.container_statuses);
+        statuses.any(|statuses| statuses.get().contains(r#""CreateContainerError""#))
+    }
 }
 
 impl Pod<'_> {
@@ -178,20 +205,19 @@ impl Pod<'_> {
         serde_json::from_str(spec.get()).map_err(|error| format!("{:.200}", error.to_string()))
     }
 
-    fn traits(&self) -> PodTraits {
+    fn traits(&self, priority: Option<&Priority>) -> PodTraits {
         let Metadata { annotations, owner_references, .. } = &self.metadata;
         let controller = owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-        let priority = serde_json::from_str::<Priority>(self.spec_text()).ok();
         PodTraits {
             owner: controller.map(|owner| Owner { kind: owner.kind.clone(), name: owner.name.clone() }),
             // In doubt, the pod is protected.
-            is_critical: priority.is_none_or(|priority| priority.is_critical()),
+            is_critical: priority.is_none_or(Priority::is_critical),
             declines_counters: annotations.as_ref().is_some_and(|all| all.cpi.as_deref() == Some("false")),
         }
     }
 
-    fn watched(&self) -> WatchedPod {
-        let Metadata { namespace, name, .. } = &self.metadata;
+    fn manifest(&self) -> Manifest {
+        let Metadata { namespace, name, creation_timestamp, deletion_timestamp, .. } = &self.metadata;
         let name = PodName {
             namespace: namespace.clone().unwrap_or_default(),
             name: name.clone().unwrap_or_default(),
@@ -210,7 +236,17 @@ impl Pod<'_> {
                 }
             }
         };
-        let phase = self.status.as_ref().and_then(|status| status.phase.as_deref());
-        WatchedPod { spec, traits: self.traits(), finished: matches!(phase, Some("Succeeded" | "Failed")) }
+        let (status, priority) =
+            (self.status.as_ref(), serde_json::from_str::<Priority>(self.spec_text()).ok());
+        let mut manifest = Manifest::new(spec);
+        manifest.traits = self.traits(priority.as_ref());
+        manifest.priority = priority.and_then(|priority| priority.priority).unwrap_or(0);
+        manifest.created =
+            creation_timestamp.as_ref().and_then(|time| time.parse().ok()).map(Timestamp::as_second);
+        manifest.finished =
+            matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
+        manifest.is_terminating = deletion_timestamp.is_some();
+        manifest.is_refused = status.is_some_and(PodStatus::is_refused);
+        manifest
     }
 }

@@ -1,7 +1,7 @@
 //! Lists in pages, and answers that are huge or never end.
 
-use berth_cluster::WatchEvent::{Broken, Changed, Deleted, ListAsked, Listed};
-use berth_cluster::{WatchEvent, WatchedPod};
+use berth_model::PodEvent::{Broken, Changed, Deleted, ListAsked, Listed};
+use berth_model::{Manifest, PodEvent};
 use berth_model::{Qos, Role};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
@@ -149,7 +149,7 @@ async fn the_survey_reads_huge_objects_and_pages() {
 }
 
 /// What berth makes of a pod in a list and on the watch, having checked that the pod after it is seen too.
-async fn through_list_and_watch(huge: Value) -> [WatchedPod; 2] {
+async fn through_list_and_watch(huge: Value) -> [Manifest; 2] {
     let (server, mut events) = started().await;
     server.expect_list().await.list("7", &[huge.clone(), pod("a", "6")]).await;
     let mut pods = next_list(&mut events).await;
@@ -162,12 +162,12 @@ async fn through_list_and_watch(huge: Value) -> [WatchedPod; 2] {
     [pods.remove(0), changed]
 }
 
-async fn next_list(events: &mut Receiver<WatchEvent>) -> Vec<WatchedPod> {
+async fn next_list(events: &mut Receiver<PodEvent>) -> Vec<Manifest> {
     expect(events, [ListAsked]).await;
     let Some(Listed(pods)) = events.recv().await else { panic!("no list") };
     pods
 }
 
-fn uids(pods: &[WatchedPod]) -> Vec<&str> {
+fn uids(pods: &[Manifest]) -> Vec<&str> {
     pods.iter().map(|pod| pod.spec.uid.as_str()).collect()
 }

@@ -6,7 +6,7 @@ mod limits;
 mod overload;
 mod server;
 
-use berth_cluster::WatchEvent::{self, Broken, Changed, Deleted, ListAsked, Listed, Resumed};
+use berth_model::PodEvent::{self, Broken, Changed, Deleted, ListAsked, Listed, Resumed};
 use berth_model::{Owner, PodTraits, Qos};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
@@ -66,6 +66,29 @@ async fn traits_come_from_the_controller_the_priority_and_the_annotation() {
         watch.event("MODIFIED", pod).await;
         let Some(Changed(pod)) = events.recv().await else { panic!("no change") };
         assert_eq!(pod.traits, traits, "{field}");
+    }
+}
+
+#[tokio::test]
+async fn a_pod_comes_with_what_orders_it_in_the_queue() {
+    let (server, mut events) = listed().await;
+    let mut watch = server.expect_watch("7").await.open().await;
+    let waiting =
+        |reason| json!([{"name": "CreateContainerError", "state": {"waiting": {"reason": reason}}}]);
+    for (part, field, value, expected) in [
+        ("spec", "priority", json!(-5), (-5, None, false, false)),
+        ("metadata", "creationTimestamp", json!("1970-01-01T00:01:00Z"), (0, Some(60), false, false)),
+        ("metadata", "creationTimestamp", json!("yesterday"), (0, None, false, false)),
+        ("metadata", "deletionTimestamp", json!("1970-01-01T00:01:00Z"), (0, None, true, false)),
+        ("status", "containerStatuses", waiting("CreateContainerError"), (0, None, false, true)),
+        ("status", "initContainerStatuses", waiting("CreateContainerError"), (0, None, false, true)),
+        ("status", "containerStatuses", waiting("ImagePullBackOff"), (0, None, false, false)),
+    ] {
+        let mut pod = pod("a", "8");
+        pod[part][field] = value;
+        watch.event("MODIFIED", pod).await;
+        let Some(Changed(pod)) = events.recv().await else { panic!("no change") };
+        assert_eq!((pod.priority, pod.created, pod.is_terminating, pod.is_refused), expected, "{field}");
     }
 }
 
@@ -154,7 +177,7 @@ async fn it_ends_when_the_receiver_is_dropped() {
     watch.await.unwrap();
 }
 
-async fn started() -> (Server, Receiver<WatchEvent>) {
+async fn started() -> (Server, Receiver<PodEvent>) {
     let server = Server::new().await;
     server.write_kubeconfig();
     let (events, _) = server.start_watch();
@@ -162,14 +185,14 @@ async fn started() -> (Server, Receiver<WatchEvent>) {
 }
 
 /// A watch that has had an empty list at version 7.
-async fn listed() -> (Server, Receiver<WatchEvent>) {
+async fn listed() -> (Server, Receiver<PodEvent>) {
     let (server, mut events) = started().await;
     server.expect_list().await.list("7", &[]).await;
     expect(&mut events, [ListAsked, Listed(vec![])]).await;
     (server, events)
 }
 
-async fn expect(events: &mut Receiver<WatchEvent>, expected: impl IntoIterator<Item = WatchEvent>) {
+async fn expect(events: &mut Receiver<PodEvent>, expected: impl IntoIterator<Item = PodEvent>) {
     for event in expected {
         assert_eq!(events.recv().await, Some(event));
     }

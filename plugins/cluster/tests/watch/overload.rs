@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_cluster::WatchEvent::{Broken, Deleted, ListAsked, Listed, Resumed};
+use berth_model::PodEvent::{Broken, Deleted, ListAsked, Listed, Resumed};
 use serde_json::json;
 use tokio::time::Instant;
 

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_cluster::{Access, ApiClient, Survey, WatchEvent, watch_pods};
+use berth_cluster::{Access, ApiClient, Survey, follow_pods};
+use berth_model::PodEvent;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -51,9 +52,9 @@ impl Server {
         fs::write(self.kubeconfig(), config.to_string()).unwrap();
     }
 
-    pub(crate) fn start_watch(&self) -> (mpsc::Receiver<WatchEvent>, JoinHandle<()>) {
+    pub(crate) fn start_watch(&self) -> (mpsc::Receiver<PodEvent>, JoinHandle<()>) {
         let (sender, events) = mpsc::channel(16);
-        (events, tokio::spawn(watch_pods("node-1".into(), Access::Kubeconfig(self.kubeconfig()), sender)))
+        (events, tokio::spawn(follow_pods("node-1".into(), Access::Kubeconfig(self.kubeconfig()), sender)))
     }
 
     pub(crate) fn client(&self) -> ApiClient {

@@ -153,11 +153,17 @@ async fn an_observers_endpoint_repeats_the_kubelet_and_without_one_it_is_unavail
 async fn a_crowd_of_clients_costs_the_kubelet_few_calls() {
     let (folder, socket, client) = client();
     let kubelet = FakeKubelet::start(&socket, Managed::default()).unwrap();
-    let berth = endpoint(&folder, client, None).await;
+    let mut clients = vec![endpoint(&folder, client, None).await];
+    let address = format!("unix://{}", folder.path().join("berth/kubelet.sock").display());
+    for _ in 1..20 {
+        clients.push(PodResourcesListerClient::new(
+            Endpoint::from_shared(address.clone()).unwrap().connect().await.unwrap(),
+        ));
+    }
     let call = |mut berth: PodResourcesListerClient<Channel>| async move {
         berth.list(ListPodResourcesRequest {}).await.is_ok()
     };
-    let calls: JoinSet<bool> = (0..100).map(|_| call(berth.clone())).collect();
+    let calls: JoinSet<bool> = clients.into_iter().cycle().take(100).map(call).collect();
     assert_eq!(calls.join_all().await, [true; 100]);
     assert!(kubelet.calls() < 50, "{} calls", kubelet.calls());
 }
@@ -213,8 +219,11 @@ async fn a_client_that_reads_no_answers_gets_only_a_few_made() {
     };
     let _calls: JoinSet<_> = (0..50).map(|_| call(berth.clone())).collect();
 
-    for _ in 0..8 {
-        asks.recv().await.unwrap().send(None).unwrap();
+    asks.recv().await.unwrap().send(None).unwrap();
+    let mut made = 1;
+    while let Ok(ask) = tokio::time::timeout(Duration::from_millis(300), asks.recv()).await {
+        ask.unwrap().send(None).unwrap();
+        made += 1;
     }
-    tokio::time::timeout(Duration::from_millis(300), asks.recv()).await.unwrap_err();
+    assert!(made <= 2, "{made} answers");
 }

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use berth_checkpoint::Store;
-use berth_engine::{Container, Controller, Event, Host, KubeletPolicies, Nesting, PodEvent, Sandbox, Saved};
+use berth_engine::{Container, Controller, Event, Host, KubeletPolicies, Nesting, Sandbox, Saved};
 use berth_managers::{
-    Allocator, CgroupSettings, ContainerSpec, CpuPolicy, MemoryKind, MemoryPolicy, MilliCpu, PodSpec, Policy,
-    Requests, Reservation, Role, TopologyPolicy,
+    Allocator, CgroupSettings, ContainerSpec, CpuPolicy, Manifest, MemoryKind, MemoryPolicy, MilliCpu,
+    PodEvent, PodSpec, Policy, Requests, Reservation, Role, TopologyPolicy,
 };
 use berth_topology::{Machine, NodeId};
 
@@ -63,7 +63,7 @@ fn measure(machine: Machine, held: usize, cpus: u64, memory: u64) -> Result<()> 
     for number in 0..held + SAMPLES {
         let pod = pod(number, vec![app.clone()]);
         let (sandbox, container) = runtime_view(&pod);
-        host.send(&mut controller, Event::Pods(PodEvent::Changed(pod, false)));
+        host.send(&mut controller, Event::Pods(PodEvent::Changed(Manifest::new(pod))));
         let deadline = host.now() + NRI_TIMEOUT;
         let (created, time) =
             timed(|| poll(controller.create_container(&sandbox, container, deadline, &mut host)));

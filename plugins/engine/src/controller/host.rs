@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_managers::{
-    Allocator, CgroupPath, ContainerId, FreeHugepages, MilliCpu, Occupancy, PodSpec, PodUid, Resident,
+    Allocator, CgroupPath, ContainerId, FreeHugepages, MilliCpu, Occupancy, PodEvent, Resident,
 };
 use berth_topology::CpuSet;
 
@@ -136,24 +136,6 @@ pub enum Event {
     Throttle(CgroupPath, MilliCpu, Duration),
     /// The operator gives a command. The next must wait for the [`Output::Command`](super::Output::Command).
     Command(Command),
-}
-
-/// News of the node's pods. Each pod comes with whether it has finished.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum PodEvent {
-    /// A list is about to be asked for.
-    ListAsked,
-    /// Every pod of the node.
-    Listed(Vec<(PodSpec, bool)>),
-    /// A pod was added or changed.
-    Changed(PodSpec, bool),
-    /// A pod is gone from the API server. Its containers may still run.
-    Deleted(PodUid),
-    /// The watch has failed.
-    Broken,
-    /// The watch goes on from where it broke.
-    Resumed,
 }
 
 /// What the kubelet says of its CPU and memory managers.

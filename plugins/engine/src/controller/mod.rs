@@ -20,13 +20,13 @@ mod watch;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use berth_managers::{Allocator, CgroupPath, DeviceId, PodUid};
+use berth_managers::{Allocator, CgroupPath, DeviceId, Occupancy, PodUid};
 
 use self::cgroups::Settling;
 use self::disk::Writer;
 use self::handover::Pending;
 pub use self::handover::{Command, CommandError, Done};
-pub use self::host::{Applied, Event, Host, Job, KubeletPolicies, PodEvent, Source};
+pub use self::host::{Applied, Event, Host, Job, KubeletPolicies, Source};
 use self::kubelet_files::KubeletFiles;
 use self::mode::Belief;
 use self::moves::Moves;
@@ -36,7 +36,8 @@ pub use self::unplaced::Unplaced;
 pub use self::view::NodeView;
 use self::watch::Question;
 use crate::node::Node;
-use crate::{Mode, Nesting, Notice, Saved};
+use crate::queue::Rescuer;
+use crate::{Mode, Nesting, Notice, QueueSettings, Rescue, Saved};
 
 /// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -55,12 +56,14 @@ const RESIZE_AFTERMATH: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 pub struct Controller {
     node: Node,
+    is_strict: bool,
     belief: Belief,
     writer: Writer,
     moves: Moves,
     settling: Settling,
     kubelet_files: KubeletFiles,
     refusals: Refusals,
+    rescuer: Rescuer,
     question: Option<Question>,
     throttle: Option<Unsaved>,
     command: Option<Pending>,
@@ -85,6 +88,8 @@ pub enum Output {
     Missed(u64),
     /// A sweep has run.
     Swept,
+    /// A pod has waited too long, or can never fit.
+    Rescue(Rescue),
     /// The throttle on this cgroup was undone.
     ThrottleEnded(CgroupPath),
     /// The answer to an [`Event::Throttle`]: `false` if the container is throttled already.
@@ -102,12 +107,14 @@ impl Controller {
         node.set_nesting(nesting);
         Self {
             node,
+            is_strict: false,
             belief: Belief::default(),
             writer: Writer::default(),
             moves: Moves::default(),
             settling: Settling::default(),
             kubelet_files: KubeletFiles::default(),
             refusals: Refusals::default(),
+            rescuer: Rescuer::default(),
             question: None,
             throttle: None,
             command: None,
@@ -121,6 +128,20 @@ impl Controller {
     /// What is on the node.
     pub fn view(&self) -> NodeView<'_> {
         NodeView::new(self)
+    }
+
+    /// In strict mode a container waits if berth cannot tell without its manifest whether it is to be pinned.
+    pub fn set_strict(&mut self, is_strict: bool) {
+        self.is_strict = is_strict;
+    }
+
+    /// Sets how waiting pods are treated from here on.
+    pub fn configure_queue(&mut self, settings: QueueSettings) {
+        // A dry run's backoffs must not delay the real one.
+        if settings.is_dry_run != self.node.queue().settings().is_dry_run {
+            self.rescuer = Rescuer::default();
+        }
+        self.node.configure_queue(settings);
     }
 
     /// Takes in an event.
@@ -215,7 +236,21 @@ impl Controller {
         self.settling.retry_clearing();
         self.writer.retry();
         self.refusals.expire(now);
+        self.node.expire_queue(now);
+        self.rescue(host);
         host.start(Job::Recheck);
+    }
+
+    fn rescue(&mut self, host: &impl Host) {
+        let (queue, now) = (self.node.queue(), host.now());
+        self.rescuer.retain(|uid| queue.get(uid).is_some());
+        let is_wanted = queue.settings().rescue_after.is_some() && queue.in_order().next().is_some();
+        // A pod that only seems stranded, because berth has not heard that room was freed, must not be evicted.
+        if is_wanted && self.node.knows_all_pods() {
+            let stranded = self.node.planner().stranded(&host.free_hugepages(), now);
+            let rescues = self.rescuer.decide(stranded, queue.settings().is_dry_run, now);
+            self.outputs.extend(rescues.into_iter().map(Output::Rescue));
+        }
     }
 
     fn sweep(&mut self, host: &impl Host) {
@@ -228,6 +263,11 @@ impl Controller {
 
     /// A container whose end is reported late must not be adopted, least of all in place of its successor.
     fn forget_ended(&mut self, host: &impl Host) {
+        // berth's own container runs, so if no cgroup is found they are not where berth looks.
+        let is_found = |cgroup: &CgroupPath| host.occupancy(cgroup) == Some(Occupancy::Populated);
+        if !self.node.running().any(|(_, container)| container.cgroup.as_ref().is_some_and(is_found)) {
+            return;
+        }
         for uid in self.node.runtime().pods().map(|pod| pod.sandbox.uid.clone()).collect::<Vec<PodUid>>() {
             self.node.commit(self.node.planner().find_ended(&uid, |cgroup| host.occupancy(cgroup)));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use berth_managers::{ContainerId, Reason, Refusal};
+use berth_managers::{Allocation, ContainerId, Reason, Refusal};
 
 use super::budget::Budget;
 use super::{Controller, Host, Job, Source};
@@ -47,23 +47,36 @@ impl Controller {
         self.node.begin_creation(sandbox, &container.name);
         let may_grant = is_machine_known || self.node.planner().is_critical(sandbox);
         let timeout = budget.admission_save(host.now());
-        let admitted = self
+        let confined_to = self.node.state().ledger().get(&sandbox.uid).map(Allocation::cpus);
+        let mut admitted = self
             .decide(timeout, host, |planner| match planner.admit(sandbox, &container, &lookups)? {
                 plan if plan.needs_disk() && !may_grant => Err(machine_is_changing()),
                 plan => Ok((plan, ())),
             })
             .await;
+        let can_fit = match &mut admitted {
+            Err(Denied::Refused(refusal)) => {
+                self.node.enqueue(sandbox, &container, &lookups, refusal, host.now())
+            }
+            _ => true,
+        };
+        if self.is_strict && admitted.is_ok() {
+            admitted =
+                self.node.planner().strict_refusal(sandbox, &container).map_or(Ok(()), |it| Err(it.into()));
+        }
         let name = container.name.clone();
         let hands_out_grant = admitted.is_ok() && self.node.state().grant(&sandbox.uid, &name).is_some();
         if hands_out_grant && self.node.state().has_unsaved_grant(&sandbox.uid) {
             self.flush(budget.admission_save(host.now()), host).await;
         }
 
-        let created = self.node.finish_creation(sandbox, container, admitted, host.now());
+        let created = self.node.finish_creation(sandbox, container, admitted, can_fit, host.now());
         self.collect_notices(host.now());
         let created = created.inspect(|_| self.refusals.passed(&sandbox.uid, name))?;
-        // The container's own cgroups are set while the runtime creates it, and `start_container` waits for them.
-        self.settle_before(&created.updates, budget, host).await;
+        // As a rule the cgroups are set while the runtime creates the container, and `start_container` waits.
+        if !created.updates.is_empty() || self.node.needs_wider_pod(sandbox, &created, confined_to.as_ref()) {
+            self.settle(budget, host).await;
+        }
         Ok(created)
     }
 

@@ -1,14 +1,12 @@
 //! The containers that lack their place, and why: those that were refused, and those that run without it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use berth_managers::{ContainerName, PodName, PodUid};
 
+use crate::queue::{Queue, REFUSAL_TIMEOUT};
 use crate::{Notice, PodNotice};
-
-/// The kubelet asks again well within this, so after as long a silence it has given up.
-const REFUSAL_LIFE: Duration = Duration::from_secs(360);
 
 /// A container that lacks its place.
 #[derive(Debug, PartialEq, Eq)]
@@ -22,6 +20,8 @@ pub struct Unplaced<'a> {
     pub reason: &'a str,
     /// The container was refused a start or a resize. Otherwise it runs, unpinned.
     pub is_refused: bool,
+    /// Its pod's position in the queue, from 1. A pod that can never fit has none.
+    pub position: Option<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -39,12 +39,14 @@ struct Refused {
 }
 
 impl Refusals {
-    pub(super) fn iter(&self) -> impl Iterator<Item = Unplaced<'_>> {
-        self.containers.iter().map(|((_, container), Refused { pod, reason, .. })| Unplaced {
+    pub(super) fn iter<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = Unplaced<'a>> {
+        let positions: BTreeMap<&PodUid, usize> = queue.claimants().map(|(uid, _)| uid).zip(1..).collect();
+        self.containers.iter().map(move |((uid, container), Refused { pod, reason, .. })| Unplaced {
             pod,
             container,
             reason,
             is_refused: true,
+            position: positions.get(uid).copied(),
         })
     }
 
@@ -81,7 +83,7 @@ impl Refusals {
 
     /// The watch does not show the end of every pod.
     pub(super) fn expire(&mut self, now: Instant) {
-        self.drop_where(|_, refused| refused.latest + REFUSAL_LIFE <= now);
+        self.drop_where(|_, refused| refused.latest + REFUSAL_TIMEOUT <= now);
     }
 
     fn drop_where(&mut self, is_over: impl Fn(&PodUid, &Refused) -> bool) {

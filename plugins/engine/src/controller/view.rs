@@ -1,6 +1,6 @@
 //! The node as the controller sees it, for status, metrics, measuring and the pod-resources endpoint.
 
-use berth_managers::{Allocation, Allocator, Ledger, PodName, SettingsByCgroup, Violation};
+use berth_managers::{Allocation, Allocator, GateRules, Ledger, PodName, SettingsByCgroup, Violation};
 
 use super::{Controller, Unplaced};
 use crate::{Container, Mode, Sandbox, Throttle};
@@ -67,10 +67,22 @@ impl<'a> NodeView<'a> {
                 let (container, reason) = (&live.container.name, live.why_unpinned()?);
                 // After a resize or with new settings it may have no place due.
                 (live.is_foreign || node.planner().shortfall(&pod.sandbox, &live.container).is_some())
-                    .then_some(Unplaced { pod: &pod.sandbox.name, container, reason, is_refused: false })
+                    .then_some(Unplaced {
+                        pod: &pod.sandbox.name,
+                        container,
+                        reason,
+                        is_refused: false,
+                        position: None,
+                    })
             })
         });
-        self.0.refusals.iter().chain(unpinned)
+        self.0.refusals.iter(node.queue()).chain(unpinned)
+    }
+
+    /// What strict mode's gate is to hold while berth does not answer, if anything. Until the API server has listed
+    /// the node's pods, what the `earlier` rules say of them stands.
+    pub fn gate_rules(self, earlier: Option<&GateRules>) -> Option<GateRules> {
+        self.0.node.planner().gate_rules(earlier)
     }
 
     /// The promises that the ledger breaks.

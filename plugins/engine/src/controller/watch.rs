@@ -2,8 +2,10 @@
 
 use std::time::Instant;
 
+use berth_managers::{PodEvent, PodUid};
+
 use super::budget::{Budget, STEP_TIMEOUT};
-use super::{Controller, Host, Output, PodEvent, Source};
+use super::{Controller, Host, Output, Source};
 use crate::{DeviceAsk, Inventory, Sandbox};
 
 /// The kubelet can hear of a pod before berth does, so its question may wait a moment for the watch.
@@ -30,21 +32,23 @@ impl Controller {
         match event {
             PodEvent::ListAsked => self.node.pod_list_asked(),
             PodEvent::Listed(pods) => {
+                let refused = pods.iter().filter(|pod| pod.is_refused && !self.node.watch().has_listed());
+                let refused: Vec<PodUid> = refused.map(|pod| pod.spec.uid.clone()).collect();
                 self.node.pods_listed(pods);
+                refused.iter().for_each(|uid| self.node.enqueue_untried(uid, now));
                 self.sweep(host);
                 self.node.reconcile(now);
             }
-            PodEvent::Changed(spec, finished) => {
-                if finished {
-                    self.refusals.forget_pod(&spec.uid);
-                    self.sweep_soon_for(&spec.uid, now);
-                } else if self.node.watch().get(&spec.uid).is_none()
-                    && self.node.runtime().pod(&spec.uid).is_some()
-                {
+            PodEvent::Changed(pod) => {
+                let uid = &pod.spec.uid;
+                if pod.finished {
+                    self.refusals.forget_pod(uid);
+                    self.sweep_soon_for(uid, now);
+                } else if self.node.watch().get(uid).is_none() && self.node.runtime().pod(uid).is_some() {
                     // A container of the pod may have been waiting for this manifest.
                     self.node.want_moves();
                 }
-                self.node.pod_changed(spec, finished);
+                self.node.pod_changed(pod);
             }
             PodEvent::Deleted(uid) => {
                 self.node.pod_deleted(&uid);
@@ -53,6 +57,7 @@ impl Controller {
             }
             PodEvent::Broken => self.node.watch_broke(now),
             PodEvent::Resumed => self.node.watch_resumed(),
+            _ => {}
         }
     }
 

@@ -55,6 +55,10 @@ impl Desired {
         self.nesting = nesting;
     }
 
+    pub(crate) fn nesting(&self) -> Nesting {
+        self.nesting
+    }
+
     pub(crate) fn cgroups(&self) -> &SettingsByCgroup {
         &self.cgroups
     }
@@ -65,6 +69,12 @@ impl Desired {
 
     pub(crate) fn doubt_pod(&mut self, pod: &LivePod) {
         pod.containers().for_each(|live| self.doubt_container(pod, live));
+    }
+
+    /// A pod's cgroup is worked out through any of its containers.
+    pub(crate) fn doubt_pod_cgroup(&mut self, pod: &LivePod) {
+        let any = pod.containers().next().filter(|_| pod.sandbox.qos == Qos::Guaranteed);
+        self.stale.extend(any.map(|live| live.container.id.clone()));
     }
 
     pub(crate) fn doubt_container(&mut self, pod: &LivePod, live: &Live) {

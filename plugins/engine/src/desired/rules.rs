@@ -4,10 +4,13 @@
 //! pod with both kinds of container, the pod's cgroup gets the pool and the pod's own CPUs, and each shared
 //! container gets everything but the pod's own CPUs. The kernel intersects the two, which leaves exactly the pool.
 //!
-//! On cgroup v1 the runtime could not set a cpuset wider than its parent's. There a Guaranteed pod's cgroup stays
+//! On cgroup v1 the runtime could not set a cpuset wider than its parent's. There such a pod's cgroup stays
 //! open, and each of its shared containers gets the pool itself.
+//!
+//! The cgroup of a pod whose containers are all exclusive gets just their CPUs. That confines its pause container,
+//! and any container that restarts while berth is away.
 
-use berth_managers::{Allocation, CgroupPath, CgroupSettings, Grant, Qos, SettingsByCgroup};
+use berth_managers::{Allocation, CgroupPath, CgroupSettings, Grant, Qos, Role, SettingsByCgroup};
 use berth_topology::CpuSet;
 
 use super::Nesting;
@@ -92,10 +95,11 @@ impl PodRules<'_> {
     /// For a Guaranteed pod.
     pub(super) fn pod_cgroup(&self) -> CgroupSettings {
         let Rules { nesting, online, pool, .. } = self.node;
-        let shares = self.pod.containers().any(|live| self.exclusive_cpus(live).is_none());
-        // A pod of exclusive containers alone needs no restriction, and then no write when the pool changes.
-        let cpus =
-            if shares && *nesting == Nesting::Intersect { pool | &self.own } else { (*online).clone() };
+        let cpus = match nesting {
+            _ if self.is_wholly_exclusive() => self.own.clone(),
+            Nesting::Intersect => pool | &self.own,
+            Nesting::Subset => (*online).clone(),
+        };
         CgroupSettings { no_quota: !self.own.is_empty(), ..CgroupSettings::on(cpus) }
     }
 
@@ -128,6 +132,28 @@ impl PodRules<'_> {
             mems,
             no_quota: false,
         }
+    }
+
+    /// Whether no container runs shared, or would if it were restarted.
+    fn is_wholly_exclusive(&self) -> bool {
+        let (Inputs { state, watch, .. }, sandbox) = (self.node.inputs, &self.pod.sandbox);
+        let has_cpus =
+            |name| state.grant(&sandbox.uid, name).is_some_and(|grant| grant.cpus.intersects(&self.own));
+        let long_running = state.pod(&sandbox.uid).map_or(&[][..], |pod| &pod.long_running);
+        // An update to a starting container can be lost, and on cgroup v1 its wider cpuset would then fail the start.
+        let is_inside = |live: &Live| {
+            self.node.nesting == Nesting::Intersect || live.has_started() || live.is_created_pinned
+        };
+        self.pod
+            .containers()
+            .all(|live| !live.is_foreign && is_inside(live) && self.exclusive_cpus(live).is_some())
+            && match watch.readable(&sandbox.uid) {
+                Some(pod) => {
+                    pod.spec.containers.iter().all(|spec| spec.role == Role::Init || has_cpus(&spec.name))
+                }
+                None if long_running.is_empty() => sandbox.totals.cpu.rounded_up() <= self.own.len(),
+                None => long_running.iter().all(has_cpus),
+            }
     }
 
     /// Keeps a container where it is. On cgroup v1 it would otherwise follow its parent.

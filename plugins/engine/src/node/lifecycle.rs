@@ -3,10 +3,11 @@
 use std::time::Instant;
 
 use berth_managers::{CgroupSettings, ContainerId, ContainerName, PodUid};
+use berth_topology::CpuSet;
 
 use super::Node;
 use crate::pods::{Live, Runtime};
-use crate::{Container, Denied, Mode, Notice, PodNotice, Sandbox, Update};
+use crate::{Container, Denied, Mode, Nesting, Notice, PodNotice, Sandbox, Update};
 
 /// The answer to a creation.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -25,12 +26,13 @@ impl Node {
         self.forget_where(&sandbox.uid, |live| live.sandbox != sandbox.id);
     }
 
-    /// Answers a creation, given how its admission ended.
+    /// Answers a creation, given how its admission ended and whether the pod `can_fit` on an idle machine.
     pub(crate) fn finish_creation(
         &mut self,
         sandbox: &Sandbox,
         container: Container,
         admitted: Result<(), Denied>,
+        can_fit: bool,
         now: Instant,
     ) -> Result<Created, Denied> {
         let (id, name) = (container.id.clone(), container.name.clone());
@@ -38,9 +40,7 @@ impl Node {
         let unpinned = match admitted {
             _ if is_foreign => Some("the kubelet or another NRI plugin has set its cpuset".into()),
             Ok(()) => self.planner().shortfall(sandbox, &container).map(Into::into),
-            Err(denied @ (Denied::Unsaved(_) | Denied::DevicesUnknown(_)))
-                if self.planner().is_critical(sandbox) =>
-            {
+            Err(denied) if self.planner().must_start(sandbox, &denied, can_fit) => {
                 self.commit(self.planner().release_unusable(&sandbox.uid, &container));
                 self.planner().shortfall(sandbox, &container).map(|_| denied.to_string())
             }
@@ -49,10 +49,11 @@ impl Node {
                 return Err(denied);
             }
         };
-        self.track(
-            sandbox,
-            Live::new(sandbox, container, Some(now + Runtime::CALL_TIMEOUT)).left_alone(is_foreign),
-        );
+        let mut live =
+            Live::new(sandbox, container, Some(now + Runtime::CALL_TIMEOUT)).left_alone(is_foreign);
+        live.is_created_pinned =
+            self.state.grant(&sandbox.uid, &name).is_some_and(|grant| !grant.cpus.is_empty());
+        self.track(sandbox, live);
         if let Some(why) = unpinned {
             self.tell(Notice::of(sandbox, PodNotice::Unpinned(name.clone(), why)));
         }
@@ -63,6 +64,21 @@ impl Node {
         let mut updates = self.take_updates();
         let own = updates.extract_if(.., |update| update.id == id).next();
         Ok(Created { settings: own.map(|update| update.settings).unwrap_or_default(), updates })
+    }
+
+    /// Whether the pod's cgroup may lack CPUs of its new container, given those that the pod `held` before.
+    pub(crate) fn needs_wider_pod(
+        &self,
+        sandbox: &Sandbox,
+        created: &Created,
+        held: Option<&CpuSet>,
+    ) -> bool {
+        let is_outside = |held: &CpuSet| {
+            !held.is_empty() && created.settings.cpus.as_ref().is_none_or(|cpus| !cpus.is_subset(held))
+        };
+        // On cgroup v1 the runtime would fail, so berth does not count on what the cgroup had.
+        self.planner().may_pin(sandbox)
+            && (self.desired.nesting() == Nesting::Subset || held.is_some_and(is_outside))
     }
 
     /// The container's cgroup exists and its program is about to run.
@@ -134,6 +150,7 @@ impl Node {
     fn track(&mut self, sandbox: &Sandbox, live: Live) {
         let id = live.container.id.clone();
         self.forget(&sandbox.uid, &live.container.name);
+        self.queue.note_created(&sandbox.uid, &live.container.name);
         if self.runtime.learn_cgroups(sandbox) {
             self.desired.doubt_cgroups();
         }
@@ -151,6 +168,8 @@ impl Node {
         self.changes += 1;
         if has_changed {
             self.doubt(&id);
+        } else if self.desired.nesting() == Nesting::Subset {
+            self.runtime.find(&id).inspect(|(pod, _)| self.desired.doubt_pod_cgroup(pod));
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod lifecycle;
 mod ownership;
+mod queue;
 mod reconcile;
 mod resize;
 mod watch;
@@ -20,6 +21,7 @@ pub use self::lifecycle::Created;
 use crate::desired::Desired;
 use crate::planner::{Inputs, Planner};
 use crate::pods::{Activity, Runtime, Watch};
+use crate::queue::Queue;
 use crate::state::{Plan, State, Version};
 use crate::{CgroupChanges, Container, Denied, Nesting, Notice, PodNotice, Sandbox, Saved, Update};
 
@@ -30,6 +32,7 @@ pub(crate) struct Node {
     runtime: Runtime,
     watch: Watch,
     activity: Activity,
+    queue: Queue,
     desired: Desired,
     /// The conflicts that have been reported.
     conflicts: Vec<Violation>,
@@ -49,6 +52,7 @@ macro_rules! inputs {
             runtime: &$node.runtime,
             watch: &$node.watch,
             activity: &$node.activity,
+            queue: &$node.queue,
         }
     };
 }
@@ -64,6 +68,7 @@ impl Node {
             runtime: Runtime::default(),
             watch: Watch::new(now),
             activity,
+            queue: Queue::default(),
             desired: Desired::default(),
             conflicts: Vec::new(),
             notices: Vec::new(),
@@ -124,6 +129,9 @@ impl Node {
                 self.activity.forget(uid)
             }
             self.runtime.pod(uid).inspect(|pod| self.desired.doubt_pod(pod));
+            if let Some(before) = self.state.pod(uid) {
+                self.queue.note_change(&before.allocation, pod.as_ref().map(|pod| &pod.allocation));
+            }
         }
         if !plan.pods.is_empty() || plan.ownership.is_some() {
             self.desired.doubt_cgroups();
@@ -167,6 +175,9 @@ impl Node {
     pub(crate) fn tell(&mut self, notice: Notice) {
         self.changes += 1;
         if let Notice::Pod(_, uid, about) = &notice {
+            if let PodNotice::Placed(_) | PodNotice::Moved(_) | PodNotice::Adopted(_) = about {
+                self.queue.leave(uid);
+            }
             match about {
                 PodNotice::Unpinned(name, why) if !self.runtime.note_unpinned(uid, name, why) => return,
                 PodNotice::Misfit(name, _) if !self.runtime.note_misfit(uid, name) => return,

@@ -78,6 +78,7 @@ impl Node {
         self.commit(Plan::of_ownership(ownership));
         if mode != before {
             self.runtime.forget_told();
+            self.queue.clear();
             self.tell(Notice::ModeChanged(mode));
             self.resync(now);
         }

@@ -1,8 +1,9 @@
 //! The API server's events.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use berth_managers::{DeviceId, PodSpec, PodUid};
+use berth_managers::{DeviceId, Manifest, PodUid};
 
 use super::Node;
 use crate::planner::Advice;
@@ -18,17 +19,26 @@ impl Node {
         self.activity.list_asked();
     }
 
-    /// Every pod of the node, and whether it has finished.
-    pub(crate) fn pods_listed(&mut self, pods: impl IntoIterator<Item = (PodSpec, bool)>) {
+    /// Every pod of the node.
+    pub(crate) fn pods_listed(&mut self, pods: Vec<Manifest>) {
+        let mut vanished: BTreeSet<PodUid> = self.watch.pods().map(|pod| pod.spec.uid.clone()).collect();
         self.watch.start_over();
-        pods.into_iter().for_each(|(spec, finished)| self.pod_changed(spec, finished));
+        for pod in pods {
+            vanished.remove(&pod.spec.uid);
+            self.pod_changed(pod);
+        }
         self.activity.listed(|uid| self.watch.get(uid).is_some());
+        vanished.iter().for_each(|uid| self.lose_manifest(uid));
     }
 
-    pub(crate) fn pod_changed(&mut self, spec: PodSpec, finished: bool) {
-        let uid = spec.uid.clone();
-        if self.watch.put(spec, finished) {
+    pub(crate) fn pod_changed(&mut self, pod: Manifest) {
+        let uid = pod.spec.uid.clone();
+        if pod.finished || pod.is_terminating {
+            self.queue.leave(&uid);
+        }
+        if self.watch.put(pod) {
             self.commit(self.planner().apply_manifest(&uid));
+            self.runtime.pod(&uid).inspect(|pod| self.desired.doubt_pod_cgroup(pod));
         }
     }
 
@@ -37,6 +47,12 @@ impl Node {
         self.watch.remove(uid);
         self.runtime.forget_pod_cgroup(uid);
         self.activity.deleted(uid);
+        self.lose_manifest(uid);
+    }
+
+    fn lose_manifest(&mut self, uid: &PodUid) {
+        self.queue.leave(uid);
+        self.runtime.pod(uid).inspect(|pod| self.desired.doubt_pod_cgroup(pod));
     }
 
     pub(crate) fn watch_broke(&mut self, now: Instant) {

@@ -3,6 +3,7 @@
 mod adoption;
 mod advice;
 mod devices;
+mod gate;
 mod handover;
 mod moves;
 mod placement;
@@ -10,6 +11,7 @@ mod requests;
 mod resize;
 mod review;
 mod sweep;
+mod turns;
 
 use std::borrow::Cow;
 use std::time::Instant;
@@ -25,8 +27,9 @@ pub use self::devices::DeviceLookup;
 pub use self::handover::KubeletPlacements;
 pub use self::sweep::Survey;
 use crate::pods::{Activity, Live, LivePod, Runtime, Watch};
+use crate::queue::Queue;
 use crate::state::{Plan, PodState, State};
-use crate::{Container, Mode, Notice, PodNotice, Sandbox};
+use crate::{Container, Denied, Mode, Notice, PodNotice, Sandbox};
 
 /// What was looked up just now, for a decision.
 #[derive(Debug, Default)]
@@ -45,6 +48,7 @@ pub(crate) struct Inputs<'a> {
     pub(crate) runtime: &'a Runtime,
     pub(crate) watch: &'a Watch,
     pub(crate) activity: &'a Activity,
+    pub(crate) queue: &'a Queue,
 }
 
 /// Makes one plan. Each step of the plan sees the steps before it.
@@ -54,15 +58,16 @@ pub(crate) struct Planner<'a> {
     runtime: &'a Runtime,
     watch: &'a Watch,
     activity: &'a Activity,
+    queue: &'a Queue,
     plan: Plan,
     /// The state's ledger with the plan so far. It is copied only by a plan of several steps.
     ledger: Cow<'a, Ledger>,
 }
 
 impl<'a> Planner<'a> {
-    pub(crate) fn new(Inputs { allocator, state, runtime, watch, activity }: Inputs<'a>) -> Self {
+    pub(crate) fn new(Inputs { allocator, state, runtime, watch, activity, queue }: Inputs<'a>) -> Self {
         let (plan, ledger) = (Plan::default(), Cow::Borrowed(state.ledger()));
-        Self { allocator, state, runtime, watch, activity, plan, ledger }
+        Self { allocator, state, runtime, watch, activity, queue, plan, ledger }
     }
 
     /// Whether this pod's containers could get a grant.
@@ -73,6 +78,17 @@ impl<'a> Planner<'a> {
     /// Whether the node needs this pod more than the pod needs its place.
     pub(crate) fn is_critical(&self, sandbox: &Sandbox) -> bool {
         sandbox.is_static || self.watch.spec(&sandbox.uid).is_some_and(|spec| spec.node_critical)
+    }
+
+    /// Whether a container that was denied its place starts without. A node-critical pod waits only for room that
+    /// can come.
+    pub(crate) fn must_start(&self, sandbox: &Sandbox, denied: &Denied, can_fit: bool) -> bool {
+        match denied {
+            Denied::Refused(_) => {
+                !can_fit && self.watch.spec(&sandbox.uid).is_some_and(|spec| spec.node_critical)
+            }
+            Denied::Unsaved(_) | Denied::DevicesUnknown(_) => self.is_critical(sandbox),
+        }
     }
 
     /// Whether a short wait for the watch could let this pod be admitted whole.

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use berth_managers::{
-    Allocation, ContainerName, ContainerSpec, Grant, MemoryKind, PodSpec, PodUid, Request, Requests, Role,
+    Allocation, ContainerName, ContainerSpec, Grant, MemoryKind, PodSpec, PodUid, Reason, Refusal, Request,
+    Requests, Role,
 };
 use berth_topology::CpuSet;
 
@@ -51,7 +52,7 @@ impl Planner<'_> {
                 self.adopt(sandbox, container);
             }
         } else if !self.is_decided(sandbox, container)
-            && let Some(pod) = self.state_for(sandbox, container, lookups, Reach::WholePod)?
+            && let Some(pod) = self.state_in_turn(sandbox, container, lookups)?
         {
             self.note_new_grants(sandbox, &pod, lookups);
             self.put_and_retire(&sandbox.uid, pod);
@@ -106,13 +107,25 @@ impl Planner<'_> {
         // Any other container with a grant that is too small is a misfit.
         let is_new_or_lent =
             self.grant(&sandbox.uid, &container.name).is_none_or(|grant| grant.role == Role::Init);
-        let is_known = self.watch.readable(&sandbox.uid).is_some()
-            || self.pod(&sandbox.uid).is_some_and(|pod| pod.fully_admitted);
-        (is_new_or_lent && self.lacks_place(sandbox, container)).then_some(if is_known {
-            "it is an init container that runs again, and no CPUs are free"
-        } else {
-            "its pod's manifest is not known, and its requests exceed the pod's"
+        (is_new_or_lent && self.lacks_place(sandbox, container)).then(|| match self.knows_pod(&sandbox.uid) {
+            true => "it is an init container that runs again, and no CPUs are free",
+            false => "its pod's manifest is not known, and its requests exceed the pod's",
         })
+    }
+
+    /// Why strict mode does not let a container start that has been planned for, if it does not.
+    pub(crate) fn strict_refusal(&self, sandbox: &Sandbox, container: &Container) -> Option<Refusal> {
+        let may_wait =
+            !self.knows_pod(&sandbox.uid) && !self.is_critical(sandbox) && container.settings.cpus.is_none();
+        self.shortfall(sandbox, container).filter(|_| may_wait).map(|why| Refusal {
+            reason: Reason::UnexpectedAdmission,
+            message: format!("{why}; in strict mode it waits, and the kubelet will try again"),
+        })
+    }
+
+    /// Whether the pod's manifest is known, or was when it was admitted.
+    fn knows_pod(&self, uid: &PodUid) -> bool {
+        self.watch.readable(uid).is_some() || self.pod(uid).is_some_and(|pod| pod.fully_admitted)
     }
 
     /// The state that the pod needs for `container` to run, or `None` if it needs no change.

@@ -27,6 +27,8 @@ pub(crate) struct Live {
     pub(crate) former: Option<Grant>,
     /// Another manager set the cpuset at creation, and berth leaves the container alone.
     pub(crate) is_foreign: bool,
+    /// berth gave it exclusive CPUs in the answer to its creation.
+    pub(crate) is_created_pinned: bool,
     /// The stored cpuset is a shared one that berth has sent, so it is no pin whatever its size.
     pub(super) is_on_pool: bool,
     /// The container was created without berth's answer, and has not been counted as missed.
@@ -82,6 +84,7 @@ impl Live {
             resizing: None,
             former: None,
             is_foreign: false,
+            is_created_pinned: false,
             is_on_pool: false,
             is_unseen: false,
             told: Told::Nothing,

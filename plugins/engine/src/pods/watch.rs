@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerName, ContainerSpec, PodSpec, PodUid, Qos, ResourceName};
+use berth_managers::{ContainerName, ContainerSpec, Manifest, PodSpec, PodTraits, PodUid, Qos, ResourceName};
 
 /// How long the watch may be away before berth goes by the runtime's word alone.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -12,6 +12,7 @@ const OUTAGE_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Watch {
     pods: BTreeMap<PodUid, Watched>,
     arrivals: u64,
+    has_listed: bool,
     /// `None` while the watch has listed and is following changes.
     away_since: Option<Instant>,
 }
@@ -19,7 +20,11 @@ pub(crate) struct Watch {
 #[derive(Debug)]
 pub(crate) struct Watched {
     pub(crate) spec: PodSpec,
+    pub(crate) traits: PodTraits,
+    pub(crate) priority: i32,
+    pub(crate) created: Option<i64>,
     pub(crate) finished: bool,
+    pub(crate) is_terminating: bool,
     /// Counts up in the order in which the watch first showed the pods.
     pub(crate) arrival: u64,
     /// The requests that the kubelet has been advised on.
@@ -30,7 +35,7 @@ pub(crate) struct Watched {
 
 impl Watch {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { pods: BTreeMap::new(), arrivals: 0, away_since: Some(now) }
+        Self { pods: BTreeMap::new(), arrivals: 0, has_listed: false, away_since: Some(now) }
     }
 
     pub(crate) fn get(&self, uid: &PodUid) -> Option<&Watched> {
@@ -50,6 +55,10 @@ impl Watch {
         self.get(uid).map(|pod| &pod.spec)
     }
 
+    pub(crate) fn has_listed(&self) -> bool {
+        self.has_listed
+    }
+
     pub(crate) fn is_following(&self) -> bool {
         self.away_since.is_none()
     }
@@ -61,21 +70,32 @@ impl Watch {
     /// A list has come, whose pods are about to be [`put`](Self::put).
     pub(crate) fn start_over(&mut self) {
         self.pods.clear();
+        self.has_listed = true;
         self.resumed();
     }
 
     /// Returns whether the pod is new.
-    pub(crate) fn put(&mut self, spec: PodSpec, finished: bool) -> bool {
+    pub(crate) fn put(&mut self, manifest: Manifest) -> bool {
+        let Manifest { spec, traits, priority, created, finished, is_terminating, .. } = manifest;
         let indexed = spec.containers.iter().filter(|_| spec.qos == Qos::Guaranteed);
         let positions = indexed.map(|container| container.name.clone()).zip(0..).collect();
-        if let Some(known) = self.pods.get_mut(&spec.uid) {
-            (known.spec, known.finished, known.positions) = (spec, finished, positions);
-            return false;
-        }
-        self.arrivals += 1;
-        let pod = Watched { spec, finished, arrival: self.arrivals, advised: BTreeSet::new(), positions };
+        let known = self.pods.remove(&spec.uid).map(|known| (known.arrival, known.advised));
+        let is_new = known.is_none();
+        self.arrivals += u64::from(is_new);
+        let (arrival, advised) = known.unwrap_or((self.arrivals, BTreeSet::new()));
+        let pod = Watched {
+            spec,
+            traits,
+            priority,
+            created,
+            finished,
+            is_terminating,
+            arrival,
+            advised,
+            positions,
+        };
         self.pods.insert(pod.spec.uid.clone(), pod);
-        true
+        is_new
     }
 
     pub(crate) fn remove(&mut self, uid: &PodUid) {

@@ -1,6 +1,6 @@
 //! Pods known from the runtime's figures alone.
 
-use berth_engine::PodEvent;
+use berth_managers::PodEvent;
 use berth_managers::{CgroupSettings, MilliCpu, PodSpec, Qos};
 
 use crate::node::Node;

@@ -5,16 +5,20 @@
 mod admission;
 #[path = "../common/mod.rs"]
 mod common;
+mod containment;
 mod cost;
 mod devices;
 mod disk;
 mod fallback;
+mod gate;
 mod handover;
 mod host;
 mod memory;
 mod node;
 mod pods;
+mod queue;
 mod reconfigure;
+mod rescue;
 mod resize;
 mod restart;
 mod sweep;

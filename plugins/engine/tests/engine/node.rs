@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use berth_engine::{
     Change, Command, CommandError, Container, Controller, Denied, Done, Event, KubeletPolicies, Listed,
-    Nesting, NodeView, Output, PodEvent, Sandbox, Saved, Update,
+    Nesting, NodeView, Output, QueueSettings, Sandbox, Saved, Update,
 };
 use berth_managers::{
-    Allocator, CgroupPath, CgroupSettings, MilliCpu, Occupancy, PodSpec, Policy, Qos, Requests, Role,
+    Allocator, CgroupPath, CgroupSettings, Manifest, MilliCpu, Occupancy, PodEvent, PodSpec, Policy, Qos,
+    Requests, Role,
 };
 use berth_topology::{CpuSet, Machine};
 
@@ -100,11 +101,23 @@ impl Node {
     }
 
     pub(crate) fn show(&mut self, pod: &PodSpec) {
-        self.watch(PodEvent::Changed(pod.clone(), false));
+        self.show_as(pod, |_| {});
+    }
+
+    pub(crate) fn show_as(&mut self, pod: &PodSpec, describe: impl FnOnce(&mut Manifest)) {
+        let mut manifest = Manifest::new(pod.clone());
+        describe(&mut manifest);
+        self.watch(PodEvent::Changed(manifest));
+    }
+
+    pub(crate) fn configure_queue(&mut self, change: impl FnOnce(&mut QueueSettings)) {
+        let mut settings = QueueSettings::default();
+        change(&mut settings);
+        self.controller.configure_queue(settings);
     }
 
     pub(crate) fn list(&mut self, pods: &[&PodSpec]) {
-        self.watch(PodEvent::Listed(pods.iter().map(|&pod| (pod.clone(), false)).collect()));
+        self.watch(PodEvent::Listed(pods.iter().map(|&pod| Manifest::new(pod.clone())).collect()));
     }
 
     /// A kubelet that is at work has these policies, and says so.
@@ -290,6 +303,11 @@ impl Node {
         let narrow =
             |above: CpuSet, level: &CpuSet| if above.intersects(level) { &above & level } else { above };
         levels.into_iter().flatten().fold(self.machine.cpus().clone(), narrow).to_string()
+    }
+
+    /// The cpuset of a Guaranteed pod's own cgroup.
+    pub(crate) fn pod_cpus(&self, pod: &PodSpec) -> String {
+        self.host.cgroups[&sandbox(pod).cgroup].cpus.as_ref().unwrap().to_string()
     }
 
     /// The memory nodes that a container is bound to.

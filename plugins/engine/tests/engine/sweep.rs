@@ -1,6 +1,7 @@
 //! Nothing leaks, and nothing live or pending is swept.
 
-use berth_engine::{Event, PodEvent};
+use berth_engine::Event;
+use berth_managers::PodEvent;
 use berth_managers::{Occupancy, PodSpec};
 
 use crate::node::Node;
@@ -84,7 +85,7 @@ fn a_finished_pod_is_freed_as_soon_as_its_cgroup_is_empty() {
     node.stop(&job, "app");
     node.sweep();
     assert_eq!(node.held(), "1,5");
-    node.watch(PodEvent::Changed(job, true));
+    node.show_as(&job, |pod| pod.finished = true);
     node.sweep();
     assert_eq!(node.held(), "");
 }

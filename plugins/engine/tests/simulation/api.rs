@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use berth_engine::{Event, PodEvent};
-use berth_managers::{PodSpec, PodUid};
+use berth_engine::Event;
+use berth_managers::{Manifest, PodEvent, PodSpec, PodUid};
 
 use crate::world::World;
 
 #[derive(Default)]
 pub(crate) struct Api {
-    /// With whether each has finished.
-    pods: BTreeMap<PodUid, (PodSpec, bool)>,
+    pods: BTreeMap<PodUid, Manifest>,
+    /// Counts the pods, which makes each older than the next.
+    created: i64,
     pub(crate) is_down: bool,
     link: Link,
     /// What the watch has yet to deliver.
@@ -30,9 +31,32 @@ impl Api {
         self.pods.contains_key(uid)
     }
 
+    pub(crate) fn get(&self, uid: &PodUid) -> Option<&Manifest> {
+        self.pods.get(uid)
+    }
+
+    pub(crate) fn add(&mut self, spec: &PodSpec, priority: i32) {
+        let mut pod = Manifest::new(spec.clone());
+        self.created += 1;
+        (pod.priority, pod.created) = (priority, Some(self.created));
+        self.pods.insert(spec.uid.clone(), pod);
+        self.put(spec, false);
+    }
+
     pub(crate) fn put(&mut self, spec: &PodSpec, finished: bool) {
-        self.pods.insert(spec.uid.clone(), (spec.clone(), finished));
-        self.backlog.push_back(PodEvent::Changed(spec.clone(), finished));
+        let pod = self.pods.get_mut(&spec.uid).unwrap();
+        (pod.spec, pod.finished) = (spec.clone(), finished);
+        self.backlog.push_back(PodEvent::Changed(pod.clone()));
+    }
+
+    /// Only a list shows this, and it may be long out of date.
+    pub(crate) fn note_refused(&mut self, uid: &PodUid) {
+        self.pods.entry(uid.clone()).and_modify(|pod| pod.is_refused = true);
+    }
+
+    /// The watch has shown all there is.
+    pub(crate) fn is_caught_up(&self) -> bool {
+        self.is_following() && self.backlog.is_empty()
     }
 
     pub(crate) fn delete(&mut self, uid: &PodUid) {
@@ -96,8 +120,8 @@ impl World {
 fn describe(event: &PodEvent) -> String {
     match event {
         PodEvent::Listed(pods) => format!("lists {} pods", pods.len()),
-        PodEvent::Changed(spec, false) => format!("shows {}", spec.uid),
-        PodEvent::Changed(spec, true) => format!("shows {} finished", spec.uid),
+        PodEvent::Changed(pod) if pod.finished => format!("shows {} finished", pod.spec.uid),
+        PodEvent::Changed(pod) => format!("shows {}", pod.spec.uid),
         PodEvent::Deleted(uid) => format!("shows {uid} deleted"),
         _ => format!("{event:?}"),
     }

@@ -7,6 +7,9 @@ use berth_topology::CpuSet;
 
 pub(crate) const QOS_CGROUPS: [&str; 2] = ["/pods/burstable", "/pods/besteffort"];
 
+/// Of berth's container.
+pub(crate) const OWN_CGROUP: &str = "/pods/burstable/berth/run0";
+
 const PERIOD: u64 = 100_000;
 
 pub(crate) struct Cgroups {
@@ -37,6 +40,8 @@ impl Cgroups {
     pub(crate) fn new(online: CpuSet) -> Self {
         let mut cgroups = Self { steady: online.clone(), online, tree: BTreeMap::new() };
         QOS_CGROUPS.into_iter().for_each(|path| cgroups.create(&path.into()));
+        cgroups.create(&OWN_CGROUP.into());
+        cgroups.set_populated(&OWN_CGROUP.into(), true);
         cgroups
     }
 

@@ -130,6 +130,7 @@ impl World {
         self.controller = Some(controller);
         self.check(|world| world.one_manager(mode));
         self.take_in(outputs);
+        self.publish_gate_rules();
         self.check(|world| world.is_at_ease());
         self.check(|world| world.requests_are_answered());
         self.check(|world| world.throttles_end());

@@ -33,6 +33,8 @@ pub(crate) struct Pod {
     pub(crate) has_two_managers: bool,
     /// Its manifest has changed since it was scheduled.
     pub(crate) was_resized: bool,
+    /// berth had its manifest when it last refused it.
+    pub(crate) is_queued_by_manifest: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,13 +53,20 @@ impl World {
         let uid = self.new_id(if is_static { "static" } else { "pod" });
         let mut spec = scenario::pod(&mut self.rng, &uid);
         self.draw_device(&mut spec);
-        let sandbox = sandbox(&uid, spec.qos, is_static);
+        let priority = if self.rng.u8(..4) == 0 { 100 } else { 0 };
+        self.schedule(spec, is_static, priority);
+        Some(())
+    }
+
+    pub(crate) fn schedule(&mut self, spec: PodSpec, is_static: bool, priority: i32) {
+        let uid = spec.uid.as_str();
+        let sandbox = Sandbox { name: spec.name.clone(), ..sandbox(uid, spec.qos, is_static) };
         self.story.tell(format_args!("{uid} is scheduled: {:?}", spec.qos));
         for ContainerSpec { name, cpu, memory, .. } in &spec.containers {
             self.story.tell(format_args!("    {name} asks for {}m and {memory:?}", cpu.0));
         }
         if !is_static {
-            self.api.put(&spec, false);
+            self.api.add(&spec, priority);
         }
         self.node.listing.insert(spec.name.clone(), [].into());
         let (stage, runs) = (Stage::New, Vec::new());
@@ -75,8 +84,8 @@ impl World {
             is_being_adopted: false,
             has_two_managers: false,
             was_resized: false,
+            is_queued_by_manifest: false,
         });
-        Some(())
     }
 
     /// Takes the next step for a pod, if there is one.

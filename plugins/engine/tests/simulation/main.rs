@@ -19,6 +19,7 @@ mod devices;
 mod disk;
 mod enforcer;
 mod events;
+mod gate;
 mod handover;
 mod host;
 mod jobs;
@@ -28,6 +29,7 @@ mod node;
 mod outages;
 mod place;
 mod promises;
+mod queue;
 mod requests;
 mod rest;
 mod runner;
@@ -75,6 +77,16 @@ fn a_save_without_the_folder_sync_is_caught() {
 #[test]
 fn a_start_without_the_read_back_is_caught() {
     assert_eq!(broken_without(Safeguard::ReadBack), Promise::RuntimeKnowsThePlace);
+}
+
+#[test]
+fn a_gate_that_holds_nothing_is_caught() {
+    assert_eq!(broken_without(Safeguard::Gate), Promise::NothingStartsUnpinned);
+}
+
+#[test]
+fn a_queue_that_keeps_no_room_is_caught() {
+    assert_eq!(broken_without(Safeguard::Hold), Promise::NoPodStarves);
 }
 
 fn broken_without(disabled: Safeguard) -> Promise {

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use berth_checkpoint::Store;
-use berth_engine::{Event, Mode};
+use berth_engine::{Event, Mode, QueueSettings};
 
 use crate::cgroups::Cgroups;
 use crate::common::poll;
 use crate::daemon::Process;
 use crate::disk::Mishap;
-use crate::kubelet::Stage;
+use crate::kubelet::{Pod, Stage};
 use crate::node::{Part, Trouble, load};
 use crate::promises::{Breach, Promise, ensure};
 use crate::requests::Request;
-use crate::world::World;
+use crate::world::{Safeguard, World};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -36,7 +36,13 @@ impl World {
             );
             Ok(())
         });
-        let controller = self.node.controller(saved);
+        let mut controller = self.node.controller(saved);
+        controller.set_strict(self.gate.is_some());
+        if self.disabled == Some(Safeguard::Hold) {
+            let mut settings = QueueSettings::default();
+            settings.max_hold = Duration::ZERO;
+            controller.configure_queue(settings);
+        }
         self.operator.has_enforced |= controller.view().mode() == Mode::Enforce;
         (self.controller, self.process) = (Some(controller), Process::new(store, &self.node));
         self.expire_throttles();
@@ -54,6 +60,10 @@ impl World {
         // A takeover is saved before it is made. A change of mode that the kubelet's answer calls for is not.
         if self.operator.is_mode_unsaved {
             self.operator.are_cpusets_forgotten = true;
+        }
+        // The command has failed and said so, and the kubelet's files are still there for another try.
+        if self.operator.is_mode_unsaved && self.node.kubelet.is_midway {
+            self.pods.iter_mut().for_each(Pod::forget_places);
         }
         if self.node.kubelet.is_midway {
             self.excuse_parting_pools(true);

@@ -15,6 +15,10 @@ pub(crate) enum Promise {
     OneOwner,
     /// A container starts in its place and free of quotas, or else that is reported.
     FromTheFirstInstruction,
+    /// In strict mode.
+    NothingStartsUnpinned,
+    PodsKeepTheirTurn,
+    NoPodStarves,
     RunningWorkStaysPut,
     AnswersAreOnDisk,
     NothingLiveIsSwept,

@@ -4,7 +4,7 @@ use berth_engine::{Mode, NodeView};
 use berth_managers::{ContainerName, ContainerSpec, Ledger, PodUid, Request, Role};
 use berth_topology::{CpuSet, NodeSet};
 
-use crate::cgroups::QOS_CGROUPS;
+use crate::cgroups::{OWN_CGROUP, QOS_CGROUPS};
 use crate::kubelet::Pod;
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::runtime::Run;
@@ -114,7 +114,7 @@ impl World {
             let tracked = view.running().map(|(sandbox, _)| &sandbox.cgroup);
             let left = tracked
                 .chain(self.process.enforcer.desired.keys())
-                .find(|path| !QOS_CGROUPS.contains(&path.as_str()));
+                .find(|path| !QOS_CGROUPS.contains(&path.as_str()) && !OWN_CGROUP.starts_with(path.as_str()));
             ensure!(left.is_none(), NothingLeaks, "berth still tracks {left:?}");
         }
         Ok(())

@@ -6,6 +6,7 @@ use berth_engine::{self as engine, Container, Listed, Nesting, Update};
 use berth_managers::{CgroupPath, CgroupSettings, ContainerId, Qos, Role};
 
 use crate::calls::Gives;
+use crate::cgroups::OWN_CGROUP;
 use crate::events::Event;
 use crate::kubelet::{Stage, sandbox};
 use crate::place::Place;
@@ -73,8 +74,14 @@ impl World {
         });
         self.story.count("containers created without berth", answer.is_none());
         self.story.count("containers refused", matches!(answer, Some(Err(_))));
+        if answer.is_none() && self.gate_holds(at, &container) {
+            self.api.note_refused(&sandbox.uid);
+            self.process.shown.excuse(&container.id);
+            return self.report_failure(container.id);
+        }
         if let Some(answer) = answer {
             self.check_answer(at, index, &answer, &held);
+            self.check_turn(at, answer.is_ok(), &held);
             let Ok(created) = answer else { return self.report_failure(container.id) };
             container.settings.overlay(&created.settings);
             self.show_answer(&container);
@@ -83,6 +90,7 @@ impl World {
             }
             self.apply(created.updates);
         }
+        self.check(|world| world.starts_pinned(at, index, &container));
         let (sent, mut place) = (container.settings.clone(), Place::given(&container.settings));
         if self.pods[at].is_unsaved {
             place.forget(&sent);
@@ -179,7 +187,10 @@ impl World {
         self.story.tell(format_args!("the runtime synchronizes"));
         // berth runs in a pod too, so the list is never empty.
         let own = sandbox("berth", Qos::Burstable, false);
-        let mut listed = vec![Listed { sandbox: own, running: Vec::new(), created: Vec::new() }];
+        let (id, name, cgroup) = ("berth".into(), "berth".into(), Some(OWN_CGROUP.into()));
+        let daemon =
+            Container { id, name, cgroup, figures: Default::default(), settings: Default::default() };
+        let mut listed = vec![Listed { sandbox: own, running: vec![daemon], created: Vec::new() }];
         for pod in self.pods.iter_mut().filter(|pod| pod.stage != Stage::New) {
             let (mut running, mut created) = (Vec::new(), Vec::new());
             for run in &mut pod.runs {

@@ -87,13 +87,17 @@ pub(crate) fn pod(rng: &mut Rng, uid: &str) -> PodSpec {
             containers.push(ContainerSpec { name, role, cpu, memory, devices: [].into() });
         }
     }
+    let node_critical = rng.u8(..8) == 0;
     PodSpec {
         uid: uid.into(),
-        name: PodName { namespace: "default".into(), name: uid.into() },
+        name: PodName {
+            namespace: if node_critical { "kube-system" } else { "default" }.into(),
+            name: uid.into(),
+        },
         qos: if rng.u8(..5) == 0 { Qos::Burstable } else { Qos::Guaranteed },
         containers,
         pod_level_resources: false,
-        node_critical: rng.u8(..8) == 0,
+        node_critical,
     }
 }
 

@@ -13,6 +13,7 @@ use crate::cgroups::Cgroups;
 use crate::daemon::Process;
 use crate::disk::Disk;
 use crate::events::Event;
+use crate::gate::Gate;
 use crate::handover::Operator;
 use crate::kubelet::Pod;
 use crate::managers::Kubelet;
@@ -34,6 +35,10 @@ pub(crate) enum Safeguard {
     FolderSync,
     /// A starting container is shown as if no update to it had been lost.
     ReadBack,
+    /// Strict mode is on, and its gate lets everything pass.
+    Gate,
+    /// Freed room is not kept for a pod that needs more.
+    Hold,
 }
 
 pub(crate) struct World {
@@ -54,6 +59,8 @@ pub(crate) struct World {
     /// What the daemon said after its latest input.
     pub(crate) notices: Vec<Notice>,
     pub(crate) api: Api,
+    /// There is one in strict mode.
+    pub(crate) gate: Option<Gate>,
     pub(crate) pods: Vec<Pod>,
     pub(crate) flavor: Flavor,
     /// The percentage of the runtime's events that are late.
@@ -101,6 +108,7 @@ impl World {
             throttled_until: [].into(),
         };
         Self {
+            gate: (rng.u8(..3) == 0).then(Gate::default),
             rng,
             story,
             disabled,
@@ -142,6 +150,10 @@ impl World {
         }
 
         self.drain();
+        if self.rng.u8(..4) == 0 {
+            self.come_to_rest()?;
+            self.churn();
+        }
         self.come_to_rest()
     }
 

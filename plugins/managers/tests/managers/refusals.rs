@@ -35,6 +35,22 @@ fn a_request_that_can_never_align_is_not_told_to_wait() {
 }
 
 #[test]
+fn memory_that_no_node_has_is_not_blamed_on_other_pods() {
+    for policy in [TopologyPolicy::SingleNode, TopologyPolicy::BestEffort] {
+        let mut node = Node::new(uniform(2, 1, 1, 4), &memory_policy(policy));
+        node.mems(1, 1);
+        let told = refusal(&mut node, 1, 40);
+        let can_fit = policy == TopologyPolicy::BestEffort;
+        assert!(told.contains("one NUMA node has"), "{told}");
+        assert_eq!(
+            [told.contains("same group"), told.contains("Wait until other pods end")],
+            [can_fit; 2],
+            "{told}"
+        );
+    }
+}
+
+#[test]
 fn alike_nodes_of_a_large_machine_are_named_together() {
     let mut node =
         Node::new(uniform(16, 4, 1, 8), &cpu_policy("0", &[CpuOption::FullCores], TopologyPolicy::None));

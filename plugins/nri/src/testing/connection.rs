@@ -80,9 +80,7 @@ impl Connection {
     }
 
     async fn send(&mut self, channel: Channel, message: &Message) -> Result<(), Error> {
-        let mut frames = Vec::new();
-        mux::encode(channel, &message.encode(), &mut frames);
-        self.write(&frames).await
+        self.write(&mux::frames(channel, message)).await
     }
 
     /// Reads a message, accepting only frames that Go's reader would. Anything but the expected

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use prost::Message;
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
 
 use super::connection::{Connection, decode};
 use super::convert::{encode_event, updates};
@@ -24,6 +24,8 @@ pub struct Runtime {
     plugin: Option<Connection>,
     pods: BTreeMap<String, Pod>,
     containers: BTreeMap<String, Container>,
+    /// By container id.
+    annotations: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 impl Runtime {
@@ -38,6 +40,7 @@ impl Runtime {
             plugin: None,
             pods: BTreeMap::new(),
             containers: BTreeMap::new(),
+            annotations: BTreeMap::new(),
         })
     }
 
@@ -49,6 +52,19 @@ impl Runtime {
         self.apply(&updates)?;
         self.plugin = Some(plugin);
         Ok(updates)
+    }
+
+    /// Takes in a plugin that was launched with the other end of `socket`. As in containerd 1.7, it gets no
+    /// Synchronize.
+    pub async fn adopt(&mut self, socket: UnixStream) -> Result<(), Error> {
+        self.plugin = Some(Connection::open(socket, &self.options).await?);
+        Ok(())
+    }
+
+    /// The annotations of the container with this id, which need not exist yet. Its creation carries them to the
+    /// plugin, and adds those of the answer.
+    pub fn annotations(&mut self, id: &str) -> &mut BTreeMap<String, String> {
+        self.annotations.entry(id.into()).or_default()
     }
 
     /// Forgets the plugin, as a runtime does once the plugin's process has ended.
@@ -156,6 +172,7 @@ impl Runtime {
         };
         let request = self.about(id)?;
         self.containers.remove(id);
+        self.annotations.remove(id);
         stopped.and(self.send(Event::RemoveContainer, request).await)
     }
 
@@ -197,6 +214,9 @@ impl Runtime {
     async fn try_create(&mut self, id: &str) -> Result<Created, Error> {
         let response: proto::CreateContainerResponse =
             self.send(Event::CreateContainer, self.about(id)?).await?;
+        if let Some(adjust) = response.adjust.as_ref().filter(|adjust| !adjust.annotations.is_empty()) {
+            self.annotations(id).extend(adjust.annotations.clone());
+        }
         let created = Created::from(response);
         if created.updates.iter().any(|update| update.container_id == id) {
             return Err(Error::Invalid(format!("an update names {id:?}, which is being created")));
@@ -211,7 +231,13 @@ impl Runtime {
         if self.plugin.as_ref().is_none_or(|plugin| plugin.mask & event.bit() == 0) {
             return Ok(R::default());
         }
-        let (method, payload) = encode_event(event, request, &self.options);
+        let created = request.container.as_ref().filter(|_| event == Event::CreateContainer);
+        let annotations = created.and_then(|container| self.annotations.get(&container.id)).cloned();
+        let (method, mut payload) = encode_event(event, request, &self.options);
+        // Protobuf merges a message field that occurs twice.
+        let container = annotations
+            .map(|annotations| proto::annotated_request::Container { id: String::new(), annotations });
+        payload.extend(proto::AnnotatedRequest { container }.encode_to_vec());
         decode(self.call(method, payload).await?.into())
     }
 

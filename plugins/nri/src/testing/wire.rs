@@ -29,9 +29,7 @@ impl Message {
     pub fn encode(&self) -> Vec<u8> {
         let channel = if self.channel == Channel::Plugin as u32 { Channel::Plugin } else { Channel::Runtime };
         let message = ttrpc::Message { stream: self.stream, kind: self.kind, body: self.body.clone().into() };
-        let mut frames = Vec::new();
-        mux::encode(channel, &message.encode(), &mut frames);
-        frames
+        mux::frames(channel, &message)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The cgroup version, controllers and driver, and the bus that the systemd driver needs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use berth_cgroup::{Hierarchy, Version};
 
@@ -26,7 +26,7 @@ pub(super) fn check(root: &Path) -> (Finding, Option<Driver>) {
         Version::V1 => (root.join("cpu"), "cpu, cpuset, memory and pids"),
         Version::V2 => (root.into(), "cpu, cpuset and memory"),
     };
-    let (driver, found) = (driver(&top), format!("{version} with {controllers}"));
+    let (driver, found) = (find(&top).map(|(_, driver)| driver), format!("{version} with {controllers}"));
     let finding = match driver {
         Some(Driver::Systemd) => Finding::ok(format!("{found}; systemd driver")),
         Some(Driver::Cgroupfs) => Finding::ok(format!("{found}; cgroupfs driver")),
@@ -50,13 +50,18 @@ pub(super) async fn check_systemd(driver: Option<Driver>, bus: &Path) -> Finding
     }
 }
 
-/// Goes by how the kubelet has named the pods' cgroup, at the top or under a `cgroupRoot` of `/kubelet`.
-fn driver(top: &Path) -> Option<Driver> {
+/// The cgroup of all pods, in the hierarchy of the cpu controller.
+pub(super) fn kubepods(root: &Path) -> Option<PathBuf> {
+    find(root).or_else(|| find(&root.join("cpu"))).map(|(path, _)| path)
+}
+
+/// The cgroup of all pods, at the top or under a `cgroupRoot` of `/kubelet`. Its name tells the driver.
+fn find(top: &Path) -> Option<(PathBuf, Driver)> {
     let names = [
         ("kubepods.slice", Driver::Systemd),
         ("kubelet.slice/kubelet-kubepods.slice", Driver::Systemd),
         ("kubepods", Driver::Cgroupfs),
         ("kubelet/kubepods", Driver::Cgroupfs),
     ];
-    names.into_iter().find_map(|(name, driver)| top.join(name).is_dir().then_some(driver))
+    names.into_iter().map(|(name, driver)| (top.join(name), driver)).find(|(path, _)| path.is_dir())
 }

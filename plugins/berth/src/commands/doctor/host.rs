@@ -25,6 +25,9 @@ pub(super) struct HostArgs {
     /// Where the host's cgroup hierarchy is mounted [default: /sys/fs/cgroup]
     #[arg(long, value_name = "DIR")]
     cgroup_root: Option<PathBuf>,
+    /// Where the daemon keeps its state and its sockets [default: /var/lib/berth]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
 }
 
 pub(super) struct Host {
@@ -36,6 +39,7 @@ pub(super) struct Host {
     pub(super) device_plugin_dir: PathBuf,
     pub(super) dbus_socket: PathBuf,
     pub(super) cgroup_root: PathBuf,
+    pub(super) state_dir: PathBuf,
 }
 
 impl Host {
@@ -50,6 +54,7 @@ impl Host {
             device_plugin_dir: path(&args.device_plugin_dir, "/var/lib/kubelet/device-plugins"),
             dbus_socket: path(&args.dbus_socket, "/run/dbus/system_bus_socket"),
             cgroup_root: path(&args.cgroup_root, "/sys/fs/cgroup"),
+            state_dir: path(&args.state_dir, "/var/lib/berth"),
         }
     }
 }
@@ -64,7 +69,7 @@ fn find(mount: &Path, path: &str) -> PathBuf {
 /// Most nodes lack this folder, so its absence means something only where the whole node is in view.
 fn find_plugins(mount: &Path) -> Option<PathBuf> {
     let is_partial = mount.join("sys").exists() && !mount.join("etc").exists();
-    (!is_partial).then(|| find(mount, "/opt/nri/plugins"))
+    Some(find(mount, "/opt/nri/plugins")).filter(|found| !is_partial || found.starts_with(mount))
 }
 
 #[cfg(test)]

@@ -2,9 +2,11 @@
 
 mod cgroups;
 mod counters;
+mod daemon;
 mod host;
 mod kubelet;
 mod report;
+mod reserved;
 mod rivals;
 mod runtime;
 mod settings;
@@ -13,13 +15,13 @@ mod socket;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use berth_cluster::{Access, Resident, Survey};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use self::host::{Host, HostArgs};
 use self::report::{Finding, Report};
+use crate::api::control;
 use crate::args::{Format, MachineArgs};
 
 /// The longest wait for any one answer.
@@ -60,11 +62,7 @@ type Answer<T> = Result<T, String>;
 
 /// Returns whether the node is fit for berth.
 pub(crate) fn run(args: &Args) -> anyhow::Result<bool> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start the async runtime")?;
-    let report = runtime.block_on(examine(args));
-    // A check that hangs must not hold up the exit.
-    runtime.shutdown_background();
+    let report = super::block_on(examine(args))?;
     match args.output {
         Format::Text => super::print(&report.text())?,
         Format::Json => super::print_json(&report)?,
@@ -76,7 +74,12 @@ async fn examine(args: &Args) -> Report {
     let host = Host::locate(&args.host);
     let (cgroups, driver) = cgroups::check(&host.cgroup_root);
     let (root, config, machine) = (host.cgroup_root.clone(), args.config.clone(), args.machine.clone());
-    let ((runtime, pods), nri, systemd, kubelet, sockets, counters, settings) = tokio::join!(
+    let (kubepods, state_dir) = (cgroups::kubepods(&root), host.state_dir.clone());
+    let status = timeout(TIMEOUT, spawn_blocking(move || control::status(&state_dir))).await;
+    let status = status.ok().and_then(|joined| joined.ok()?.ok());
+    let in_force = status.as_ref().map(|status| status.reserved_cpus.len());
+    let (own_config, own_machine) = (config.clone(), machine.clone());
+    let ((runtime, pods), nri, systemd, kubelet, sockets, counters, settings, reserved) = tokio::join!(
         survey(args),
         runtime::check_nri(&host.nri_socket),
         cgroups::check_systemd(driver, &host.dbus_socket),
@@ -84,6 +87,7 @@ async fn examine(args: &Args) -> Report {
         kubelet::check_sockets(&host),
         bounded(move || counters::check(&root)),
         bounded(move || settings::check(config.as_deref(), &machine)),
+        bounded(move || reserved::check(kubepods.as_deref(), in_force, own_config.as_deref(), &own_machine)),
     );
     Report::new([
         ("runtime", runtime::check(&runtime, &pods)),
@@ -94,7 +98,10 @@ async fn examine(args: &Args) -> Report {
         ("rivals", rivals::check(&pods, host.nri_plugin_dir.as_deref())),
         ("counters", counters),
         ("sockets", sockets),
-        ("settings", settings),
+        ("settings", daemon::missing_settings(status.as_ref()).unwrap_or(settings)),
+        ("reserved", reserved),
+        ("daemon", daemon::check(status.as_ref())),
+        ("reboot", daemon::check_reboot(status.as_ref(), &host)),
     ])
 }
 

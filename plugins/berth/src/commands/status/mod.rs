@@ -5,10 +5,7 @@ mod watch;
 
 use std::io::{self, IsTerminal};
 
-use anyhow::Context;
-
-use crate::api::control::{self, Request};
-use crate::api::status::Report;
+use crate::api::control;
 use crate::args::{DaemonArgs, Format};
 use crate::escape;
 
@@ -37,11 +34,7 @@ pub(crate) struct Args {
 
 /// Trouble on the node is an answer, not a failure.
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let ask = || -> anyhow::Result<Report> {
-        let answer = control::ask(&args.daemon.state_dir, &Request::Status)?;
-        serde_json::from_str(&answer)
-            .context("cannot read the answer; use the berth in the daemon's container")
-    };
+    let ask = || control::status(&args.daemon.state_dir);
     match (args.output, args.watch) {
         (Format::Text, false) => super::print(&text::render(&ask()?)?),
         (Format::Json, false) => super::print_json(&ask()?),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_topology::{CpuSet, Machine};
 use itertools::Itertools;
 
-use crate::api::status::{Container, Device, Mode, Pod, Report, Who};
+use crate::api::status::{Container, Device, Mode, Pod, Report, Strict, Who};
 use crate::draw::{self, Holders, Page, column_widths, padded};
 
 /// The most that are shown of conflicts, of devices on a line, and of CPI figures. The JSON has them all.
@@ -43,10 +43,22 @@ fn heading(report: &Report, machine: &Machine) -> String {
     title.prose(&format!("berth {},", report.version), &state);
 
     let mut trouble = Page::default();
+    let Strict { enabled, reboot_covered, problem, .. } = &report.strict;
+    let reboot = if *reboot_covered { "covered by strict mode" } else { "not covered" };
+    let why = problem
+        .as_deref()
+        .or((!enabled).then_some("strict mode is off"))
+        .map(|why| format!("; {}", escaped(why)));
+    trouble.prose("Reboot:", &format!("{reboot}{}", why.unwrap_or_default()));
     if !report.synchronized {
         trouble.prose("NOT SYNCHRONIZED:", "the container runtime is not connected; is NRI enabled?");
     }
-    if !report.settings_valid {
+    if report.settings_missing {
+        trouble.prose(
+            "SETTINGS MISSING:",
+            "the last good ones are in force; for the defaults, provide an empty file",
+        );
+    } else if !report.settings_valid {
         trouble.prose("SETTINGS REFUSED:", "the last good ones are in force; berth's log says why");
     }
     for conflict in shortened(report.conflicts.iter().map(|conflict| escaped(conflict))) {
@@ -129,9 +141,10 @@ fn cpi(report: &Report) -> String {
 fn waiting(report: &Report) -> String {
     let mut page = Page::default();
     page.line(if report.waiting.is_empty() { "Waiting: none" } else { "Waiting:" });
-    for waiter in &report.waiting {
+    for waiter in report.waiting.iter().sorted_by_key(|waiter| waiter.position.unwrap_or(usize::MAX)) {
         let state = if waiter.refused { "REFUSED" } else { "RUNS UNPINNED" };
-        page.flow("!", "", "  ", [named(&waiter.who), state.to_owned()]);
+        let position = waiter.position.map(|position| format!("position {position}"));
+        page.flow("!", "", "  ", [named(&waiter.who), state.to_owned()].into_iter().chain(position));
         page.prose("    ", &escaped(&waiter.reason));
     }
     page.finish()
@@ -194,13 +207,15 @@ mod tests {
             mode: Mode::Enforce,
             synchronized: false,
             settings_valid: false,
+            settings_missing: false,
+            strict: Strict { enabled: true, problem: Some(long(0)), ..Strict::default() },
             conflicts: (0..20).map(long).collect(),
             policies: Policies::new(allocator.policy()),
             reserved_cpus: allocator.reserved_cpus().clone(),
             shared_pool: (252..384).step_by(2).join(",").parse().ok(),
             numa_nodes: Some(Room::list(&allocator, &Ledger::default())),
             pods: (1..=250).map(pod).collect(),
-            waiting: vec![Waiter { who: who(0), reason: long(0), refused: true }],
+            waiting: vec![Waiter { who: who(0), reason: long(0), refused: true, position: Some(1) }],
             devices: Some((0..100).map(device).collect()),
             devices_unavailable: None,
             cpi: Some(

@@ -1,7 +1,7 @@
 //! The settings in force: each load is reported, and its parts go to those who use them.
 
 use berth_device::Resource;
-use berth_engine::Event;
+use berth_engine::{Event, QueueSettings};
 use berth_managers::{Allocator, FreeHugepages, TopologyPolicy};
 use berth_topology::Machine;
 use prometheus_client::metrics::gauge::Gauge;
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::hugepages::Hugepages;
-use super::sources::{Loaded, Sources};
+use super::sources::{Loaded, Sources, Trouble};
 use crate::daemon::events::Events;
 use crate::settings::{Cpi, Settings};
 
@@ -21,8 +21,11 @@ pub(in crate::daemon) struct LiveSettings {
     resources: watch::Sender<Vec<Resource>>,
     /// How to measure, until that is taken up.
     cpi: Option<Cpi>,
+    /// Likewise for waiting pods.
+    queue: Option<QueueSettings>,
     events: Events,
     is_valid: Gauge,
+    is_missing: bool,
 }
 
 impl LiveSettings {
@@ -37,7 +40,17 @@ impl LiveSettings {
         info!("berth {}: {}", env!("CARGO_PKG_VERSION"), summary(&loaded));
         let machine = loaded.settings.allocator.machine().clone();
         let (hugepages, resources) = (Hugepages::default(), watch::Sender::default());
-        let mut settings = Self { sources, machine, hugepages, resources, cpi: None, events, is_valid };
+        let mut settings = Self {
+            sources,
+            machine,
+            hugepages,
+            resources,
+            cpi: None,
+            queue: None,
+            events,
+            is_valid,
+            is_missing: false,
+        };
         let allocator = settings.put_in_force(loaded);
         Ok((settings, allocator))
     }
@@ -49,6 +62,21 @@ impl LiveSettings {
     /// The settings for measuring, once after each load.
     pub(in crate::daemon) fn take_cpi(&mut self) -> Option<Cpi> {
         self.cpi.take()
+    }
+
+    /// The settings for waiting pods, once after each load.
+    pub(in crate::daemon) fn take_queue(&mut self) -> Option<QueueSettings> {
+        self.queue.take()
+    }
+
+    /// Whether the last good settings are in force because the file has gone.
+    pub(in crate::daemon) fn is_missing(&self) -> bool {
+        self.is_missing
+    }
+
+    /// Removes the copy of the last good settings from the node.
+    pub(in crate::daemon) fn forget(&self) {
+        self.sources.remove_copy();
     }
 
     /// Whether the settings file is in force, and not the last good one.
@@ -71,7 +99,7 @@ impl LiveSettings {
     pub(super) async fn next(&mut self) -> Event {
         let loaded = self.sources.loaded().await.map_err(|error| warn!("{error:#}; going on as before"));
         Event::Reconfigured(loaded.ok().map(|loaded| {
-            match (*loaded.settings.allocator.machine() == self.machine, &loaded.refusal) {
+            match (*loaded.settings.allocator.machine() == self.machine, &loaded.trouble) {
                 (false, _) => warn!("the machine has changed: {}", summary(&loaded)),
                 (true, None) => info!("applied new settings: {}", summary(&loaded)),
                 (true, Some(_)) => {}
@@ -81,14 +109,19 @@ impl LiveSettings {
         }))
     }
 
-    fn put_in_force(&mut self, Loaded { settings, refusal, adjustments, .. }: Loaded) -> Allocator {
-        let Settings { allocator, resources, cpi } = settings;
-        self.is_valid.set(refusal.is_none().into());
-        if let Some(reason) = refusal {
-            self.events.warn(
-                "SettingsRefused",
-                format!("refused new settings, and kept the last good ones: {reason}"),
-            );
+    fn put_in_force(&mut self, Loaded { settings, trouble, adjustments, .. }: Loaded) -> Allocator {
+        let Settings { allocator, resources, cpi, queue } = settings;
+        self.is_valid.set(trouble.is_none().into());
+        self.is_missing = trouble == Some(Trouble::Missing);
+        match trouble {
+            Some(missing @ Trouble::Missing) => self.events.warn(
+                "SettingsMissing",
+                format!("{missing}, so the last good settings stay in force; for the defaults, provide an empty file"),
+            ),
+            Some(Trouble::Refused(reason)) => self
+                .events
+                .warn("SettingsRefused", format!("refused new settings, and kept the last good ones: {reason}")),
+            None => {}
         }
         for adjustment in adjustments {
             self.events
@@ -99,7 +132,7 @@ impl LiveSettings {
         }
         self.hugepages = Hugepages::of(&allocator, self.sources.is_live());
         self.resources.send_if_modified(|served| std::mem::replace(served, resources) != *served);
-        self.cpi = Some(cpi);
+        (self.cpi, self.queue) = (Some(cpi), Some(queue));
         allocator
     }
 }

@@ -1,7 +1,6 @@
 //! The two things that the daemon is configured from, the settings file and the machine, and their changes.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +10,8 @@ use tokio::sync::oneshot;
 use tracing::warn;
 
 use crate::args::MachineArgs;
-use crate::settings::{self, Settings, Text};
+use crate::daemon::files;
+use crate::settings::{self, DEFAULT_CONFIG, Settings, Text};
 
 /// A copy of the last good settings, in the state folder, so that a restart under bad ones changes nothing either.
 const LAST_GOOD: &str = "settings.yaml";
@@ -22,9 +22,18 @@ pub(super) struct Loaded {
     /// The file that they are from.
     pub(super) text: Text,
     /// Why the present file is not that one.
-    pub(super) refusal: Option<String>,
+    pub(super) trouble: Option<Trouble>,
     /// Where the machine no longer allows what they say.
     pub(super) adjustments: Vec<String>,
+}
+
+/// What is wrong with the settings file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Trouble {
+    #[error("{DEFAULT_CONFIG} is missing")]
+    Missing,
+    #[error("{0}")]
+    Refused(String),
 }
 
 /// The file is read apart from the rest, so that one that hangs does not keep berth from following the machine.
@@ -32,12 +41,12 @@ pub(in crate::daemon) struct Sources {
     paths: Arc<Paths>,
     last_good: Option<Good>,
     /// The file as it was last read.
-    text: Option<Result<Text, String>>,
+    text: Option<Result<Text, Trouble>>,
     /// What the settings in force were loaded from.
     seen: Option<Look>,
     /// The hardware at the last load, whether or not that succeeded.
     tried: String,
-    reading: Option<oneshot::Receiver<Result<Text, String>>>,
+    reading: Option<oneshot::Receiver<Result<Text, Trouble>>>,
     loading: Option<(Look, oneshot::Receiver<anyhow::Result<Loaded>>)>,
 }
 
@@ -67,7 +76,7 @@ struct Good {
 /// A look at both that is cheap enough to take often.
 #[derive(Clone)]
 struct Look {
-    text: Result<Text, String>,
+    text: Result<Text, Trouble>,
     hardware: String,
 }
 
@@ -83,6 +92,13 @@ impl Sources {
         self.paths.machine.is_live()
     }
 
+    /// So that a later install does not start on these settings.
+    pub(super) fn remove_copy(&self) {
+        if let Err(error) = files::remove(&self.paths.copy) {
+            warn!("cannot remove {}: {error}", self.paths.copy.display());
+        }
+    }
+
     /// Begins to look for new settings and a changed machine.
     pub(super) fn check(&mut self) {
         self.keep_copy();
@@ -91,7 +107,8 @@ impl Sources {
         }
         let paths = self.paths.clone();
         self.reading = Some(on_a_thread(move || {
-            Text::read(settings::locate(paths.config.as_deref())).map_err(|error| format!("{error:#}"))
+            let path = settings::locate(paths.config.as_deref()).ok_or(Trouble::Missing)?;
+            Text::read(Some(path)).map_err(Trouble::from)
         }));
     }
 
@@ -159,7 +176,7 @@ impl Paths {
             return;
         }
         let is_there = Text::read(Some(&self.copy)).is_ok_and(|copy| copy.bytes == text.bytes);
-        let kept = if is_there { Ok(()) } else { replace(&self.copy, &text.bytes) };
+        let kept = if is_there { Ok(()) } else { files::replace(&self.copy, &text.bytes) };
         if let (Err(error), false) = (&kept, copied.has_complained) {
             warn!("cannot keep a copy of the settings in {}: {error}", self.copy.display());
         }
@@ -194,36 +211,37 @@ fn on_a_thread<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> o
 
 /// The present settings if they are good, and else the last that were.
 fn choose(
-    present: Result<Text, String>,
+    present: Result<Text, Trouble>,
     last_good: Option<&Good>,
     machine: Machine,
 ) -> anyhow::Result<Loaded> {
-    let (good, refusal) = match (present, last_good) {
+    let present = match present {
+        Err(Trouble::Missing) if last_good.is_none_or(|good| good.text.bytes.is_empty()) => {
+            Ok(Text::read(None)?)
+        }
+        present => present,
+    };
+    let (good, trouble) = match (present, last_good) {
         // If the file is as it was, it is not at fault, whatever has become of the machine.
         (Ok(text), Some(good)) if text.bytes == good.text.bytes => (Good { text, ..good.clone() }, None),
         (present, last_good) => {
-            let applied =
-                present.map_err(anyhow::Error::msg).and_then(|text| Ok((text.apply(machine.clone())?, text)));
-            match (applied, last_good) {
+            match (present.and_then(|text| Ok((text.apply(machine.clone())?, text))), last_good) {
                 (Ok((settings, text)), _) => {
-                    return Ok(Loaded { settings, text, refusal: None, adjustments: Vec::new() });
+                    return Ok(Loaded { settings, text, trouble: None, adjustments: Vec::new() });
                 }
-                (Err(error), Some(good)) => (good.clone(), Some(format!("{error:#}"))),
-                (Err(error), None) => return Err(error),
+                (Err(trouble), Some(good)) => (good.clone(), Some(trouble)),
+                (Err(trouble), None) => return Err(trouble.into()),
             }
         }
     };
     let (settings, adjustments) = good.text.adapt(machine, good.reserved)?;
-    Ok(Loaded { settings, text: good.text, refusal, adjustments })
+    Ok(Loaded { settings, text: good.text, trouble, adjustments })
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+impl From<anyhow::Error> for Trouble {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Refused(format!("{error:#}"))
+    }
 }
 
 #[cfg(test)]
@@ -253,8 +271,23 @@ mod tests {
             (Good { text: text("reservedSystemCPUs: 2-3"), reserved: None }, text("reservedSystemCPU: 1"));
         let loaded = choose(Ok(bad.clone()), Some(&good), machine(8)).unwrap();
         assert_eq!(loaded.settings.allocator.reserved_cpus().to_string(), "2-3");
-        assert!(loaded.refusal.unwrap().contains("reservedSystemCPU"));
+        assert!(loaded.trouble.unwrap().to_string().contains("reservedSystemCPU"));
         assert!(choose(Ok(bad), None, machine(8)).is_err());
+    }
+
+    #[test]
+    fn a_missing_file_keeps_the_last_good_settings_and_an_empty_one_does_not() {
+        let good = |yaml| Some(Good { text: text(yaml), reserved: None });
+        for (present, last_good, reserved, trouble) in [
+            (Err(Trouble::Missing), good("reservedSystemCPUs: 2-3"), "2-3", Some(Trouble::Missing)),
+            (Ok(text("")), good("reservedSystemCPUs: 2-3"), "0", None),
+            (Err(Trouble::Missing), good(""), "0", None),
+            (Err(Trouble::Missing), None, "0", None),
+        ] {
+            let loaded = choose(present, last_good.as_ref(), machine(8)).unwrap();
+            assert_eq!(loaded.settings.allocator.reserved_cpus().to_string(), reserved);
+            assert_eq!(loaded.trouble, trouble);
+        }
     }
 
     #[tokio::test]
@@ -286,7 +319,7 @@ mod tests {
         let good = Good { text: text("reservedSystemCPUs: 1,7"), reserved: None };
         let loaded = choose(Ok(good.text.clone()), Some(&good), machine(4)).unwrap();
         assert_eq!(loaded.settings.allocator.reserved_cpus().to_string(), "1");
-        assert_eq!((loaded.refusal, loaded.adjustments.len()), (None, 1));
+        assert_eq!((loaded.trouble, loaded.adjustments.len()), (None, 1));
     }
 
     #[test]

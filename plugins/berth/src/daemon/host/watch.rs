@@ -1,16 +1,16 @@
-//! The pod watch: specs go to the controller, and the rest is kept for measuring and for telling an uninstall.
+//! The pod watch: it goes to the controller, and a part is kept for measuring and for telling an uninstall.
 
 use std::collections::BTreeMap;
 
-use berth_cluster::{Access, WatchEvent, WatchedPod};
-use berth_engine::{Event, PodEvent};
-use berth_managers::{PodSpec, PodTraits, PodUid};
+use berth_cluster::Access;
+use berth_engine::Event;
+use berth_managers::{Manifest, PodEvent, PodTraits, PodUid};
 use tokio::sync::{mpsc, watch};
 
 use super::or_never;
 
 pub(in crate::daemon) struct PodWatch {
-    events: mpsc::Receiver<WatchEvent>,
+    events: mpsc::Receiver<PodEvent>,
     traits: BTreeMap<PodUid, PodTraits>,
     /// Counts the changes of `traits`.
     version: u64,
@@ -27,7 +27,7 @@ pub(in crate::daemon) struct DaemonSet {
 impl PodWatch {
     pub(in crate::daemon) fn start(node: String, access: Access, own_pod: Option<PodUid>) -> Self {
         let (sender, events) = mpsc::channel(64);
-        tokio::spawn(berth_cluster::watch_pods(node, access, sender));
+        tokio::spawn(berth_cluster::follow_pods(node, access, sender));
         Self {
             events,
             traits: BTreeMap::new(),
@@ -52,42 +52,37 @@ impl PodWatch {
     }
 
     pub(super) async fn next(&mut self) -> Event {
-        Event::Pods(match or_never(self.events.recv().await).await {
-            WatchEvent::ListAsked => PodEvent::ListAsked,
-            WatchEvent::Listed(pods) => {
+        let event = or_never(self.events.recv().await).await;
+        match &event {
+            PodEvent::Listed(pods) => {
                 self.traits.clear();
                 self.version += 1;
                 self.own_daemon_set.send_replace(None);
-                PodEvent::Listed(pods.into_iter().map(|pod| self.keep(pod)).collect())
+                pods.iter().for_each(|pod| self.keep(pod));
             }
-            WatchEvent::Changed(pod) => {
-                let (spec, finished) = self.keep(pod);
-                PodEvent::Changed(spec, finished)
-            }
-            WatchEvent::Deleted(uid) => {
-                self.traits.remove(&uid);
+            PodEvent::Changed(pod) => self.keep(pod),
+            PodEvent::Deleted(uid) => {
+                self.traits.remove(uid);
                 self.version += 1;
-                if self.own_pod.as_ref() == Some(&uid) {
+                if self.own_pod.as_ref() == Some(uid) {
                     self.own_daemon_set.send_replace(None);
                 }
-                PodEvent::Deleted(uid)
             }
-            WatchEvent::Broken => PodEvent::Broken,
-            WatchEvent::Resumed => PodEvent::Resumed,
-        })
+            _ => {}
+        }
+        Event::Pods(event)
     }
 
-    fn keep(&mut self, WatchedPod { spec, traits, finished }: WatchedPod) -> (PodSpec, bool) {
+    fn keep(&mut self, Manifest { spec, traits, .. }: &Manifest) {
         if self.own_pod.as_ref() == Some(&spec.uid) {
             let owner = traits.owner.as_ref().filter(|owner| owner.kind == "DaemonSet");
             let namespace = spec.name.namespace.clone();
             self.own_daemon_set
                 .send_replace(owner.map(|owner| DaemonSet { namespace, name: owner.name.clone() }));
         }
-        if self.traits.get(&spec.uid) != Some(&traits) {
-            self.traits.insert(spec.uid.clone(), traits);
+        if self.traits.get(&spec.uid) != Some(traits) {
+            self.traits.insert(spec.uid.clone(), traits.clone());
             self.version += 1;
         }
-        (spec, finished)
     }
 }

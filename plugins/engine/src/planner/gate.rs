@@ -1,0 +1,45 @@
+//! Which containers strict mode's gate is to hold while berth does not answer.
+
+use berth_managers::{GateRules, MemoryKind, MilliCpu, PodName, Qos, Requests};
+
+use super::Planner;
+use crate::Mode;
+use crate::pods::Watched;
+
+/// The API server cuts a generated name to this length before it adds the random part.
+const MAX_GENERATED_PREFIX: usize = 58;
+
+impl Planner<'_> {
+    /// `None` if the gate is to hold nothing. Until the watch has listed, the pods are those of the `earlier` rules.
+    pub(crate) fn gate_rules(&self, earlier: Option<&GateRules>) -> Option<GateRules> {
+        if self.state.mode() != Mode::Enforce {
+            return None;
+        }
+        let mut rules =
+            if self.watch.has_listed() { self.exemptions() } else { earlier.cloned().unwrap_or_default() };
+        let pins = |requests| self.allocator.pins_requests(&requests);
+        rules.pins_cpus = pins(Requests { cpu: MilliCpu(1000), ..Requests::default() });
+        rules.pins_memory =
+            pins(Requests { memory: [(MemoryKind::Ordinary, 1)].into(), ..Requests::default() });
+        Some(rules)
+    }
+
+    fn exemptions(&self) -> GateRules {
+        let guaranteed = self.watch.pods().filter(|pod| pod.spec.qos == Qos::Guaranteed && !pod.finished);
+        let (passed, others): (Vec<&Watched>, Vec<&Watched>) =
+            guaranteed.partition(|pod| pod.spec.node_critical || !pod.spec.is_pinnable());
+        let mut rules = GateRules::default();
+        rules.passed = passed.iter().map(|pod| pod.spec.uid.clone()).collect();
+        rules.passed_prefixes =
+            passed.into_iter().filter(|pod| pod.spec.node_critical).filter_map(prefix).collect();
+        let doubtful = others.into_iter().filter(|pod| rules.may_be_critical(&pod.spec.name));
+        rules.held = doubtful.map(|pod| pod.spec.uid.clone()).collect();
+        rules
+    }
+}
+
+/// How the names of the pods that the same controller makes begin.
+fn prefix(pod: &Watched) -> Option<PodName> {
+    let name = pod.traits.owner.as_ref()?.name.chars().chain(['-']).take(MAX_GENERATED_PREFIX).collect();
+    Some(PodName { namespace: pod.spec.name.namespace.clone(), name })
+}

@@ -1,0 +1,160 @@
+//! Admitting a pod in its turn: it gets only what the waiting pods ahead of it leave over.
+
+use std::borrow::Cow;
+use std::time::Instant;
+
+use berth_managers::{Allocation, FreeHugepages, Ledger, Owner, PodUid, Refusal, Request, TopologyPolicy};
+use berth_topology::NodeSet;
+
+use super::placement::Reach;
+use super::{Lookups, Planner};
+use crate::queue::{Attempt, Seniority, Stranded, Waiter};
+use crate::state::{Plan, PodState};
+use crate::{Container, Denied, Sandbox};
+
+/// Each pod ahead is placed on trial, and the runtime is waiting. Pods further down the queue get no room kept.
+const MAX_AHEAD: usize = 64;
+
+impl<'a> Planner<'a> {
+    /// The state that the pod needs for `container` to run, or `None` if it needs no change.
+    pub(super) fn state_in_turn(
+        &self,
+        sandbox: &Sandbox,
+        container: &Container,
+        lookups: &Lookups,
+    ) -> Result<Option<PodState>, Denied> {
+        let unhindered = self.state_for(sandbox, container, lookups, Reach::WholePod)?;
+        let Some(behind) =
+            unhindered.as_ref().and_then(|_| self.behind_queue(sandbox, &lookups.free_hugepages))
+        else {
+            return Ok(unhindered);
+        };
+        behind.state_for(sandbox, container, lookups, Reach::WholePod).map_err(|denied| match denied {
+            Denied::Refused(Refusal { reason, .. }) => Denied::Refused(Refusal {
+                reason,
+                message: format!(
+                    "container {} fits only in room that is kept for pods ahead of it, which have a higher priority \
+                     or are older",
+                    container.name
+                ),
+            }),
+            other => other,
+        })
+    }
+
+    pub(crate) fn seniority(&self, uid: &PodUid, is_static: bool) -> Seniority {
+        match self.watch.get(uid) {
+            Some(pod) => Seniority::new(pod.priority, pod.created),
+            None => Seniority::new(if is_static { i32::MAX } else { 0 }, None),
+        }
+    }
+
+    /// What the pod would get if no other pod held anything.
+    pub(crate) fn need(&self, uid: &PodUid, attempt: Option<&Attempt>) -> Option<Allocation> {
+        self.on(Ledger::default()).try_out(uid, attempt, &FreeHugepages::new())
+    }
+
+    /// What the pod would get if it tried now, and no pod were ahead of it.
+    pub(crate) fn try_out(
+        &self,
+        uid: &PodUid,
+        attempt: Option<&Attempt>,
+        free_hugepages: &FreeHugepages,
+    ) -> Option<Allocation> {
+        let Some(attempt) = attempt else {
+            let kept = self.pod(uid).map(|pod| pod.allocation.clone()).unwrap_or_default();
+            let request = Request::new(uid, &self.watch.spec(uid)?.containers);
+            let request = Request { kept, free_hugepages: Some(free_hugepages), ..request };
+            return self.allocator.extend(&self.ledger, &request).ok();
+        };
+        let lookups = attempt.lookups(free_hugepages);
+        let pod = self.state_for(&attempt.sandbox, &attempt.container, &lookups, Reach::WholePod).ok()?;
+        Some(pod.unwrap_or_else(|| self.pod_or_new(&attempt.sandbox)).allocation)
+    }
+
+    /// The waiting pods that are due a rescue, in the order of the queue.
+    pub(crate) fn stranded(&self, free_hugepages: &FreeHugepages, now: Instant) -> Vec<Stranded<'a>> {
+        let Some(after) = self.queue.settings().rescue_after else { return Vec::new() };
+        // One pass tells which pods would start at their next try, since each takes what those before it leave.
+        let mut rest = self.on(self.ledger.clone().into_owned());
+        let mut stranded = Vec::new();
+        for (position, (uid, waiter)) in self.queue.in_order().enumerate() {
+            let fits =
+                position < MAX_AHEAD && waiter.need.is_some() && rest.set_aside(uid, waiter, free_hugepages);
+            let waited = waiter.need.as_ref().map(|_| now.saturating_duration_since(waiter.since));
+            if let Some(Attempt { sandbox, .. }) = &waiter.attempt
+                && !fits
+                && waited.is_none_or(|waited| waited >= after)
+            {
+                let owner = self.replacer(sandbox);
+                stranded.extend(owner.map(|owner| Stranded { pod: &sandbox.name, uid, waited, owner }));
+            }
+        }
+        stranded
+    }
+
+    /// Who would replace the pod, or why it must stay. `None` if that is not known.
+    fn replacer(&self, sandbox: &Sandbox) -> Option<Result<&'a Owner, &'static str>> {
+        if sandbox.is_static {
+            return Some(Err("it is a static pod"));
+        }
+        let traits = &self.watch.get(&sandbox.uid)?.traits;
+        Some(match &traits.owner {
+            None => Err("no controller would replace it"),
+            Some(owner) if owner.kind == "DaemonSet" => {
+                Err("its DaemonSet would put the next pod on this node too")
+            }
+            Some(_) if traits.is_critical => Err("it has a critical priority"),
+            Some(_) if self.runtime.pod(&sandbox.uid).is_some() => Err("some of its containers are running"),
+            Some(owner) => Ok(owner),
+        })
+    }
+
+    /// A planner for which the room of the pods ahead is taken, if this pod has to wait for any.
+    fn behind_queue(&self, sandbox: &Sandbox, free_hugepages: &FreeHugepages) -> Option<Self> {
+        let uid = &sandbox.uid;
+        // A pod that is under way holds room already, and would keep it while it waited.
+        if self.is_critical(sandbox) || self.pod(uid).is_some() || self.runtime.pod(uid).is_some() {
+            return None;
+        }
+        let mut ahead = self.queue.ahead_of(uid, self.seniority(uid, false)).take(MAX_AHEAD).peekable();
+        ahead.peek()?;
+        let (mut behind, mut has_held) = (self.on(self.ledger.clone().into_owned()), false);
+        for (uid, waiter) in ahead {
+            if !behind.set_aside(uid, waiter, free_hugepages) && !std::mem::replace(&mut has_held, true) {
+                behind.hold_for(uid, waiter);
+            }
+        }
+        Some(behind)
+    }
+
+    /// Takes the room that a waiting pod would get now, and returns whether there is enough.
+    fn set_aside(&mut self, uid: &PodUid, waiter: &Waiter, free_hugepages: &FreeHugepages) -> bool {
+        let allocation = self.try_out(uid, waiter.attempt.as_ref(), free_hugepages);
+        allocation.map(|allocation| self.ledger.to_mut().insert(uid.clone(), allocation)).is_some()
+    }
+
+    /// Takes the room that has been freed for a pod which needs more.
+    fn hold_for(&mut self, uid: &PodUid, waiter: &Waiter) {
+        let (Some(need), machine) = (&waiter.need, self.allocator.machine()) else { return };
+        let is_aligned = matches!(
+            self.allocator.policy().topology,
+            TopologyPolicy::Restricted | TopologyPolicy::SingleNode
+        );
+        // Devices tie a pod to the nodes that it would get on an idle machine too.
+        let nodes: NodeSet = if is_aligned && waiter.attempt.as_ref().is_some_and(Attempt::has_local_devices)
+        {
+            &machine.nodes_of(&need.cpus()) | &need.grants.iter().map(|grant| &grant.mems).collect()
+        } else {
+            machine.nodes().iter().map(|node| node.id).collect()
+        };
+        let free = &self.allocator.allocatable_cpus() - self.ledger.exclusive_cpus();
+        let mut allocation = self.ledger.get(uid).cloned().unwrap_or_default();
+        allocation.grants.push(waiter.hold.grant(need, &nodes, &free, machine));
+        self.ledger.to_mut().insert(uid.clone(), allocation);
+    }
+
+    fn on(&self, ledger: Ledger) -> Self {
+        Self { plan: Plan::default(), ledger: Cow::Owned(ledger), ..*self }
+    }
+}
