@@ -1,6 +1,6 @@
 # Generated from deploy/chart by `make manifest`.
 #
-# Lets berth evict pods. Apply it, after berth.yaml, only where `cpi.response` is `evict`.
+# Lets berth evict pods. Apply it, after berth.yaml, only for `cpi.response: evict` or `rescue`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

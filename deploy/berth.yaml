@@ -4,9 +4,10 @@
 # `cpuManagerPolicy: none` and `memoryManagerPolicy: None`; until it does, berth only observes.
 # The image has the name that `make image` gives it. Import it on each node, or push it and change that.
 #
-# Without settings berth runs the static policy with one reserved CPU. To give it some, at any
-# time:
+# Without settings berth runs the static policy with one reserved CPU. Give it yours first, so that
+# it never places a pod by those defaults:
 #
+#   kubectl create namespace berth-system
 #   kubectl -n berth-system create configmap berth --from-file=config.yaml
 apiVersion: v1
 kind: Namespace
@@ -173,7 +174,7 @@ spec:
               mountPath: /host/sys/fs/cgroup
       # Sockets are mounted by folder, since their owners create them anew at each restart.
       volumes:
-        # config.yaml, if it is there. A change applies without a restart.
+        # config.yaml. A change applies without a restart. If it goes, the last good settings stay.
         - name: settings
           configMap:
             name: berth

@@ -9,8 +9,8 @@ imagePullSecrets: []
 # berth's config.yaml; see docs/settings.md. A change applies without a restart.
 settings: {}
 
-# Pinned containers wait for berth after a reboot and during its upgrade, and never start unpinned. Recommended
-# for production; see docs/strict.md.
+# Pinned containers wait for berth after a reboot and during its upgrade. Recommended for production;
+# see docs/strict.md.
 strict: false
 # The runtime's plugin_path, where strict mode installs its gate.
 nriPluginDir: /opt/nri/plugins

@@ -56,6 +56,10 @@ spec:
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if $.Values.strict }}
+      # The gate may be holding the pod network's own agent until berth is up.
+      hostNetwork: true
+      {{- end }}
       # berth looks up no names, so it need not depend on the cluster's DNS.
       dnsPolicy: Default
       terminationGracePeriodSeconds: 10

@@ -1,7 +1,11 @@
 {{- range $name, $pool := include "berth.pools" . | fromYaml }}
-{{- /* Only an empty file takes berth back to its defaults. A ConfigMap that is not Helm's is left alone. */}}
+{{- /*
+Only an empty file takes berth back to its defaults: when settings are removed, and when a node leaves a pool.
+A ConfigMap that is not Helm's is left alone.
+*/}}
 {{- $present := lookup "v1" "ConfigMap" $.Release.Namespace $name }}
-{{- if or $pool.settings (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $present) $.Release.Name) }}
+{{- $isOwn := eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $present) $.Release.Name }}
+{{- if or $pool.settings $isOwn (and $.Values.pools (not $present)) }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::UNIX_EPOCH;
 
@@ -19,7 +19,6 @@ const DRAFTS: &str = ".berth-gate";
 
 /// The file that this process has installed.
 pub(crate) struct Installed {
-    path: PathBuf,
     /// Held open, so that no later file gets its inode number.
     file: File,
 }
@@ -37,15 +36,6 @@ impl Installed {
         Ok(installed)
     }
 
-    /// Leaves a file that a later pod has installed.
-    pub(crate) fn remove(&self) -> io::Result<()> {
-        let own = self.file.metadata()?.ino();
-        if fs::metadata(&self.path).is_ok_and(|present| present.ino() == own) {
-            fs::remove_file(&self.path)?;
-        }
-        self.path.parent().map_or(Ok(()), sync)
-    }
-
     fn through(drafts: &Path, plugin: &Path, connection: UnixStream) -> anyhow::Result<Self> {
         // Each pod has a draft of its own, since one that was force-deleted may still be at work.
         let draft = drafts.join(UNIX_EPOCH.elapsed()?.as_nanos().to_string());
@@ -58,8 +48,17 @@ impl Installed {
         let status = trial.status().context("the copy does not run; is the folder mounted noexec?")?;
         ensure!(status.success(), "the copy failed its trial with {status}");
         fs::rename(&draft, plugin)?;
-        Ok(Self { path: plugin.into(), file })
+        Ok(Self { file })
     }
+}
+
+/// Removes `plugin`, unless a later pod has put it in the place of the one that this process `installed`.
+pub(crate) fn remove(plugin: &Path, installed: Option<&Installed>) -> io::Result<()> {
+    let own = installed.map(|installed| installed.file.metadata()).transpose()?;
+    if fs::metadata(plugin).is_ok_and(|present| own.is_none_or(|own| own.ino() == present.ino())) {
+        fs::remove_file(plugin)?;
+    }
+    plugin.parent().map_or(Ok(()), sync)
 }
 
 fn sync(folder: &Path) -> io::Result<()> {

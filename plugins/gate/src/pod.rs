@@ -16,7 +16,7 @@ use anyhow::{Context, bail, ensure};
 use berth_model::GateRules;
 use nix::sys::signal::{SigSet, Signal};
 
-use crate::install::Installed;
+use crate::install::{self, Installed};
 use crate::serve::Gate;
 use crate::{PluginDir, say};
 
@@ -40,7 +40,8 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { dir, nri_socket, is_uninstalled }: Args, rules: PathBuf) -> anyhow::Result<()> {
     let signals: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
     signals.thread_block().context("cannot listen for signals")?;
-    let gate = Gate { plugin: dir.nri_plugin_dir.join(GateRules::PLUGIN), rules };
+    let plugin = dir.nri_plugin_dir.join(GateRules::PLUGIN);
+    let gate = Gate { plugin: plugin.clone(), rules };
     let installed = Arc::new(OnceLock::new());
     let slot = installed.clone();
     let work = move || {
@@ -52,11 +53,11 @@ pub(crate) fn run(Args { dir, nri_socket, is_uninstalled }: Args, rules: PathBuf
     thread::Builder::new().spawn(work).context("cannot start a thread")?;
 
     signals.wait().context("cannot wait for signals")?;
-    let (Some(installed), [program, args @ ..]) = (installed.get(), is_uninstalled.as_slice()) else {
-        return Ok(());
-    };
-    if Command::new(program).args(args).status().with_context(|| format!("cannot run {program}"))?.success() {
-        installed.remove().context("cannot remove the gate from the node")?;
+    let [program, args @ ..] = is_uninstalled.as_slice() else { return Ok(()) };
+    let status =
+        Command::new(program).args(args).status().with_context(|| format!("cannot run {program}"))?;
+    if status.success() {
+        install::remove(&plugin, installed.get()).context("cannot remove the gate from the node")?;
         say("uninstalled");
     }
     Ok(())

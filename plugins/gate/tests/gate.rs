@@ -119,6 +119,15 @@ async fn an_uninstall_removes_the_gate_unless_a_later_pod_has_installed_its_own(
     }
 }
 
+#[tokio::test]
+async fn an_uninstall_removes_an_earlier_pods_gate_too() {
+    let mut node = Node::new(Options { known_events: 0, ..options() }).unwrap();
+    fs::write(node.plugin(), "").unwrap();
+    let mut pod = start_pod(&node, "true");
+    node.runtime.accept().await.unwrap_err();
+    assert!(stop(&mut pod) && !node.plugin().exists());
+}
+
 fn options() -> Options {
     Options { chunk_size: 1, request_timeout: Duration::from_secs(60), ..Options::default() }
 }

@@ -38,7 +38,7 @@ impl Manifest {
     }
 }
 
-/// A change in the node's pods, or in the watch on them. Mirror pods are left out.
+/// A change in the node's pods, or in the watch on them. Mirror pods are not among the pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PodEvent {
@@ -52,6 +52,8 @@ pub enum PodEvent {
     Changed(Manifest),
     /// A pod is gone from the API server. Its containers may still run.
     Deleted(PodUid),
+    /// The mirror of the static pod that the runtime knows by this UID is node-critical.
+    CriticalMirror(PodUid),
     /// An outage began, so changes are not arriving. Sent once for each outage.
     Broken,
     /// The outage ended without a new list. The changes that were missed follow.

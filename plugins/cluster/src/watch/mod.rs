@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use self::holdings::Holdings;
-use self::requests::{Change, Changes, Failure, Pods};
+use self::requests::{Change, Changes, Failure, List, Pods};
 use crate::Access;
 use crate::api::{Paging, Version};
 use crate::backoff::Backoff;
@@ -142,10 +142,12 @@ impl<'a, E> Watch<'a, E> {
         let outcome = pods.list(self.paging).await;
         // A server too slow to page before its token expires would be so every time.
         self.paging = if matches!(outcome, Err(Failure::Expired)) { Paging::Whole } else { Paging::Pages };
-        let (version, listed, holdings) = outcome?;
+        let List { version, pods, mirrors, holdings } = outcome?;
         self.holdings = holdings;
         self.end_outage();
-        self.send(PodEvent::Listed(listed)).await;
+        for event in [PodEvent::Listed(pods)].into_iter().chain(mirrors) {
+            self.send(event).await;
+        }
         self.version = Some(version.clone());
         Ok(version)
     }

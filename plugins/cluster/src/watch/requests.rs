@@ -19,6 +19,14 @@ pub(super) struct Pods {
     selector: String,
 }
 
+pub(super) struct List {
+    pub(super) version: Version,
+    pub(super) pods: Vec<Manifest>,
+    /// The events for its mirror pods.
+    pub(super) mirrors: Vec<PodEvent>,
+    pub(super) holdings: Holdings,
+}
+
 /// One line of a watch.
 pub(super) struct Change {
     pub(super) version: Option<Version>,
@@ -61,10 +69,17 @@ impl Pods {
         Ok(Self { server, selector: format!("spec.nodeName={node}") })
     }
 
-    pub(super) async fn list(&self, paging: Paging) -> Result<(Version, Vec<Manifest>, Holdings), Failure> {
+    pub(super) async fn list(&self, paging: Paging) -> Result<List, Failure> {
         let (mut pods, mut containers, mut holdings) = (Vec::new(), 0, Holdings::default());
+        let mut mirrors = Vec::new();
         let listed = self.server.list_pods(&self.selector, paging, &wire::LIST, |json| {
-            let Some(pod) = wire::item(json)? else { return Ok(()) };
+            let pod = match wire::item(json)? {
+                Some(PodEvent::Changed(pod)) => pod,
+                mirror => {
+                    mirrors.extend(mirror);
+                    return Ok(());
+                }
+            };
             containers += pod.spec.containers.len();
             if containers > MAX_CONTAINERS {
                 return Err(format!("the list has over {MAX_CONTAINERS} containers").into());
@@ -74,7 +89,7 @@ impl Pods {
             Ok(())
         });
         match listed.await {
-            Ok(version) => Ok((version, pods, holdings)),
+            Ok(version) => Ok(List { version, pods, mirrors, holdings }),
             Err(cause) if paging == Paging::Pages && Refusal::code_of(&cause) == Some(StatusCode::GONE) => {
                 Err(Failure::Expired)
             }

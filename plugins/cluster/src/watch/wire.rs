@@ -58,16 +58,15 @@ const MAX_SPEC_BYTES: usize = 256 << 10;
 
 /// A line of a watch.
 pub(super) enum Line {
-    /// The watch has reached `version`. Bookmarks and mirror pods have no event.
+    /// The watch has reached `version`. Bookmarks and most mirror pods have no event.
     Progress { version: Option<Version>, event: Option<PodEvent> },
     /// The server ends the watch.
     Error(Refusal),
 }
 
-/// A pod of a list, or `None` for a mirror pod.
-pub(super) fn item(json: &[u8]) -> serde_json::Result<Option<Manifest>> {
-    let pod: Pod<'_> = serde_json::from_slice(json)?;
-    Ok((!pod.is_mirror()).then(|| pod.manifest()))
+/// A pod of a list, as the event that would have added it.
+pub(super) fn item(json: &[u8]) -> serde_json::Result<Option<PodEvent>> {
+    Ok(serde_json::from_slice::<Pod<'_>>(json)?.change())
 }
 
 pub(super) fn line(json: &[u8]) -> serde_json::Result<Line> {
@@ -77,10 +76,9 @@ pub(super) fn line(json: &[u8]) -> serde_json::Result<Line> {
     }
     let pod: Pod<'_> = serde_json::from_str(object.get())?;
     let event = match kind {
-        _ if pod.is_mirror() => None,
-        Kind::Added | Kind::Modified => Some(PodEvent::Changed(pod.manifest())),
-        Kind::Deleted => Some(PodEvent::Deleted(pod.uid())),
-        Kind::Bookmark | Kind::Error => None,
+        Kind::Added | Kind::Modified => pod.change(),
+        Kind::Deleted if pod.mirrored().is_none() => Some(PodEvent::Deleted(pod.uid())),
+        Kind::Deleted | Kind::Bookmark | Kind::Error => None,
     };
     Ok(Line::Progress { version: pod.metadata.resource_version, event })
 }
@@ -136,7 +134,7 @@ struct OwnerReference {
 #[derive(Deserialize)]
 struct Annotations {
     #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror: Option<IgnoredAny>,
+    mirror: Option<String>,
     #[serde(rename = "berth.dev/cpi")]
     cpi: Option<String>,
 }
@@ -181,9 +179,17 @@ impl PodStatus<'_> {
 }
 
 impl Pod<'_> {
-    /// A mirror pod stands for a static pod, which the runtime knows by another UID.
-    fn is_mirror(&self) -> bool {
-        self.metadata.annotations.as_ref().is_some_and(|annotations| annotations.mirror.is_some())
+    /// The UID by which the runtime knows the static pod that this one is the mirror of.
+    fn mirrored(&self) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.mirror.as_deref()
+    }
+
+    fn change(&self) -> Option<PodEvent> {
+        let pod = self.manifest();
+        match self.mirrored() {
+            Some(uid) => pod.spec.node_critical.then(|| PodEvent::CriticalMirror(uid.into())),
+            None => Some(PodEvent::Changed(pod)),
+        }
     }
 
     fn uid(&self) -> PodUid {

@@ -105,6 +105,18 @@ async fn mirror_pods_are_left_out() {
 }
 
 #[tokio::test]
+async fn a_node_critical_mirror_pod_names_its_static_pod() {
+    let (server, mut events) = started().await;
+    let mut mirror = pod("mirror", "8");
+    mirror["metadata"]["annotations"]["kubernetes.io/config.mirror"] = "hash".into();
+    mirror["spec"]["priorityClassName"] = "system-node-critical".into();
+    server.expect_list().await.list("7", &[mirror.clone()]).await;
+    server.expect_watch("7").await.open().await.event("MODIFIED", mirror).await;
+    let named = || PodEvent::CriticalMirror("hash".into());
+    expect(&mut events, [ListAsked, Listed(vec![]), named(), named()]).await;
+}
+
+#[tokio::test]
 async fn a_pod_that_cannot_be_read_stays_in_the_list() {
     let (server, mut events) = started().await;
     let mut odd = pod("odd", "5");

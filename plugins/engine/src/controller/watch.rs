@@ -55,6 +55,7 @@ impl Controller {
                 self.refusals.forget_pod(&uid);
                 self.sweep_soon_for(&uid, now);
             }
+            PodEvent::CriticalMirror(uid) => self.node.note_critical_mirror(uid),
             PodEvent::Broken => self.node.watch_broke(now),
             PodEvent::Resumed => self.node.watch_resumed(),
             _ => {}

@@ -55,6 +55,10 @@ impl Node {
         self.runtime.pod(uid).inspect(|pod| self.desired.doubt_pod_cgroup(pod));
     }
 
+    pub(crate) fn note_critical_mirror(&mut self, uid: PodUid) {
+        self.watch.note_critical_mirror(uid);
+    }
+
     pub(crate) fn watch_broke(&mut self, now: Instant) {
         self.watch.broke(now);
     }

@@ -77,16 +77,14 @@ impl<'a> Planner<'a> {
 
     /// Whether the node needs this pod more than the pod needs its place.
     pub(crate) fn is_critical(&self, sandbox: &Sandbox) -> bool {
-        sandbox.is_static || self.watch.spec(&sandbox.uid).is_some_and(|spec| spec.node_critical)
+        sandbox.is_static || self.watch.is_node_critical(&sandbox.uid)
     }
 
     /// Whether a container that was denied its place starts without. A node-critical pod waits only for room that
     /// can come.
     pub(crate) fn must_start(&self, sandbox: &Sandbox, denied: &Denied, can_fit: bool) -> bool {
         match denied {
-            Denied::Refused(_) => {
-                !can_fit && self.watch.spec(&sandbox.uid).is_some_and(|spec| spec.node_critical)
-            }
+            Denied::Refused(_) => !can_fit && self.watch.is_node_critical(&sandbox.uid),
             Denied::Unsaved(_) | Denied::DevicesUnknown(_) => self.is_critical(sandbox),
         }
     }

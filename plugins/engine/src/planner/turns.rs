@@ -1,10 +1,13 @@
 //! Admitting a pod in its turn: it gets only what the waiting pods ahead of it leave over.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use berth_managers::{Allocation, FreeHugepages, Ledger, Owner, PodUid, Refusal, Request, TopologyPolicy};
-use berth_topology::NodeSet;
+use berth_managers::{
+    Allocation, FreeHugepages, Grant, Ledger, MemoryKind, Owner, PodUid, Refusal, Request, TopologyPolicy,
+};
+use berth_topology::{NodeId, NodeSet};
 
 use super::placement::Reach;
 use super::{Lookups, Planner};
@@ -29,7 +32,9 @@ impl<'a> Planner<'a> {
         else {
             return Ok(unhindered);
         };
-        behind.state_for(sandbox, container, lookups, Reach::WholePod).map_err(|denied| match denied {
+        let free_hugepages = behind.less_set_aside(&lookups.free_hugepages);
+        let lookups = Lookups { free_hugepages, devices: lookups.devices.clone() };
+        behind.state_for(sandbox, container, &lookups, Reach::WholePod).map_err(|denied| match denied {
             Denied::Refused(Refusal { reason, .. }) => Denied::Refused(Refusal {
                 reason,
                 message: format!(
@@ -82,9 +87,10 @@ impl<'a> Planner<'a> {
             let fits =
                 position < MAX_AHEAD && waiter.need.is_some() && rest.set_aside(uid, waiter, free_hugepages);
             let waited = waiter.need.as_ref().map(|_| now.saturating_duration_since(waiter.since));
-            if let Some(Attempt { sandbox, .. }) = &waiter.attempt
+            if let Some(attempt @ Attempt { sandbox, .. }) = &waiter.attempt
                 && !fits
-                && waited.is_none_or(|waited| waited >= after)
+                // The settings or the machine may have changed since the pod's last try.
+                && waited.map_or_else(|| self.need(uid, Some(attempt)).is_none(), |waited| waited >= after)
             {
                 let owner = self.replacer(sandbox);
                 stranded.extend(owner.map(|owner| Stranded { pod: &sandbox.name, uid, waited, owner }));
@@ -119,24 +125,43 @@ impl<'a> Planner<'a> {
         }
         let mut ahead = self.queue.ahead_of(uid, self.seniority(uid, false)).take(MAX_AHEAD).peekable();
         ahead.peek()?;
-        let (mut behind, mut has_held) = (self.on(self.ledger.clone().into_owned()), false);
-        for (uid, waiter) in ahead {
-            if !behind.set_aside(uid, waiter, free_hugepages) && !std::mem::replace(&mut has_held, true) {
-                behind.hold_for(uid, waiter);
-            }
-        }
+        let mut behind = self.on(self.ledger.clone().into_owned());
+        ahead.for_each(|(uid, waiter)| _ = behind.set_aside(uid, waiter, free_hugepages));
         Some(behind)
     }
 
-    /// Takes the room that a waiting pod would get now, and returns whether there is enough.
+    /// Takes the room that a waiting pod would get now, or else its hold. Returns whether there is enough.
     fn set_aside(&mut self, uid: &PodUid, waiter: &Waiter, free_hugepages: &FreeHugepages) -> bool {
-        let allocation = self.try_out(uid, waiter.attempt.as_ref(), free_hugepages);
-        allocation.map(|allocation| self.ledger.to_mut().insert(uid.clone(), allocation)).is_some()
+        let allocation = self.try_out(uid, waiter.attempt.as_ref(), &self.less_set_aside(free_hugepages));
+        let fits = allocation.is_some();
+        let grants = allocation
+            .map_or_else(|| self.hold_of(waiter).into_iter().collect(), |allocation| allocation.grants);
+        // What the pod holds and would give up stays taken, since it has not given it up yet.
+        let mut taken = self.ledger.get(uid).cloned().unwrap_or_default();
+        let held: BTreeSet<_> =
+            taken.grants.iter().map(|grant| (&grant.container, &grant.cpus, &grant.mems)).collect();
+        let new: Vec<Grant> = grants
+            .into_iter()
+            .filter(|grant| !held.contains(&(&grant.container, &grant.cpus, &grant.mems)))
+            .collect();
+        taken.grants.extend(new);
+        self.ledger.to_mut().insert(uid.clone(), taken);
+        fits
     }
 
-    /// Takes the room that has been freed for a pod which needs more.
-    fn hold_for(&mut self, uid: &PodUid, waiter: &Waiter) {
-        let (Some(need), machine) = (&waiter.need, self.allocator.machine()) else { return };
+    /// The kernel counts as free what is only set aside here.
+    fn less_set_aside(&self, free_hugepages: &FreeHugepages) -> FreeHugepages {
+        let less = |(&(node, kind), &free): (&(NodeId, MemoryKind), &u64)| {
+            let set_aside =
+                self.ledger.charged(node, kind).saturating_sub(self.state.ledger().charged(node, kind));
+            ((node, kind), free.saturating_sub(set_aside))
+        };
+        free_hugepages.iter().map(less).collect()
+    }
+
+    /// The room that is kept for a pod which needs more.
+    fn hold_of(&self, waiter: &Waiter) -> Option<Grant> {
+        let (need, machine) = (waiter.need.as_ref()?, self.allocator.machine());
         let is_aligned = matches!(
             self.allocator.policy().topology,
             TopologyPolicy::Restricted | TopologyPolicy::SingleNode
@@ -149,9 +174,7 @@ impl<'a> Planner<'a> {
             machine.nodes().iter().map(|node| node.id).collect()
         };
         let free = &self.allocator.allocatable_cpus() - self.ledger.exclusive_cpus();
-        let mut allocation = self.ledger.get(uid).cloned().unwrap_or_default();
-        allocation.grants.push(waiter.hold.grant(need, &nodes, &free, machine));
-        self.ledger.to_mut().insert(uid.clone(), allocation);
+        Some(waiter.hold.grant(need, &nodes, &free, machine))
     }
 
     fn on(&self, ledger: Ledger) -> Self {

@@ -1,6 +1,6 @@
 //! What the API server has said about the node's pods, and how far that can be trusted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use berth_managers::{ContainerName, ContainerSpec, Manifest, PodSpec, PodTraits, PodUid, Qos, ResourceName};
@@ -8,9 +8,14 @@ use berth_managers::{ContainerName, ContainerSpec, Manifest, PodSpec, PodTraits,
 /// How long the watch may be away before berth goes by the runtime's word alone.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Far more static pods than a node has. An edited one has a new UID, and the old is never taken back.
+const MAX_MIRRORS: usize = 256;
+
 #[derive(Debug)]
 pub(crate) struct Watch {
     pods: BTreeMap<PodUid, Watched>,
+    /// The static pods whose mirrors are node-critical, latest first.
+    critical_mirrors: VecDeque<PodUid>,
     arrivals: u64,
     has_listed: bool,
     /// `None` while the watch has listed and is following changes.
@@ -35,7 +40,13 @@ pub(crate) struct Watched {
 
 impl Watch {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { pods: BTreeMap::new(), arrivals: 0, has_listed: false, away_since: Some(now) }
+        Self {
+            pods: BTreeMap::new(),
+            critical_mirrors: VecDeque::new(),
+            arrivals: 0,
+            has_listed: false,
+            away_since: Some(now),
+        }
     }
 
     pub(crate) fn get(&self, uid: &PodUid) -> Option<&Watched> {
@@ -53,6 +64,16 @@ impl Watch {
 
     pub(crate) fn spec(&self, uid: &PodUid) -> Option<&PodSpec> {
         self.get(uid).map(|pod| &pod.spec)
+    }
+
+    pub(crate) fn is_node_critical(&self, uid: &PodUid) -> bool {
+        self.spec(uid).map_or_else(|| self.critical_mirrors.contains(uid), |spec| spec.node_critical)
+    }
+
+    pub(crate) fn note_critical_mirror(&mut self, uid: PodUid) {
+        self.critical_mirrors.retain(|known| *known != uid);
+        self.critical_mirrors.push_front(uid);
+        self.critical_mirrors.truncate(MAX_MIRRORS);
     }
 
     pub(crate) fn has_listed(&self) -> bool {

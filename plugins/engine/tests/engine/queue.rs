@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_managers::{Manifest, MemoryKind, MemoryPolicy, PodEvent, PodSpec, Policy};
+use berth_topology::NodeId;
 
 use crate::node::Node;
 use crate::pods::{machine, pod};
@@ -200,4 +201,29 @@ fn a_critical_pod_waits_for_room_that_can_come_and_else_starts_shared() {
     let told = node.notices();
     assert!(told.contains("runs unpinned") && told.contains("Waiting will not help"), "{told}");
     assert_eq!((node.cpus(&giant, "app").as_str(), node.unpinned()), ("0,4", vec!["giant/app".to_owned()]));
+}
+
+#[test]
+fn a_static_pod_that_can_never_fit_starts_shared_if_its_mirror_is_node_critical() {
+    let (mut node, etcd) = (Node::new(), asking("static", 8));
+    refusal(&mut node, &etcd);
+    node.watch(PodEvent::CriticalMirror(etcd.uid.clone()));
+    node.start(&etcd, "app").unwrap();
+    assert_eq!(node.unpinned(), ["static/app"]);
+}
+
+#[test]
+fn hugepages_that_are_kept_count_against_the_kernels_free_ones() {
+    let policy = Policy { memory: MemoryPolicy::Static { reserved: [].into() }, ..Policy::default() };
+    let (mut node, kind) = (Node::with(machine(1, 2), policy), MemoryKind::Hugepages(1 << 30));
+    let [next, later] = ["next", "later"].map(|name| {
+        let mut pod = asking(name, 1);
+        pod.containers[0].memory.insert(kind, 1 << 30);
+        pod
+    });
+    node.host.free_hugepages.insert((NodeId(0), kind), 0);
+    node.run(&next).unwrap_err();
+    node.host.free_hugepages.insert((NodeId(0), kind), 1 << 30);
+    node.run(&later).unwrap_err();
+    node.start(&next, "app").unwrap();
 }

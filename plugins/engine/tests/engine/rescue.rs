@@ -6,6 +6,7 @@ use berth_engine::{Output, RescueStep};
 use berth_managers::{Owner, PodEvent, PodSpec};
 
 use crate::node::Node;
+use crate::pods::machine;
 use crate::queue::{asking, fill, keep_trying};
 
 fn rescuing(is_dry_run: bool) -> Node {
@@ -105,4 +106,26 @@ fn bare_static_daemon_set_and_critical_pods_are_spared_and_told_so_once() {
         rescues.len() == 4 && rescues.iter().all(|(_, step)| matches!(step, RescueStep::Spare(_))),
         "{rescues:?}"
     );
+}
+
+#[test]
+fn a_pod_that_a_hold_keeps_waiting_is_stranded_too() {
+    let mut node = rescuing(false);
+    let ([_, holder], head) = (fill(&mut node, [5, 2]), asking("head", 4));
+    node.run(&head).unwrap_err();
+    node.delete(&holder);
+    let later = owned(&mut node, "later", 2, ("Job", "a"));
+    keep_trying(&mut node, &[&head, &later], 70);
+    assert!(rescues(&mut node).contains(&("later".into(), RescueStep::Evict)));
+}
+
+#[test]
+fn a_pod_that_can_fit_on_the_changed_machine_stays() {
+    let mut node = rescuing(false);
+    let giant = owned(&mut node, "giant", 8, ("Job", "a"));
+    node.start(&giant, "app").unwrap_err();
+    node.machine = machine(2, 2);
+    node.reconfigure();
+    node.wait(10);
+    assert_eq!(rescues(&mut node), []);
 }

@@ -1,6 +1,6 @@
 //! What changes under running containers: their size, the settings, and the CPUs that are online.
 
-use berth_engine::Change;
+use berth_engine::{Change, Notice, PodNotice};
 use berth_managers::{CgroupSettings, MemoryKind, Qos, Requests, Role};
 
 use crate::calls::Gives;
@@ -75,6 +75,14 @@ impl World {
         let Ok(mut updates) = answer.unwrap_or(Ok(Vec::new())) else { return Some(()) };
         let own = updates.extract_if(.., |update| update.id == id).next().map(|update| update.settings);
         if was_answered {
+            // An earlier resize that berth missed may have been caught up with in this very call.
+            let caught_up = self.notices.iter().find_map(|notice| match notice {
+                Notice::Pod(_, uid, PodNotice::Resized(grant)) if *uid == sandbox.uid => Some(grant),
+                _ => None,
+            });
+            let name = &self.pods[at].runs[run].container.name;
+            let held =
+                caught_up.filter(|grant| grant.container == *name).map_or(held, |grant| grant.cpus.clone());
             self.check_resize(at, run, own.as_ref().unwrap_or(&CgroupSettings::default()), &held);
         }
         if runtime_fails {

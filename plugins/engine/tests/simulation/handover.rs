@@ -76,7 +76,15 @@ impl World {
                 self.operator.has_enforced = false;
                 self.check(|world| world.has_left());
             }
-            Err(CommandError::Unsaved(_) | CommandError::TimedOut(_)) => self.operator.is_mode_unsaved = true,
+            Err(CommandError::Unsaved(_) | CommandError::TimedOut(_)) => {
+                self.operator.is_mode_unsaved = true;
+                // What a takeover has found in the kubelet's files is an adoption that is not saved yet.
+                let (held, is_enforcing) =
+                    self.view().map(|view| (view.ledger().clone(), view.mode() == Mode::Enforce)).unwrap();
+                self.pods.iter_mut().for_each(|pod| {
+                    pod.is_being_adopted |= is_enforcing && held.get(&pod.spec.uid).is_some()
+                });
+            }
             Ok(Done::TookOver { .. }) => self.check(|world| world.mode_is_on_disk(Mode::Enforce)),
             _ => {}
         }

@@ -9,7 +9,7 @@ use crate::cgroups::Cgroups;
 use crate::common::poll;
 use crate::daemon::Process;
 use crate::disk::Mishap;
-use crate::kubelet::{Pod, Stage};
+use crate::kubelet::Stage;
 use crate::node::{Part, Trouble, load};
 use crate::promises::{Breach, Promise, ensure};
 use crate::requests::Request;
@@ -60,10 +60,6 @@ impl World {
         // A takeover is saved before it is made. A change of mode that the kubelet's answer calls for is not.
         if self.operator.is_mode_unsaved {
             self.operator.are_cpusets_forgotten = true;
-        }
-        // The command has failed and said so, and the kubelet's files are still there for another try.
-        if self.operator.is_mode_unsaved && self.node.kubelet.is_midway {
-            self.pods.iter_mut().for_each(Pod::forget_places);
         }
         if self.node.kubelet.is_midway {
             self.excuse_parting_pools(true);
