@@ -119,7 +119,8 @@ impl Node {
     /// A sandbox has stopped, and its containers with it. The pod may yet get another.
     pub(crate) fn sandbox_stopped(&mut self, sandbox: &Sandbox) {
         self.forget_where(&sandbox.uid, |live| live.sandbox == sandbox.id);
-        if self.watch.get(&sandbox.uid).is_none() {
+        // The pod's cgroup outlasts the sandbox, and may still have a cpuset to be cleared.
+        if self.watch.get(&sandbox.uid).is_none() && !self.is_clearing() {
             self.runtime.forget_pod_cgroup(&sandbox.uid);
         }
         self.activity.set_stopped(&sandbox.uid, self.runtime.pod(&sandbox.uid).is_none());

@@ -1,6 +1,6 @@
 //! Devices: the kubelet picks them, with berth's advice, and CPUs and memory must follow.
 
-use berth_engine::{DeviceAsk, Event, Inventory, Notice, PodNotice};
+use berth_engine::{DeviceAsk, Event, Inventory, Mode, Notice, PodNotice};
 use berth_managers::{CpuOption, CpuPolicy, Device, DeviceId, PodDevices, PodSpec, Policy, TopologyPolicy};
 use berth_topology::NodeSet;
 
@@ -69,7 +69,10 @@ impl World {
 
     /// A strict policy places a container beside its device or not at all, and `best-effort` says if it has not.
     pub(crate) fn devices_are_near(&mut self, notices: &[Notice]) -> Result<(), Breach> {
-        for notice in notices {
+        // A takeover moves containers to where the kubelet's files have them, which is not berth's choice.
+        let is_takeover =
+            notices.contains(&Notice::ModeChanged(Mode::Enforce)) && self.node.kubelet.is_midway;
+        for notice in notices.iter().filter(|_| !is_takeover) {
             let Notice::Pod(name, uid, PodNotice::Placed(grant) | PodNotice::Moved(grant)) = notice else {
                 continue;
             };
