@@ -58,7 +58,7 @@ fn the_promises_hold_whatever_goes_wrong() {
         return runner::replay(seed);
     }
     let steps = variable("SOAK_STEPS").unwrap_or(STEPS);
-    let tally = runner::soak(steps, None).unwrap_or_else(|failure| panic!("{failure}"));
+    let tally = runner::soak(steps).unwrap_or_else(|failure| panic!("{failure}"));
     println!("{tally}");
     let missed = tally.missing();
     assert!(missed.is_empty(), "the run proves too little, since these never happened: {missed:?}");
@@ -66,29 +66,25 @@ fn the_promises_hold_whatever_goes_wrong() {
 
 #[test]
 fn a_sweep_without_the_pending_guard_is_caught() {
-    assert_eq!(broken_without(Safeguard::PendingGuard), Promise::NothingLiveIsSwept);
+    assert!(runner::breaks(Safeguard::PendingGuard, Promise::NothingLiveIsSwept, STEPS_TO_CATCH));
 }
 
 #[test]
 fn a_save_without_the_folder_sync_is_caught() {
-    assert_eq!(broken_without(Safeguard::FolderSync), Promise::AnswersAreOnDisk);
+    assert!(runner::breaks(Safeguard::FolderSync, Promise::AnswersAreOnDisk, STEPS_TO_CATCH));
 }
 
 #[test]
 fn a_start_without_the_read_back_is_caught() {
-    assert_eq!(broken_without(Safeguard::ReadBack), Promise::RuntimeKnowsThePlace);
+    assert!(runner::breaks(Safeguard::ReadBack, Promise::RuntimeKnowsThePlace, STEPS_TO_CATCH));
 }
 
 #[test]
 fn a_gate_that_holds_nothing_is_caught() {
-    assert_eq!(broken_without(Safeguard::Gate), Promise::NothingStartsUnpinned);
+    assert!(runner::breaks(Safeguard::Gate, Promise::NothingStartsUnpinned, STEPS_TO_CATCH));
 }
 
 #[test]
 fn a_queue_that_keeps_no_room_is_caught() {
-    assert_eq!(broken_without(Safeguard::Hold), Promise::NoPodStarves);
-}
-
-fn broken_without(disabled: Safeguard) -> Promise {
-    runner::soak(STEPS_TO_CATCH, Some(disabled)).expect_err("it went unnoticed").breach.promise
+    assert!(runner::breaks(Safeguard::Hold, Promise::NoPodStarves, STEPS_TO_CATCH));
 }

@@ -16,17 +16,17 @@ const LAST_LINES: usize = 60;
 
 pub(crate) struct Failure {
     seed: u64,
-    pub(crate) breach: Breach,
+    breach: Breach,
     story: Vec<String>,
 }
 
 /// Runs seeds from 0 up, for at least `steps` steps in all.
-pub(crate) fn soak(steps: u64, disabled: Option<Safeguard>) -> Result<Tally, Failure> {
+pub(crate) fn soak(steps: u64) -> Result<Tally, Failure> {
     let (next, end) = (AtomicU64::new(0), AtomicU64::new(steps.div_ceil(STEPS_PER_SEED)));
     let work = || {
         let mut tally = Tally::default();
         while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|&seed| seed < end.load(Relaxed)) {
-            match run(seed, disabled, Story::counted()) {
+            match run(seed, None, Story::counted()) {
                 (Ok(()), story) => tally.add(story.tally),
                 (Err(_), _) => drop(end.fetch_min(seed, Relaxed)),
             }
@@ -44,9 +44,16 @@ pub(crate) fn soak(steps: u64, disabled: Option<Safeguard>) -> Result<Tally, Fai
         return Ok(tally);
     }
     // Writing a story is slow, so it is done only for a second run of a seed that has failed.
-    let (outcome, story) = run(seed, disabled, Story::written());
+    let (outcome, story) = run(seed, None, Story::written());
     let breach = outcome.expect_err("a seed failed only once, so the simulation is not deterministic");
     Err(Failure { seed, breach, story: story.into_lines() })
+}
+
+/// Whether `promise` breaks within `steps` once a safeguard is off. Other promises may break on the way.
+pub(crate) fn breaks(disabled: Safeguard, promise: Promise, steps: u64) -> bool {
+    (0..steps.div_ceil(STEPS_PER_SEED)).any(|seed| {
+        run(seed, Some(disabled), Story::counted()).0.is_err_and(|breach| breach.promise == promise)
+    })
 }
 
 /// Runs one seed and prints all that happens.
