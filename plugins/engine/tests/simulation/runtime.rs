@@ -122,9 +122,11 @@ impl World {
                 self.node.cgroups.write(starting.cgroup(), &starting.container.settings);
                 self.node.cgroups.set_populated(starting.cgroup(), true);
                 let fits = self.node.cgroups.nests(&sandbox.cgroup, &starting.container.settings);
+                // The runtime's list leaves out a container whose creation has outlasted a restart of berth.
+                let is_known = self.process.shown.knows(&starting.container.id);
                 self.check(|world| {
                     // Other pods have a cpuset only from a static kubelet, which may be older than a takeover.
-                    let is_berths = sandbox.qos == Qos::Guaranteed && world.is_settled();
+                    let is_berths = sandbox.qos == Qos::Guaranteed && is_known && world.is_settled();
                     let fits = fits || world.node.nesting == Nesting::Intersect || !is_berths;
                     ensure!(fits, OrdinaryPodsStart, "cgroup v1 refuses a cpuset that its parent lacks");
                     Ok(())

@@ -64,6 +64,10 @@ impl Shown {
         }
     }
 
+    pub(crate) fn knows(&self, id: &ContainerId) -> bool {
+        self.runs.iter().any(|run| run.id == *id && run.is_known)
+    }
+
     pub(crate) fn hold_back(&mut self) {
         self.free_since = None;
     }
