@@ -49,6 +49,11 @@ impl World {
             && matches!(self.operator.latest, Some((Command::Takeover { .. }, _)))
     }
 
+    pub(crate) fn is_handing_back(&self) -> bool {
+        self.process.requests.is_open(Request::Command)
+            && matches!(self.operator.latest, Some((Command::Handback { .. }, _)))
+    }
+
     pub(crate) fn release(&mut self) -> Option<()> {
         (!self.node.kubelet.is_midway).then_some(())?;
         self.command(Command::Release)

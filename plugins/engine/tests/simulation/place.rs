@@ -69,6 +69,12 @@ impl Place {
         self.allow(if self.leeway > Leeway::None { Leeway::Any } else { Leeway::None });
     }
 
+    /// The next manager is free to place it anew.
+    pub(crate) fn let_go(&mut self) {
+        self.is_forgotten = true;
+        self.allow(Leeway::Any);
+    }
+
     /// Takes on settings that the container's cgroup has been given, and returns whether it was free to.
     pub(crate) fn follow(&mut self, settings: &CgroupSettings, pool: &CpuSet, may_conflict: bool) -> bool {
         let Self { cpus, mems, .. } = Self::given(settings);

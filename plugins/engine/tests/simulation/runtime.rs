@@ -133,6 +133,10 @@ impl World {
                 });
             }
             Phase::Started => {
+                // The files are planned without it. A real runtime starts nothing while its kubelet is stopped.
+                if !self.process.shown.knows(&shown.id) && self.is_handing_back() {
+                    self.pods[at].runs[run].place.let_go();
+                }
                 if self.connected().is_some() {
                     self.show(&sandbox, &shown);
                 }
