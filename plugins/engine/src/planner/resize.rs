@@ -91,9 +91,24 @@ impl<'a> Planner<'a> {
         container: &Container,
         lookups: &Lookups,
     ) -> Result<(), Denied> {
-        let resized = self.hold(sandbox, &self.spec_of(sandbox, container), lookups)?;
+        let narrowed = self.narrow_to_cpuset(sandbox, container);
+        let resized = self.hold(sandbox, &self.spec_of(sandbox, container), lookups)?.or(narrowed);
         self.plan.notices.extend(resized.map(|grant| Notice::of(sandbox, PodNotice::Resized(grant))));
         Ok(())
+    }
+
+    /// If berth ended during a resize, the grant has CPUs that the container is not on. Those go first, so that
+    /// it stays where it runs. Returns the grant if that is a change.
+    fn narrow_to_cpuset(&mut self, sandbox: &Sandbox, container: &Container) -> Option<Grant> {
+        let cpuset = container.settings.cpus.as_ref()?;
+        let mut pod = self.pod_or_new(sandbox);
+        let grant = pod.allocation.grants.iter_mut().find(|grant| grant.container == container.name)?;
+        let suffices = usize::from(container.figures.cpu.whole()?) <= cpuset.len();
+        (suffices && cpuset.len() < grant.cpus.len() && cpuset.is_subset(&grant.cpus)).then_some(())?;
+        grant.cpus = cpuset.clone();
+        let grant = grant.clone();
+        self.assume(&sandbox.uid, pod);
+        Some(grant)
     }
 
     /// Makes a running container's grant the size of `spec`, and returns it if that is a change.

@@ -78,3 +78,18 @@ fn failed_growth_leaves_a_container_on_the_very_cpus_that_it_had() {
     node.wait(125);
     assert_eq!([node.held(), node.cpus(&db, "app")], ["3,7", "3,7"]);
 }
+
+#[test]
+fn a_container_stays_on_its_cpus_when_berth_ends_during_a_resize() {
+    for (milli, expected) in [(2000, "3,7"), (1000, "3")] {
+        let mut node = Node::new();
+        let (first, db) = (pod("first", &[("app", 4000)]), pod("db", &[("app", 2000)]));
+        node.run(&first).unwrap();
+        node.run(&db).unwrap();
+        node.delete(&first);
+        node.resize(&db, "app", 4000, false).unwrap();
+        node.resize_unseen(&db, "app", milli);
+        node.restart(Some(&[&db]));
+        assert_eq!([node.held(), node.cpus(&db, "app")], [expected, expected]);
+    }
+}
