@@ -41,7 +41,8 @@ impl Cgroups {
     }
 
     pub(crate) fn add_pod(&self, Workload { class, pod, .. }: &Workload) -> Result<()> {
-        let cpus = if *class == Class::Fractional { Cpus::Own(ALL_CPUS) } else { Cpus::Inherited };
+        let is_guaranteed = matches!(class, Class::Exclusive | Class::Fractional);
+        let cpus = if is_guaranteed { Cpus::Own(ALL_CPUS) } else { Cpus::Inherited };
         self.add(&pod.cgroup_parent, cpus, &pod.resources)
     }
 
