@@ -43,7 +43,10 @@ impl Node {
         let plan = self.planner().sweep(survey, now);
         if !plan.pods.is_empty() {
             self.commit(plan);
-            self.reconcile(now);
+            // An admission may be waiting, and as a rule no running container has a use for the room.
+            if !self.planner().are_all_in_place() {
+                self.reconcile(now);
+            }
         }
     }
 

@@ -42,15 +42,18 @@ impl Planner<'_> {
     /// Records the place of every container that has one of its own and no grant.
     pub(crate) fn adopt_all(mut self) -> Plan {
         let mut found = self.managed();
-        found.retain(|(sandbox, live @ Live { container, .. })| {
-            let is_bound = container.settings.mems.is_some()
-                && (container.settings.cpus.is_some() || self.allocator.pins_requests(&container.figures));
-            (live.pin().is_some() || is_bound) && self.grant(&sandbox.uid, &container.name).is_none()
-        });
+        found.retain(|(sandbox, live)| self.has_unrecorded_place(sandbox, live));
         // A shared cpuset can look like a pin, but it comes with a quota.
         found.sort_by_key(|(_, live)| !live.container.settings.no_quota);
         found.into_iter().for_each(|(sandbox, live)| self.adopt(sandbox, &live.container));
         self.plan
+    }
+
+    pub(super) fn has_unrecorded_place(&self, sandbox: &Sandbox, live: &Live) -> bool {
+        let Container { name, figures, settings, .. } = &live.container;
+        let is_bound =
+            settings.mems.is_some() && (settings.cpus.is_some() || self.allocator.pins_requests(figures));
+        (live.pin().is_some() || is_bound) && self.grant(&sandbox.uid, name).is_none()
     }
 
     /// Records the place that a container has, if it can be its own.

@@ -49,7 +49,21 @@ impl Planner<'_> {
         (self.plan, complaints)
     }
 
-    /// Whether any such container needs its pod's devices to be placed.
+    /// Whether there is nothing to adopt, to move or to resize.
+    pub(crate) fn are_all_in_place(&self) -> bool {
+        let is_in_place = |sandbox: &Sandbox, live: &Live| match self
+            .grant(&sandbox.uid, &live.container.name)
+        {
+            Some(grant) => self.allocator.has_size_of(grant, &live.container.figures),
+            None => !self.needs_grant(sandbox, &live.container) && !self.has_unrecorded_place(sandbox, live),
+        };
+        let mut pods = self.runtime.pods().filter(|pod| self.may_pin(&pod.sandbox));
+        pods.all(|pod| {
+            pod.containers().all(|live| live.resizing.is_none() && is_in_place(&pod.sandbox, live))
+        })
+    }
+
+    /// Whether any container that lacks its place needs its pod's devices to be placed.
     pub(crate) fn awaits_devices(&self) -> bool {
         self.managed().into_iter().any(|(sandbox, live)| {
             (self.needs_grant(sandbox, &live.container) || self.is_misfit(sandbox, live))
