@@ -9,7 +9,7 @@ use tracing::warn;
 use crate::cpuset::{Resource, v1, v2};
 use crate::files::{read_value, unless_gone};
 use crate::parts::Parts;
-use crate::{Hierarchy, HierarchyError, Version, names};
+use crate::{Hierarchy, HierarchyError, PodCgroup, Version, names};
 
 /// A cgroup, which need not exist. In its desired settings, an empty set of CPUs asks for no restriction.
 pub(crate) struct Cgroup<'a> {
@@ -54,7 +54,7 @@ impl Cgroup<'_> {
             gap |= Parts::CPUS.when(if self.clears_cpus(cpus) {
                 self.v2(directory).is_restricted(self.hierarchy.possible_cpus())?
             } else {
-                !self.holds(directory, cpus)?
+                !self.holds(directory, cpus)? || (desired.no_quota && self.leans_on_pod(directory, cpus)?)
             });
         }
         if let Some(mems) = &desired.mems {
@@ -103,6 +103,12 @@ impl Cgroup<'_> {
             Version::V1 => self.v1(&self.hierarchy.mount("cpuset"), directory).holds(wanted),
             Version::V2 => self.v2(directory).holds(wanted),
         }
+    }
+
+    /// Whether a pinned container is on `cpus` only because its pod is, and would leave them once that is opened.
+    fn leans_on_pod(&self, directory: &Path, cpus: &CpuSet) -> Result<bool, HierarchyError> {
+        let is_container = PodCgroup::parse(self.path.as_str()).is_none();
+        Ok(self.hierarchy.version() == Version::V2 && is_container && !self.v2(directory).is_set_to(cpus)?)
     }
 
     fn set<T: Resource>(&self, directory: &Path, wanted: &IdSet<T>) -> Result<(), HierarchyError> {

@@ -25,7 +25,8 @@ pub(super) fn cpusets_changed_by_hand_are_repaired(node: &Node) -> Result<()> {
     let residents = Residents::settle(node)?;
     let Residents { pinned, shared, .. } = &residents;
     Berth(node).frozen(|| {
-        pinned.in_cgroup("echo 6-7 >cpuset.cpus")?;
+        // Its pod's cgroup would keep it on its own CPUs.
+        pinned.in_cgroup(&format!("echo {ALL} >../cpuset.cpus && echo 6-7 >cpuset.cpus"))?;
         pinned.expect_on("6-7")?;
         // The cgroup of all Burstable pods.
         shared.in_cgroup(&format!("echo {ALL} >../../cpuset.cpus"))?;

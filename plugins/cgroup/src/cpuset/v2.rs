@@ -35,6 +35,15 @@ impl Cpuset<'_> {
         Ok(!expected.is_empty() && effective.unwrap_or(inherited) == expected)
     }
 
+    /// Whether the cgroup's own set, if it can have one, is `cpus`, apart from CPUs that are offline.
+    pub(crate) fn is_set_to(&self, cpus: &CpuSet) -> Result<bool, HierarchyError> {
+        let Some(own): Option<CpuSet> = read_value(&self.directory.join(CpuId::OWN))? else {
+            return Ok(true);
+        };
+        let root = Cpuset { root: self.root, directory: self.root };
+        Ok(own == *cpus || root.effective().map(|online: CpuSet| &own & &online == cpus & &online)?)
+    }
+
     pub(crate) fn set<T: Resource>(&self, wanted: &IdSet<T>) -> Result<(), HierarchyError> {
         let path = self.directory.join(T::OWN);
         match write(&path, wanted) {

@@ -135,6 +135,23 @@ async fn drift_is_repaired_by_a_recheck_and_a_dropped_cgroup_is_left_alone() {
 }
 
 #[tokio::test]
+async fn drift_that_the_pods_cpuset_hides_is_repaired() {
+    for (drifted, after) in [("0", "2-3"), ("0-7", "2-3"), ("", "2-3"), ("2-3,12", "2-3,12")] {
+        let (files, enforcer) = node_without_systemd();
+        files.add(APP, "2-3");
+        files.write(APP, "cpuset.cpus.effective", "2-3");
+        let pinned = CgroupSettings { cpus: "2-3".parse().ok(), mems: None, no_quota: true };
+        enforcer.submit([(APP.into(), pinned)].into());
+        enforcer.settle(AMPLE).await;
+        files.write(APP, "cpuset.cpus", drifted);
+        enforcer.recheck();
+        enforcer.settle(AMPLE).await;
+        assert_eq!(files.read(APP, "cpuset.cpus"), after);
+        assert_eq!(enforcer.take_repairs().len(), usize::from(drifted != after));
+    }
+}
+
+#[tokio::test]
 async fn a_cgroup_that_is_no_unit_is_written_without_systemd() {
     let (files, _systemd, enforcer) = node();
     files.add("/kubepods", "0-7");
