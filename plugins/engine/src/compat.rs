@@ -77,7 +77,7 @@ impl<S: Storage> Engine<S> {
     pub fn ended(&mut self, id: &ContainerId) { self.saving(|node| node.ended(id)) }
     pub fn sandbox_stopped(&mut self, pod: &Sandbox) { self.node.sandbox_stopped(pod) }
     pub fn forget_ended(&mut self, uid: &PodUid, occupancy: impl Fn(&CgroupPath) -> Option<Occupancy>) { self.node.commit(self.node.planner().find_ended(uid, occupancy)) }
-    pub fn finish_sweep(&mut self, survey: Survey, now: Instant) { self.moving(None, now, |node| node.sweep(survey, now)) }
+    pub fn finish_sweep(&mut self, survey: Survey, now: Instant) { self.saving(|node| node.sweep(survey, now)); self.moving(None, now, |_| ()) }
     pub fn tick(&mut self, devices: Option<Learnt>, now: Instant) { self.moving(devices, now, |node| node.reconcile(now)) }
     pub fn reconfigure(&mut self, allocator: Allocator, now: Instant) { self.moving(None, now, |node| node.reconfigure(allocator, now)) }
 
