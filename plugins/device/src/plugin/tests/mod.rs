@@ -199,7 +199,13 @@ async fn a_plugin_that_stops_ends_its_stream_and_removes_its_socket() {
     link.list().await;
     node.plugin.shutdown().await;
     assert_eq!(link.lists.message().await.unwrap(), None);
-    assert!(!link.socket.exists());
+    // Another thread removes it.
+    let removal = async {
+        while link.socket.exists() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), removal).await.expect("the socket stays");
 }
 
 #[tokio::test]
