@@ -1,6 +1,7 @@
 //! Kubernetes events, sent by a thread of their own so that no reply waits for a TLS handshake or the API server.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::thread;
 use std::time::Duration;
 
@@ -78,17 +79,16 @@ fn reason(notice: &PodNotice) -> Option<&'static str> {
 }
 
 async fn deliver(client: ApiClient, mut queue: mpsc::Receiver<(Event, Instant)>) {
-    let mut sent: HashMap<Event, Instant> = HashMap::new();
+    let mut sent = Sent::default();
     let (mut recorder, mut was_failing) = (Recorder::new(client), false);
     while let Some((event, raised)) = queue.recv().await {
-        sent.retain(|_, time| time.elapsed() < QUIET);
-        if is_repeat(&sent, &event) {
+        if sent.covers(&event, Instant::now()) {
             continue;
         }
         let outcome = recorder.record_until(&event, (raised + DELIVERY_TIMEOUT).into_std()).await;
         let is_failing = outcome.is_err();
         match outcome {
-            Ok(()) => drop(sent.insert(event, Instant::now())),
+            Ok(()) => sent.note(&event, Instant::now()),
             Err(error) if !was_failing => warn!("{:#}", anyhow::Error::new(error)),
             Err(_) => {}
         }
@@ -97,11 +97,29 @@ async fn deliver(client: ApiClient, mut queue: mpsc::Receiver<(Event, Instant)>)
     }
 }
 
-fn is_repeat(sent: &HashMap<Event, Instant>, event: &Event) -> bool {
-    let is_recent_refusal = |(earlier, time): (&Event, &Instant)| {
-        (earlier.reason, &earlier.pod) == (event.reason, &event.pod) && time.elapsed() < REFUSAL_QUIET
-    };
-    sent.contains_key(event) || (event.reason == "PlacementRefused" && sent.iter().any(is_recent_refusal))
+/// The recent events. A busy node sends thousands before the first may be forgotten, so only hashes are kept.
+#[derive(Default)]
+struct Sent {
+    hasher: RandomState,
+    quiet_until: BTreeMap<u64, Instant>,
+}
+
+impl Sent {
+    fn covers(&self, event: &Event, now: Instant) -> bool {
+        self.keys(event).any(|(key, _)| self.quiet_until.get(&key).is_some_and(|until| now < *until))
+    }
+
+    fn note(&mut self, event: &Event, now: Instant) {
+        self.quiet_until.retain(|_, until| now < *until);
+        self.quiet_until.extend(self.keys(event).map(|(key, quiet)| (key, now + quiet)));
+    }
+
+    /// What makes another event a repeat of this one, and for how long.
+    fn keys(&self, event: &Event) -> impl Iterator<Item = (u64, Duration)> + use<> {
+        let refusal = (event.reason == "PlacementRefused")
+            .then(|| (self.hasher.hash_one((event.reason, &event.pod)), REFUSAL_QUIET));
+        refusal.into_iter().chain([(self.hasher.hash_one(event), QUIET)])
+    }
 }
 
 #[cfg(test)]
@@ -118,11 +136,18 @@ mod tests {
             reason,
             message: message.into(),
         };
-        let earlier = [event("a", "PlacementRefused", "1 free"), event("a", "Placed", "app")];
-        let sent = earlier.map(|event| (event, Instant::now())).into();
-        assert!(is_repeat(&sent, &event("a", "PlacementRefused", "2 free")));
-        assert!(is_repeat(&sent, &event("a", "Placed", "app")));
-        assert!(!is_repeat(&sent, &event("a", "Placed", "sidecar")));
-        assert!(!is_repeat(&sent, &event("b", "PlacementRefused", "1 free")));
+        let (mut sent, now) = (Sent::default(), Instant::now());
+        sent.note(&event("a", "PlacementRefused", "1 free"), now);
+        sent.note(&event("a", "Placed", "app"), now);
+        assert!(sent.covers(&event("a", "PlacementRefused", "2 free"), now));
+        assert!(sent.covers(&event("a", "Placed", "app"), now));
+        assert!(!sent.covers(&event("a", "Placed", "sidecar"), now));
+        assert!(!sent.covers(&event("b", "PlacementRefused", "1 free"), now));
+
+        assert!(!sent.covers(&event("a", "PlacementRefused", "2 free"), now + REFUSAL_QUIET));
+        assert!(sent.covers(&event("a", "PlacementRefused", "1 free"), now + REFUSAL_QUIET));
+        assert!(!sent.covers(&event("a", "Placed", "app"), now + QUIET));
+        sent.note(&event("b", "Placed", "app"), now + QUIET);
+        assert_eq!(sent.quiet_until.len(), 1);
     }
 }
