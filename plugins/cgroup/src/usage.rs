@@ -40,23 +40,22 @@ impl Hierarchy {
         let directory = self.directory("cpu", cgroup)?;
         let stat = read(&directory.join("cpu.stat"))?.unwrap_or_default();
         let field = |name| after(&stat, name)?.parse().ok();
-        let (cpu, throttled, stalls) = match self.version() {
+        let (cpu, throttled, resources): (_, _, &[&str]) = match self.version() {
             Version::V1 => (
                 read_value(&self.directory("cpuacct", cgroup)?.join("cpuacct.usage"))?
                     .map(Duration::from_nanos),
                 field("throttled_time").map(Duration::from_nanos),
-                Vec::new(),
+                &[],
             ),
             Version::V2 => (
                 field("usage_usec").map(Duration::from_micros),
                 field("throttled_usec").map(Duration::from_micros),
-                ["cpu", "memory", "io"]
-                    .into_iter()
-                    .flat_map(|resource| stalls(&directory, resource))
-                    .collect(),
+                &["cpu", "memory", "io"],
             ),
         };
-        Ok(cpu.map(|cpu| Usage { cpu, throttled, throttled_periods: field("nr_throttled"), stalls }))
+        let Some(cpu) = cpu else { return Ok(None) };
+        let stalls = resources.iter().flat_map(|resource| stalls(&directory, resource)).collect();
+        Ok(Some(Usage { cpu, throttled, throttled_periods: field("nr_throttled"), stalls }))
     }
 
     /// The directory on which a cgroup's counters are opened.
