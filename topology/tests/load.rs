@@ -82,6 +82,15 @@ fn nodes_keep_their_memory_hugepages_and_gpu_mark() {
 }
 
 #[test]
+fn nodes_without_cpus_right_after_a_gpus_hold_its_mig_instances() {
+    for (gpu, marked) in [("65", "65 72"), ("64", "64"), ("7", "7"), ("73", "73")] {
+        let machine = xml(IRREGULAR.replace("255", gpu)).unwrap();
+        let nodes = Vec::from_iter(machine.nodes().iter().filter(|node| node.gpu_memory));
+        assert_eq!(describe(&nodes, |node| node.id.to_string()), marked);
+    }
+}
+
+#[test]
 fn caches_with_clashing_ids_are_numbered_by_position() {
     let machine = xml(IRREGULAR.replace(r#""L3Cache" os_index="6""#, r#""L3Cache" os_index="4""#)).unwrap();
     assert_eq!(describe(machine.caches(), |c| c.id.to_string()), "0 1");

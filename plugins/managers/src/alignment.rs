@@ -124,9 +124,11 @@ impl Admission<'_> {
     /// has some. They are likely the same, and it can then pass its CPUs and memory on.
     fn heirs_devices(&self, subject: Subject<'_>) -> Option<&Devices> {
         let (listed, mut containers) = (self.request.devices?, self.request.containers.iter());
-        containers.find(|container| {
+        let init = containers.find(|container| {
             subject == Subject::Container(&container.name) && container.role == Role::Init
         })?;
+        // Those of its claims are known.
+        listed.get(&init.name).is_none_or(Devices::is_empty).then_some(())?;
         containers.find_map(|later| listed.get(&later.name).filter(|devices| !devices.is_empty()))
     }
 }

@@ -56,6 +56,11 @@ impl Allocator {
         if self.policy.cpu == CpuPolicy::None { CpuSet::new() } else { self.cpu.free(&CpuSet::new()) }
     }
 
+    /// Those of them that a new pod could get. Under `full-pcpus-only` they are whole cores.
+    pub fn free_cpus(&self, ledger: &Ledger) -> CpuSet {
+        self.cpu.usable(&self.allocatable_cpus() - ledger.exclusive_cpus(), self.cpu.grain())
+    }
+
     /// Where containers without exclusive CPUs run. It is never empty, and all online.
     pub fn shared_pool(&self, ledger: &Ledger) -> CpuSet {
         self.cpu.shared_pool(ledger.exclusive_cpus())

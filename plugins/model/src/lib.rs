@@ -1,14 +1,17 @@
 //! Pods, quantities and cgroup settings as plain data, shared by the allocator and the crates that do I/O.
 
 mod cgroup;
+mod claim;
 mod error;
 mod gate;
 mod pod;
 mod quantity;
+mod token;
 mod units;
 mod watch;
 
 pub use cgroup::{Bandwidth, CgroupSettings, Occupancy, SettingsByCgroup};
+pub use claim::{ClaimError, ClaimedDevice, PodClaim};
 pub use error::describe;
 pub use gate::{GateRules, Unanswered};
 pub use pod::{
@@ -16,5 +19,6 @@ pub use pod::{
     PodUid, Qos, Requests, ResourceName, Role, SandboxId,
 };
 pub use quantity::{Quantity, QuantityError};
+pub use token::Token;
 pub use units::{MemoryKind, MilliCpu, UnknownMemoryKind};
 pub use watch::{Manifest, PodEvent};

@@ -1,6 +1,6 @@
 //! A node's pods as the API server shows them.
 
-use crate::{PodSpec, PodTraits, PodUid};
+use crate::{PodClaim, PodSpec, PodTraits, PodUid};
 
 /// All that berth reads of a pod in the API server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub struct Manifest {
     pub is_terminating: bool,
     /// One of its containers shows `CreateContainerError`.
     pub is_refused: bool,
+    /// Its ResourceClaims, as far as they have names yet.
+    pub claims: Vec<PodClaim>,
 }
 
 impl Manifest {
@@ -34,6 +36,7 @@ impl Manifest {
             finished: false,
             is_terminating: false,
             is_refused: false,
+            claims: Vec::new(),
         }
     }
 }

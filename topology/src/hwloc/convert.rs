@@ -56,7 +56,19 @@ fn nodes(topology: &Topology, online: &CpuSet, sockets: &[Socket]) -> Vec<NumaNo
             nearest.cpus |= &strays;
         }
     }
+    mark_gpu_instances(&mut nodes);
     nodes
+}
+
+/// NVIDIA's driver brings the memory of a GPU's MIG instances online on the nodes after the GPU's own, and hwloc
+/// marks only that one.
+fn mark_gpu_instances(nodes: &mut [NumaNode]) {
+    const MAX_INSTANCES: u16 = 7;
+    let gpus: Vec<u16> = nodes.iter().filter(|node| node.gpu_memory).map(|node| node.id.0).collect();
+    for node in nodes.iter_mut().filter(|node| node.cpus.is_empty()) {
+        node.gpu_memory |=
+            gpus.iter().any(|&gpu| node.id.0.checked_sub(gpu).is_some_and(|step| step <= MAX_INSTANCES));
+    }
 }
 
 fn node(object: &TopologyObject) -> Option<NumaNode> {
