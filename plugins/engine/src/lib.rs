@@ -11,7 +11,7 @@
 //! | `desired` | The cgroup settings that follow from the state |
 //! | `state` | What is stored, and the only way to change it |
 //! | `queue` | The pods that wait for room, and their rescue |
-//! | `pods` | What the runtime and the API server have said |
+//! | `pods` | What the runtime, the API server and the kubelet have said |
 
 mod compat;
 mod controller;
@@ -32,6 +32,6 @@ pub use desired::{CgroupChanges, Nesting, Update};
 pub use node::Created;
 pub use notice::{Denied, Notice, PodNotice};
 pub use planner::{DeviceAsk, DeviceLookup, Inventory, KubeletPlacements, Lookups};
-pub use pods::{Change, Container, Listed, Sandbox};
+pub use pods::{Change, ClaimAlignment, ClaimLookup, Container, Listed, Sandbox};
 pub use queue::{QueueSettings, Rescue, RescueStep};
 pub use state::{DecodeError, FORMAT_VERSION, Mode, Quotas, Saved, Successor, Throttle};

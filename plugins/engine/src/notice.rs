@@ -58,7 +58,7 @@ pub enum Denied {
     Refused(#[from] Refusal),
     /// The policy demands alignment, and it is not known with what.
     #[error(
-        "TopologyAffinityError: cannot learn which devices the pod has: {0}. It starts once the kubelet's pod-resources API tells"
+        "TopologyAffinityError: cannot learn which devices the pod has: {0}. It starts once they are known"
     )]
     DevicesUnknown(String),
     /// The decision could not be stored.

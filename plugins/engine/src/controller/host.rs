@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_managers::{
-    Allocator, CgroupPath, ContainerId, FreeHugepages, MilliCpu, Occupancy, PodEvent, Resident,
+    Allocator, CgroupPath, ContainerId, FreeHugepages, MilliCpu, Occupancy, PodClaim, PodEvent, PodName,
+    PodUid, Resident,
 };
 use berth_topology::CpuSet;
 
 use super::Command;
 use crate::{
-    CgroupChanges, Container, DeviceAsk, DeviceLookup, Inventory, KubeletPlacements, Quotas, Sandbox,
+    CgroupChanges, ClaimLookup, Container, DeviceAsk, DeviceLookup, Inventory, KubeletPlacements, Quotas,
+    Sandbox,
 };
 
 /// The node around the controller. Only [`wait`](Self::wait) may take time.
@@ -48,6 +50,15 @@ pub enum Job {
     AskKubelet,
     /// Ask the kubelet who holds which devices, for at most this long: [`Event::Devices`].
     ListDevices(Duration),
+    /// Read a pod's claims, and find out where their devices are: [`Event::Claims`].
+    ReadClaims {
+        /// The pod's name.
+        pod: PodName,
+        /// A claim counts only if it is reserved for this pod.
+        uid: PodUid,
+        /// Its claims.
+        claims: Vec<PodClaim>,
+    },
     /// Wait until the cgroups read back right, and write them directly after this long: [`Event::Applied`].
     Settle(Duration),
     /// The same, but wait up to twice as long for systemd to know the settings too.
@@ -83,6 +94,8 @@ pub enum Source {
     Kubelet,
     /// [`Event::Devices`].
     Devices,
+    /// [`Event::Claims`].
+    Claims,
     /// [`Event::Reconfigured`].
     Settings,
     /// [`Event::Saved`].
@@ -116,6 +129,8 @@ pub enum Event {
     },
     /// Who holds which devices.
     Devices(DeviceLookup),
+    /// The devices of a pod's claims.
+    Claims(PodUid, ClaimLookup),
     /// The settings and the machine were loaded again. `None` if that failed.
     Reconfigured(Option<Box<Allocator>>),
     /// A save has ended.

@@ -5,6 +5,7 @@
 
 mod budget;
 mod cgroups;
+mod devices;
 mod disk;
 mod handover;
 mod host;
@@ -20,9 +21,10 @@ mod watch;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use berth_managers::{Allocator, CgroupPath, DeviceId, Occupancy, PodUid};
+use berth_managers::{Allocator, CgroupPath, ContainerId, DeviceId, Occupancy, PodUid, Token};
 
 use self::cgroups::Settling;
+use self::devices::Inquiries;
 use self::disk::Writer;
 use self::handover::Pending;
 pub use self::handover::{Command, CommandError, Done};
@@ -37,7 +39,7 @@ pub use self::view::NodeView;
 use self::watch::Question;
 use crate::node::Node;
 use crate::queue::Rescuer;
-use crate::{Mode, Nesting, Notice, QueueSettings, Rescue, Saved};
+use crate::{ClaimAlignment, Mode, Nesting, Notice, QueueSettings, Rescue, Saved};
 
 /// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -60,6 +62,7 @@ pub struct Controller {
     belief: Belief,
     writer: Writer,
     moves: Moves,
+    inquiries: Inquiries,
     settling: Settling,
     kubelet_files: KubeletFiles,
     refusals: Refusals,
@@ -96,6 +99,8 @@ pub enum Output {
     Throttled(Result<bool, String>),
     /// The answer to an [`Event::DeviceQuestion`].
     Advice(Vec<DeviceId>),
+    /// All the tokens that the kubelet is to know of, in place of the last.
+    Tokens(Vec<Token>),
     /// The answer to an [`Event::Command`].
     Command(Result<Done, CommandError>),
 }
@@ -111,6 +116,7 @@ impl Controller {
             belief: Belief::default(),
             writer: Writer::default(),
             moves: Moves::default(),
+            inquiries: Inquiries::default(),
             settling: Settling::default(),
             kubelet_files: KubeletFiles::default(),
             refusals: Refusals::default(),
@@ -133,6 +139,21 @@ impl Controller {
     /// In strict mode a container waits if berth cannot tell without its manifest whether it is to be pinned.
     pub fn set_strict(&mut self, is_strict: bool) {
         self.is_strict = is_strict;
+    }
+
+    /// Sets whether [`Output::Tokens`] are put out.
+    pub fn set_steering(&mut self, steers: bool) {
+        self.inquiries.set_steering(steers);
+    }
+
+    /// Sets how claims bear on the pods that are placed from here on.
+    pub fn set_claim_alignment(&mut self, alignment: ClaimAlignment) {
+        self.node.set_claim_alignment(alignment);
+    }
+
+    /// Names those containers in the runtime's next call that an update would rob of their devices.
+    pub fn expect_fragile(&mut self, containers: impl IntoIterator<Item = ContainerId>) {
+        self.node.expect_fragile(containers.into_iter().collect());
     }
 
     /// Sets how waiting pods are treated from here on.
@@ -163,6 +184,7 @@ impl Controller {
             Event::Pods(event) => self.on_pods(event, host),
             Event::KubeletPolicies { answer, is_at_work } => self.on_kubelet(answer, is_at_work, host),
             Event::Devices(lookup) => self.on_devices(lookup),
+            Event::Claims(uid, lookup) => self.on_claims(&uid, lookup, now),
             Event::Reconfigured(Some(allocator)) => self.node.reconfigure(*allocator, now),
             Event::Reconfigured(None) => {}
             Event::Saved(outcome) => self.on_saved(outcome, now),
@@ -197,6 +219,7 @@ impl Controller {
         // A takeover that has just failed no longer holds the cgroups back.
         self.apply(host);
         self.start_save(host);
+        self.inquire(host);
         self.collect_notices(now);
 
         let timeouts = [
@@ -230,7 +253,9 @@ impl Controller {
         if self.writer.is_stalled(now) {
             self.node.tell_unsaved(disk::TOO_SLOW);
         }
-        self.moves.forget_devices();
+        // An answer that has waited for the disk may lack pods that have come since.
+        self.moves.take_devices();
+        self.inquiries.wake();
         self.node.reconcile(now);
         self.observe_kubelet_files(host);
         self.settling.retry_clearing();

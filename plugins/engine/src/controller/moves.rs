@@ -8,14 +8,10 @@ use std::time::{Duration, Instant};
 
 use berth_managers::PodUid;
 
-use super::budget::STEP_TIMEOUT;
 use super::disk::TOO_SLOW;
-use super::{Controller, Host, Job, Source};
+use super::{Controller, Host, Source};
 use crate::state::Plan;
 use crate::{DeviceLookup, Lookups};
-
-/// Lets the host's own word on a lookup that timed out arrive, since it names the socket.
-const GRACE: Duration = Duration::from_millis(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Moves {
@@ -23,15 +19,17 @@ pub(super) struct Moves {
     saving: Option<(Plan, Lookups)>,
     /// The kubelet's latest answer, until a plan uses it.
     devices: Option<DeviceLookup>,
-    is_listing_devices: bool,
     /// There are moves to save once the write under way has ended.
     are_queued: bool,
 }
 
 impl Moves {
-    /// An answer that has waited for the disk may lack pods that have come since.
-    pub(super) fn forget_devices(&mut self) {
-        self.devices = None;
+    pub(super) fn set_devices(&mut self, lookup: DeviceLookup) {
+        self.devices = Some(lookup);
+    }
+
+    pub(super) fn take_devices(&mut self) -> Option<DeviceLookup> {
+        self.devices.take()
     }
 }
 
@@ -43,12 +41,8 @@ impl Controller {
         if !self.node.are_moves_due() || is_saving || self.is_handing_back() {
             return;
         }
-        if self.moves.devices.is_none()
-            && !self.moves.is_listing_devices
-            && self.node.planner().awaits_devices()
-        {
-            self.moves.is_listing_devices = true;
-            host.start(Job::ListDevices(STEP_TIMEOUT));
+        if self.moves.devices.is_none() {
+            self.ask_for_devices(host);
         }
         // The kernel's count of free hugepages is left out: it already lacks these containers' own.
         let lookups = Lookups { devices: self.moves.devices.take(), ..Lookups::default() };
@@ -113,29 +107,5 @@ impl Controller {
             self.node.abandon(&plan);
             self.node.want_moves();
         }
-    }
-
-    pub(super) fn on_devices(&mut self, lookup: DeviceLookup) {
-        (self.moves.devices, self.moves.is_listing_devices) = (Some(lookup), false);
-        self.node.want_moves();
-    }
-
-    /// Asks the kubelet who holds which devices, for a decision that waits.
-    pub(super) async fn list_devices(&mut self, timeout: Duration, host: &mut impl Host) -> DeviceLookup {
-        self.await_devices(timeout, host).await;
-        self.moves.devices.take().unwrap_or_else(|| Err("the kubelet did not answer in time".into()))
-    }
-
-    /// The same for the moves that are due, if any needs it.
-    pub(super) async fn refresh_devices(&mut self, timeout: Duration, host: &mut impl Host) {
-        if self.node.planner().awaits_devices() {
-            self.await_devices(timeout, host).await;
-        }
-    }
-
-    async fn await_devices(&mut self, timeout: Duration, host: &mut impl Host) {
-        (self.moves.devices, self.moves.is_listing_devices) = (None, true);
-        host.start(Job::ListDevices(timeout));
-        self.wait(Source::Devices, host.now() + timeout + GRACE, host).await;
     }
 }

@@ -32,8 +32,11 @@ impl Controller {
         // Most containers run shared, or find their grant waiting. The others need room.
         let mut lookups = Lookups::default();
         if !self.node.planner().is_decided(sandbox, &container) {
+            self.await_claims(&sandbox.uid, budget, host).await;
             if self.node.planner().may_have_devices(sandbox) {
                 lookups.devices = Some(self.list_devices(budget.long_step(host.now()), host).await);
+            } else if self.node.planner().may_be_reserved(&sandbox.uid) {
+                self.await_devices(budget.long_step(host.now()), host).await;
             }
             // What has ended must be free before anyone is placed or refused.
             if self.node.planner().depends_on_siblings(sandbox, &container) {
@@ -174,7 +177,9 @@ impl Controller {
         self.withdraw_moves();
         self.node.synchronize(pods, host.now());
         self.sweep(host);
-        self.refresh_devices(budget.step(host.now()), host).await;
+        if self.node.planner().awaits_devices() {
+            self.await_devices(budget.step(host.now()), host).await;
+        }
         self.finish_moves(budget.save(host.now()), host).await;
         let state = self.node.state();
         if state.pods().any(|(uid, _)| state.has_unsaved_grant(uid)) {

@@ -1,8 +1,12 @@
 //! The node as the controller sees it, for status, metrics, measuring and the pod-resources endpoint.
 
-use berth_managers::{Allocation, Allocator, GateRules, Ledger, PodName, SettingsByCgroup, Violation};
+use berth_managers::{
+    Allocation, Allocator, ClaimedDevice, GateRules, Ledger, PodName, PodSpec, SettingsByCgroup, Violation,
+};
+use berth_topology::NodeSet;
 
 use super::{Controller, Unplaced};
+use crate::planner::locality;
 use crate::{Container, Mode, Sandbox, Throttle};
 
 /// Reads the node, and changes nothing.
@@ -39,6 +43,11 @@ impl<'a> NodeView<'a> {
         self.mode() == Mode::Enforce || self.0.kubelet_files.is_recorded()
     }
 
+    /// Whether berth offers the kubelet tokens.
+    pub fn steers(self) -> bool {
+        self.0.inquiries.steers()
+    }
+
     /// The machine and the policy.
     pub fn allocator(self) -> &'a Allocator {
         self.0.node.allocator()
@@ -59,6 +68,15 @@ impl<'a> NodeView<'a> {
         self.0.node.running()
     }
 
+    /// The devices of pods' claims, as far as those have been read. Each comes with its NUMA node, if that is known.
+    pub fn claimed(self) -> impl Iterator<Item = (&'a PodSpec, &'a ClaimedDevice, NodeSet)> {
+        let (node, assignments) = (&self.0.node, self.0.node.assignments());
+        let read = move |uid| node.watch().spec(uid).zip(assignments.claimed(uid)?.as_ref().ok());
+        assignments.pods().filter_map(read).flat_map(move |(pod, devices)| {
+            devices.iter().map(move |device| (pod, device, locality(node.allocator().machine(), device)))
+        })
+    }
+
     /// The containers that are being refused, and those that run without their place.
     pub fn unplaced(self) -> impl Iterator<Item = Unplaced<'a>> {
         let node = &self.0.node;
@@ -66,14 +84,16 @@ impl<'a> NodeView<'a> {
             pod.containers().filter_map(move |live| {
                 let (container, reason) = (&live.container.name, live.why_unpinned()?);
                 // After a resize or with new settings it may have no place due.
-                (live.is_foreign || node.planner().shortfall(&pod.sandbox, &live.container).is_some())
-                    .then_some(Unplaced {
-                        pod: &pod.sandbox.name,
-                        container,
-                        reason,
-                        is_refused: false,
-                        position: None,
-                    })
+                (live.is_foreign
+                    || live.is_fragile
+                    || node.planner().shortfall(&pod.sandbox, &live.container).is_some())
+                .then_some(Unplaced {
+                    pod: &pod.sandbox.name,
+                    container,
+                    reason,
+                    is_refused: false,
+                    position: None,
+                })
             })
         });
         self.0.refusals.iter(node.queue()).chain(unpinned)

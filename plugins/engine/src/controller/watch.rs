@@ -29,6 +29,7 @@ impl Question {
 impl Controller {
     pub(super) fn on_pods(&mut self, event: PodEvent, host: &impl Host) {
         let now = host.now();
+        self.inquiries.wake();
         match event {
             PodEvent::ListAsked => self.node.pod_list_asked(),
             PodEvent::Listed(pods) => {

@@ -138,7 +138,8 @@ impl Desired {
         }
         let rules = Rules::new(inputs, self.nesting);
         let update = |id: ContainerId| {
-            let (pod, live) = inputs.runtime.find(&id).filter(|(_, live)| !live.is_foreign)?;
+            let (pod, live) =
+                inputs.runtime.find(&id).filter(|(_, live)| !live.is_foreign && !live.is_fragile)?;
             let settings = rules.of(pod).stored_settings(live).beyond(&live.container.settings);
             (settings != CgroupSettings::default()).then_some(Update { id, settings })
         };

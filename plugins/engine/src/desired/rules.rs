@@ -11,7 +11,7 @@
 //! and any container that restarts while berth is away.
 
 use berth_managers::{Allocation, CgroupPath, CgroupSettings, Grant, Qos, Role, SettingsByCgroup};
-use berth_topology::CpuSet;
+use berth_topology::{CpuSet, NodeSet};
 
 use super::Nesting;
 use crate::Mode;
@@ -24,6 +24,8 @@ pub(super) struct Rules<'a> {
     nesting: Nesting,
     online: &'a CpuSet,
     pool: CpuSet,
+    /// A GPU's driver allocates on these nodes in the calling task, and fails if its cpuset lacks them.
+    gpu_memory: NodeSet,
 }
 
 /// The rules for one pod.
@@ -37,7 +39,16 @@ pub(super) struct PodRules<'a> {
 impl<'a> Rules<'a> {
     pub(super) fn new(inputs: Inputs<'a>, nesting: Nesting) -> Self {
         let pool = inputs.allocator.shared_pool(inputs.state.ledger());
-        Self { inputs, nesting, online: inputs.allocator.machine().cpus(), pool }
+        let machine = inputs.allocator.machine();
+        // cgroup v1 refuses a node that has no memory.
+        let gpu_memory = machine.nodes().iter().filter(|node| node.gpu_memory && node.memory > 0);
+        Self {
+            inputs,
+            nesting,
+            online: machine.cpus(),
+            pool,
+            gpu_memory: gpu_memory.map(|node| node.id).collect(),
+        }
     }
 
     pub(super) fn of(&'a self, pod: &'a LivePod) -> PodRules<'a> {
@@ -108,6 +119,10 @@ impl PodRules<'_> {
             return self.left_alone(live);
         }
         let mut settings = self.stored_settings(live);
+        if live.is_fragile {
+            // On cgroup v1 a cpuset is a hierarchy of its own, and is written without systemd.
+            return settings.cpus.filter(|_| self.node.nesting == Nesting::Subset).map(CgroupSettings::on);
+        }
         if self.pod.sandbox.qos == Qos::Guaranteed {
             // The cgroup may have a cpuset from a direct write that the runtime never heard of.
             settings.cpus.get_or_insert_with(|| self.node.online.clone());
@@ -117,7 +132,8 @@ impl PodRules<'_> {
 
     /// What the runtime should have stored for a container, and so apply at its start and at every update.
     pub(super) fn stored_settings(&self, live: &Live) -> CgroupSettings {
-        let mems = self.grant(live).map(|grant| grant.mems.clone()).filter(|mems| !mems.is_empty());
+        let bound = self.grant(live).map(|grant| &grant.mems).filter(|mems| !mems.is_empty());
+        let mems = bound.map(|mems| mems | &self.node.gpu_memory);
         if let Some(cpus) = self.exclusive_cpus(live) {
             return CgroupSettings { cpus: Some(cpus), mems, no_quota: true };
         }

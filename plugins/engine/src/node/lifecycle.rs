@@ -1,5 +1,6 @@
 //! The runtime's events for one container or sandbox.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use berth_managers::{CgroupSettings, ContainerId, ContainerName, PodUid};
@@ -19,6 +20,10 @@ pub struct Created {
 }
 
 impl Node {
+    pub(crate) fn expect_fragile(&mut self, containers: BTreeSet<ContainerId>) {
+        self.runtime.expect_fragile(containers);
+    }
+
     /// The runtime is about to create a container in `sandbox`, so any earlier run of it has ended.
     pub(crate) fn begin_creation(&mut self, sandbox: &Sandbox, name: &ContainerName) {
         self.activity.touch(&sandbox.uid);
@@ -90,7 +95,7 @@ impl Node {
         }
         // Older runtimes can create a container between their list and their first event.
         self.forget_where(&sandbox.uid, |live| live.sandbox != sandbox.id);
-        self.track(sandbox, Live::found(sandbox, container, pending_until));
+        self.track(sandbox, self.runtime.found(sandbox, container, pending_until));
         self.commit(self.planner().apply_manifest(&sandbox.uid));
         if self.planner().may_pin(sandbox) {
             self.commit(self.planner().strays());

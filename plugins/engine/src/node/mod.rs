@@ -3,6 +3,7 @@
 //! A decision that needs the disk is made in two steps, with the save between them: a [`Planner`] returns the plan,
 //! and [`Node::conclude`] commits or drops it.
 
+mod devices;
 mod lifecycle;
 mod ownership;
 mod queue;
@@ -20,10 +21,13 @@ use berth_managers::{Allocation, Allocator, PodName, SettingsByCgroup, Violation
 pub use self::lifecycle::Created;
 use crate::desired::Desired;
 use crate::planner::{Inputs, Planner};
-use crate::pods::{Activity, Runtime, Watch};
+use crate::pods::{Activity, Assignments, Runtime, Watch};
 use crate::queue::Queue;
 use crate::state::{Plan, State, Version};
 use crate::{CgroupChanges, Container, Denied, Nesting, Notice, PodNotice, Sandbox, Saved, Update};
+
+const FRAGILE: &str = "updating it would take away the GPUs that NVIDIA's legacy hook gave it, so it is only kept within its \
+                       pod's CPUs until it restarts";
 
 #[derive(Debug)]
 pub(crate) struct Node {
@@ -33,6 +37,7 @@ pub(crate) struct Node {
     watch: Watch,
     activity: Activity,
     queue: Queue,
+    assignments: Assignments,
     desired: Desired,
     /// The conflicts that have been reported.
     conflicts: Vec<Violation>,
@@ -53,6 +58,7 @@ macro_rules! inputs {
             watch: &$node.watch,
             activity: &$node.activity,
             queue: &$node.queue,
+            assignments: &$node.assignments,
         }
     };
 }
@@ -69,6 +75,7 @@ impl Node {
             watch: Watch::new(now),
             activity,
             queue: Queue::default(),
+            assignments: Assignments::default(),
             desired: Desired::default(),
             conflicts: Vec::new(),
             notices: Vec::new(),
@@ -172,13 +179,18 @@ impl Node {
     }
 
     /// Queues a notice, unless it only repeats what was told of the same run of a container.
-    pub(crate) fn tell(&mut self, notice: Notice) {
+    pub(crate) fn tell(&mut self, mut notice: Notice) {
         self.changes += 1;
-        if let Notice::Pod(_, uid, about) = &notice {
+        if let Notice::Pod(_, uid, about) = &mut notice {
             if let PodNotice::Placed(_) | PodNotice::Moved(_) | PodNotice::Adopted(_) = about {
                 self.queue.leave(uid);
             }
-            match about {
+            if let PodNotice::Moved(grant) = about
+                && self.runtime.get(uid, &grant.container).is_some_and(|(_, live)| live.is_fragile)
+            {
+                *about = PodNotice::Unpinned(grant.container.clone(), FRAGILE.into());
+            }
+            match &*about {
                 PodNotice::Unpinned(name, why) if !self.runtime.note_unpinned(uid, name, why) => return,
                 PodNotice::Misfit(name, _) if !self.runtime.note_misfit(uid, name) => return,
                 PodNotice::Moved(grant) => self.runtime.note_placed(uid, &grant.container, true),

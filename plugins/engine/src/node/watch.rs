@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use berth_managers::{DeviceId, Manifest, PodUid};
+use berth_managers::{Manifest, PodUid};
 
 use super::Node;
-use crate::planner::Advice;
 use crate::pods::Watch;
-use crate::{DeviceAsk, Inventory};
 
 impl Node {
     pub(crate) fn watch(&self) -> &Watch {
@@ -20,12 +18,20 @@ impl Node {
     }
 
     /// Every pod of the node.
-    pub(crate) fn pods_listed(&mut self, pods: Vec<Manifest>) {
+    pub(crate) fn pods_listed(&mut self, mut pods: Vec<Manifest>) {
+        // Known pods keep their order. A list does not say in which the others came, so their age stands in.
+        pods.sort_by_cached_key(|pod| {
+            (self.watch.get(&pod.spec.uid).map_or(u64::MAX, |known| known.arrival), pod.created)
+        });
         let mut vanished: BTreeSet<PodUid> = self.watch.pods().map(|pod| pod.spec.uid.clone()).collect();
+        let is_first = !self.watch.has_listed();
         self.watch.start_over();
         for pod in pods {
             vanished.remove(&pod.spec.uid);
             self.pod_changed(pod);
+        }
+        if is_first {
+            self.assignments.note_first_list();
         }
         self.activity.listed(|uid| self.watch.get(uid).is_some());
         vanished.iter().for_each(|uid| self.lose_manifest(uid));
@@ -36,6 +42,7 @@ impl Node {
         if pod.finished || pod.is_terminating {
             self.queue.leave(&uid);
         }
+        self.assignments.put(&pod);
         if self.watch.put(pod) {
             self.commit(self.planner().apply_manifest(&uid));
             self.runtime.pod(&uid).inspect(|pod| self.desired.doubt_pod_cgroup(pod));
@@ -52,6 +59,7 @@ impl Node {
 
     fn lose_manifest(&mut self, uid: &PodUid) {
         self.queue.leave(uid);
+        self.assignments.remove(uid);
         self.runtime.pod(uid).inspect(|pod| self.desired.doubt_pod_cgroup(pod));
     }
 
@@ -65,12 +73,5 @@ impl Node {
 
     pub(crate) fn watch_resumed(&mut self) {
         self.watch.resumed();
-    }
-
-    /// The devices to advise. Nothing is set aside, so a pod that never starts leaks nothing.
-    pub(crate) fn advise(&mut self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Vec<DeviceId> {
-        let Advice { pod, container, devices } = self.planner().advise(ask, inventory);
-        self.watch.note_advised(&pod, container, ask.resource.clone());
-        devices
     }
 }

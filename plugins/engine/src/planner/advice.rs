@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use berth_managers::{
-    ContainerName, ContainerSpec, Device, DeviceId, DeviceListing, Devices, PodDevices, PodName, PodSpec,
-    PodUid, Qos, ResourceName, Role,
+    ContainerName, ContainerSpec, Device, DeviceId, DeviceListing, Devices, FreeHugepages, PodDevices,
+    PodName, PodSpec, PodUid, Qos, ResourceName, Role,
 };
 
 use super::Planner;
 use crate::Mode;
-use crate::pods::Watched;
+use crate::pods::{Watched, take_tokens};
 
 /// The kubelet's question which devices to give one container. It does not say which.
 #[derive(Clone, Debug)]
@@ -47,51 +47,41 @@ impl Planner<'_> {
         self.asker(ask, inventory).is_none() && !self.watch.is_overdue(now)
     }
 
-    /// The devices to advise. Nothing is set aside, so a pod that never starts leaks nothing.
+    /// The devices to advise.
     pub(crate) fn advise(&self, ask: &DeviceAsk, inventory: Option<&Inventory>) -> Advice {
-        let (pod, container) = self
+        let (mut pod, container) = self
             .asker(ask, inventory)
             .map_or_else(|| stand_in(ask), |(pod, container)| (pod.spec.clone(), container.clone()));
         let listing = inventory.map(|inventory| &inventory.listing);
 
         // The kubelet admits pods in bursts, long before the runtime gets to the first. Those ahead take their room.
-        let mut ledger = self.state.ledger().clone();
+        let mut behind = self.on(self.state.ledger().clone());
         for ahead in self
             .unplaced()
             .into_iter()
             .filter(|ahead| ahead.spec.uid != pod.uid && self.state.mode() == Mode::Enforce)
         {
-            let allocation = listing
-                .and_then(|listing| listing.get(&ahead.spec.name))
-                .map(|held| self.allocator.admit(&ledger, &ahead.spec, held));
-            if let Some(Ok(allocation)) = allocation {
-                ledger.insert(ahead.spec.uid.clone(), allocation);
+            if let Some(picked) = listing.and_then(|listing| listing.get(&ahead.spec.name)) {
+                behind.reserve_beside(ahead, Some(picked), &FreeHugepages::new());
             }
         }
 
-        let mut held: PodDevices =
-            listing.and_then(|listing| listing.get(&pod.name)).cloned().unwrap_or_default();
+        let mut held = self.all_devices(&pod.uid, listing.and_then(|listing| listing.get(&pod.name)));
+        // Only what a container asks for has a say, and a manifest does not name its claims' drivers.
+        for container in &mut pod.containers {
+            for (resource, devices) in held.get(&container.name).into_iter().flatten() {
+                container.devices.entry(resource.clone()).or_insert(devices.len());
+            }
+        }
         held.entry(container.clone()).or_default().insert(ask.resource.clone(), ask.must_include.clone());
         let mut free = inventory.map(|inventory| inventory.free_for(&pod)).unwrap_or_default();
 
         free.insert(ask.resource.clone(), without(&ask.available, &ask.must_include));
 
-        let chosen = self.allocator.choose_devices(&ledger, &pod, &held, &free);
+        let chosen = self.allocator.choose_devices(&behind.ledger, &pod, &held, &free);
         let chosen = chosen.get(&container).and_then(|devices| devices.get(&ask.resource));
         let devices = chosen.into_iter().flatten().map(|device| device.id.clone()).collect();
         Advice { pod: pod.uid, container, devices }
-    }
-
-    /// The pods that have neither started nor ended, in the order in which they came.
-    fn unplaced(&self) -> Vec<&Watched> {
-        let is_new = |pod: &&Watched| {
-            !pod.finished
-                && self.runtime.pod(&pod.spec.uid).is_none()
-                && self.state.pod(&pod.spec.uid).is_none()
-        };
-        let mut pods: Vec<&Watched> = self.watch.pods().filter(is_new).collect();
-        pods.sort_by_key(|pod| pod.arrival);
-        pods
     }
 
     /// The container that the question is most likely about. The kubelet lists a pod from just before it admits it,
@@ -118,6 +108,13 @@ impl Planner<'_> {
 }
 
 impl Inventory {
+    /// Leaves only real devices.
+    pub fn without_tokens(mut self) -> Self {
+        let held = self.listing.values_mut().flat_map(PodDevices::values_mut);
+        held.chain([&mut self.allocatable]).for_each(|devices| _ = take_tokens(devices));
+        self
+    }
+
     /// The free devices of the resources that `pod` asks for.
     fn free_for(&self, pod: &PodSpec) -> Devices {
         let holders = || self.listing.values().flat_map(PodDevices::values);

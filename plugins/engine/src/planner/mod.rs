@@ -2,6 +2,7 @@
 
 mod adoption;
 mod advice;
+mod arrivals;
 mod devices;
 mod gate;
 mod handover;
@@ -11,6 +12,7 @@ mod requests;
 mod resize;
 mod review;
 mod sweep;
+mod tokens;
 mod turns;
 
 use std::borrow::Cow;
@@ -24,9 +26,10 @@ use berth_managers::{
 pub(crate) use self::advice::Advice;
 pub use self::advice::{DeviceAsk, Inventory};
 pub use self::devices::DeviceLookup;
+pub(crate) use self::devices::locality;
 pub use self::handover::KubeletPlacements;
 pub use self::sweep::Survey;
-use crate::pods::{Activity, Live, LivePod, Runtime, Watch};
+use crate::pods::{Activity, Assignments, Live, LivePod, Runtime, Watch};
 use crate::queue::Queue;
 use crate::state::{Plan, PodState, State};
 use crate::{Container, Denied, Mode, Notice, PodNotice, Sandbox};
@@ -49,6 +52,7 @@ pub(crate) struct Inputs<'a> {
     pub(crate) watch: &'a Watch,
     pub(crate) activity: &'a Activity,
     pub(crate) queue: &'a Queue,
+    pub(crate) assignments: &'a Assignments,
 }
 
 /// Makes one plan. Each step of the plan sees the steps before it.
@@ -59,15 +63,17 @@ pub(crate) struct Planner<'a> {
     watch: &'a Watch,
     activity: &'a Activity,
     queue: &'a Queue,
+    assignments: &'a Assignments,
     plan: Plan,
     /// The state's ledger with the plan so far. It is copied only by a plan of several steps.
     ledger: Cow<'a, Ledger>,
 }
 
 impl<'a> Planner<'a> {
-    pub(crate) fn new(Inputs { allocator, state, runtime, watch, activity, queue }: Inputs<'a>) -> Self {
+    pub(crate) fn new(inputs: Inputs<'a>) -> Self {
+        let Inputs { allocator, state, runtime, watch, activity, queue, assignments } = inputs;
         let (plan, ledger) = (Plan::default(), Cow::Borrowed(state.ledger()));
-        Self { allocator, state, runtime, watch, activity, queue, plan, ledger }
+        Self { allocator, state, runtime, watch, activity, queue, assignments, plan, ledger }
     }
 
     /// Whether this pod's containers could get a grant.
@@ -109,6 +115,11 @@ impl<'a> Planner<'a> {
     pub(crate) fn audit(&self) -> Vec<Violation> {
         let allocator = self.allocator;
         audit(allocator.machine(), allocator.policy(), allocator.reserved_cpus(), &self.ledger)
+    }
+
+    /// A planner for trials on another ledger.
+    fn on(&self, ledger: Ledger) -> Self {
+        Self { plan: Plan::default(), ledger: Cow::Owned(ledger), ..*self }
     }
 
     /// False only if the pod's manifest rules pinning out.

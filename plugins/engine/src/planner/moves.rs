@@ -19,7 +19,7 @@ impl Planner<'_> {
         let mut complaints = Vec::new();
         for (sandbox, Live { container, former, .. }) in self.misfits() {
             if former.is_none()
-                && (lookups.devices.is_some() || !self.may_have_devices(sandbox))
+                && !self.lacks_devices(sandbox, lookups)
                 && let Err(denied) = self.match_size(sandbox, container, lookups)
             {
                 complaints
@@ -33,7 +33,7 @@ impl Planner<'_> {
                 None
             } else if self.awaits_manifest(sandbox, now) {
                 self.watch.is_following().then(|| NO_MANIFEST.into())
-            } else if lookups.devices.is_none() && self.may_have_devices(sandbox) {
+            } else if self.lacks_devices(sandbox, lookups) {
                 None
             } else {
                 let reach =
@@ -85,6 +85,11 @@ impl Planner<'_> {
             }
         }
         self.plan
+    }
+
+    /// Whether an answer about the pod's devices is still to come.
+    fn lacks_devices(&self, sandbox: &Sandbox, lookups: &Lookups) -> bool {
+        (lookups.devices.is_none() && self.may_have_devices(sandbox)) || self.awaits_claims(&sandbox.uid)
     }
 
     /// Returns why the container stays without its place, if it does.

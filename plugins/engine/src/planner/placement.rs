@@ -152,13 +152,18 @@ impl Planner<'_> {
                 kept: pod.allocation,
                 totals: Some(&sandbox.totals).filter(|_| watched.is_none()),
                 free_hugepages: Some(&lookups.free_hugepages),
-                devices: self.devices_of(sandbox, lookups)?,
+                devices: None,
+            };
+            let extend = |request: &Request<'_>| {
+                self.beside_devices(sandbox, lookups, |devices| {
+                    self.allocator.extend(&self.ledger, &Request { devices, ..request.clone() })
+                })
             };
             // It is too late to refuse a pod that is under way, so a container is not held up by what another lacks.
             let may_go_alone =
                 containers.len() > 1 && (former.is_some() || self.runtime.pod(&sandbox.uid).is_some());
             let whole = (reach == Reach::WholePod || !may_go_alone)
-                .then(|| self.allocator.extend(&self.ledger, &request))
+                .then(|| extend(&request))
                 .filter(|outcome| outcome.is_ok() || !may_go_alone);
             pod.allocation = match whole {
                 Some(outcome) => outcome?,
@@ -167,7 +172,7 @@ impl Planner<'_> {
                         |due: &&ContainerSpec| due.name == container.name || holders.contains(&due.name);
                     let own: Vec<ContainerSpec> = containers.iter().filter(stays).cloned().collect();
                     pod.fully_admitted = false;
-                    self.allocator.extend(&self.ledger, &Request { containers: &own, ..request })?
+                    extend(&Request { containers: &own, ..request })?
                 }
             };
         }

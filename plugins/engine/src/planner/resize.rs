@@ -118,8 +118,9 @@ impl<'a> Planner<'a> {
         spec: &ContainerSpec,
         lookups: &Lookups,
     ) -> Result<Option<Grant>, Denied> {
-        let devices = self.devices_of(sandbox, lookups)?;
-        let allocation = self.allocator.resize(&self.ledger, &sandbox.uid, spec, devices)?;
+        let allocation = self.beside_devices(sandbox, lookups, |devices| {
+            self.allocator.resize(&self.ledger, &sandbox.uid, spec, devices)
+        })?;
         if self.ledger.get(&sandbox.uid) == Some(&allocation) {
             return Ok(None);
         }

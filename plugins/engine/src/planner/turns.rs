@@ -1,6 +1,5 @@
-//! Admitting a pod in its turn: it gets only what the waiting pods ahead of it leave over.
+//! Admitting a pod in its turn: it gets only what the waiting pods and the reservations ahead of it leave over.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
@@ -11,12 +10,13 @@ use berth_topology::{NodeId, NodeSet};
 
 use super::placement::Reach;
 use super::{Lookups, Planner};
+use crate::pods::Watched;
 use crate::queue::{Attempt, Seniority, Stranded, Waiter};
-use crate::state::{Plan, PodState};
+use crate::state::PodState;
 use crate::{Container, Denied, Sandbox};
 
 /// Each pod ahead is placed on trial, and the runtime is waiting. Pods further down the queue get no room kept.
-const MAX_AHEAD: usize = 64;
+pub(super) const MAX_AHEAD: usize = 64;
 
 impl<'a> Planner<'a> {
     /// The state that the pod needs for `container` to run, or `None` if it needs no change.
@@ -26,25 +26,34 @@ impl<'a> Planner<'a> {
         container: &Container,
         lookups: &Lookups,
     ) -> Result<Option<PodState>, Denied> {
-        let unhindered = self.state_for(sandbox, container, lookups, Reach::WholePod)?;
-        let Some(behind) =
-            unhindered.as_ref().and_then(|_| self.behind_queue(sandbox, &lookups.free_hugepages))
-        else {
-            return Ok(unhindered);
+        let (uid, free_hugepages) = (&sandbox.uid, &lookups.free_hugepages);
+        let state_on = |planner: &Self| {
+            let lookups = Lookups {
+                free_hugepages: planner.less_set_aside(free_hugepages),
+                devices: lookups.devices.clone(),
+            };
+            planner.state_for(sandbox, container, &lookups, Reach::WholePod)
         };
-        let free_hugepages = behind.less_set_aside(&lookups.free_hugepages);
-        let lookups = Lookups { free_hugepages, devices: lookups.devices.clone() };
-        behind.state_for(sandbox, container, &lookups, Reach::WholePod).map_err(|denied| match denied {
-            Denied::Refused(Refusal { reason, .. }) => Denied::Refused(Refusal {
-                reason,
-                message: format!(
-                    "container {} fits only in room that is kept for pods ahead of it, which have a higher priority \
-                     or are older",
-                    container.name
-                ),
-            }),
-            other => other,
-        })
+        let unhindered = self.state_for(sandbox, container, lookups, Reach::WholePod)?;
+        // A pod that is under way holds room already, and would keep it while it waited.
+        if unhindered.is_none() || self.pod(uid).is_some() || self.runtime.pod(uid).is_some() {
+            return Ok(unhindered);
+        }
+
+        let mut reservations = self.reservations();
+        let behind = self.behind_others(sandbox, &mut reservations, free_hugepages);
+        let in_turn = behind.as_ref().map_or(Ok(unhindered), |behind| {
+            state_on(behind).map_err(|denied| kept_for_others(denied, container))
+        })?;
+        if reservations.is_empty() || self.has_local_devices(uid) {
+            return Ok(in_turn);
+        }
+
+        // This pod can go anywhere and the later ones cannot, so it leaves them their room if that costs it nothing.
+        let mut aside = behind.unwrap_or_else(|| self.on(self.ledger.clone().into_owned()));
+        reservations.into_iter().for_each(|pod| aside.reserve(pod, free_hugepages));
+        let width = |pod: &Option<PodState>| pod.as_ref().map(|pod| self.nodes_of(&pod.allocation).len());
+        Ok(state_on(&aside).ok().filter(|yielding| width(yielding) <= width(&in_turn)).unwrap_or(in_turn))
     }
 
     pub(crate) fn seniority(&self, uid: &PodUid, is_static: bool) -> Seniority {
@@ -82,8 +91,9 @@ impl<'a> Planner<'a> {
         let Some(after) = self.queue.settings().rescue_after else { return Vec::new() };
         // One pass tells which pods would start at their next try, since each takes what those before it leave.
         let mut rest = self.on(self.ledger.clone().into_owned());
-        let mut stranded = Vec::new();
+        let (mut reservations, mut stranded) = (self.reservations(), Vec::new());
         for (position, (uid, waiter)) in self.queue.in_order().enumerate() {
+            rest.reserve_before(uid, &mut reservations, free_hugepages);
             let fits =
                 position < MAX_AHEAD && waiter.need.is_some() && rest.set_aside(uid, waiter, free_hugepages);
             let waited = waiter.need.as_ref().map(|_| now.saturating_duration_since(waiter.since));
@@ -116,18 +126,47 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// A planner for which the room of the pods ahead is taken, if this pod has to wait for any.
-    fn behind_queue(&self, sandbox: &Sandbox, free_hugepages: &FreeHugepages) -> Option<Self> {
+    /// A planner for which the room of the pods ahead is taken, if this pod has to wait for any. The `reservations`
+    /// that are left are those of later pods.
+    fn behind_others(
+        &self,
+        sandbox: &Sandbox,
+        reservations: &mut Vec<&Watched>,
+        free_hugepages: &FreeHugepages,
+    ) -> Option<Self> {
         let uid = &sandbox.uid;
-        // A pod that is under way holds room already, and would keep it while it waited.
-        if self.is_critical(sandbox) || self.pod(uid).is_some() || self.runtime.pod(uid).is_some() {
+        let is_reserved = reservations.extract_if(.., |pod| pod.spec.uid == *uid).count() > 0;
+        let goes_first = |(other, _): &(&PodUid, _)| !is_reserved || self.arrival(other) < self.arrival(uid);
+        let waiters = self.queue.ahead_of(uid, self.seniority(uid, false)).filter(goes_first);
+        let mut waiters = waiters.take(MAX_AHEAD).peekable();
+        if self.is_critical(sandbox) || (waiters.peek().is_none() && reservations.is_empty()) {
             return None;
         }
-        let mut ahead = self.queue.ahead_of(uid, self.seniority(uid, false)).take(MAX_AHEAD).peekable();
-        ahead.peek()?;
         let mut behind = self.on(self.ledger.clone().into_owned());
-        ahead.for_each(|(uid, waiter)| _ = behind.set_aside(uid, waiter, free_hugepages));
+        for (uid, waiter) in waiters {
+            behind.reserve_before(uid, reservations, free_hugepages);
+            behind.set_aside(uid, waiter, free_hugepages);
+        }
+        behind.reserve_before(uid, reservations, free_hugepages);
         Some(behind)
+    }
+
+    /// Takes the room of those `reservations` that are older than this pod. Like a place, one yields to no priority.
+    fn reserve_before(
+        &mut self,
+        uid: &PodUid,
+        reservations: &mut Vec<&Watched>,
+        free_hugepages: &FreeHugepages,
+    ) {
+        let arrival = self.arrival(uid);
+        reservations
+            .extract_if(.., |pod| pod.arrival < arrival)
+            .for_each(|pod| self.reserve(pod, free_hugepages));
+    }
+
+    /// A pod that the watch has not shown counts as the latest.
+    fn arrival(&self, uid: &PodUid) -> u64 {
+        self.watch.get(uid).map_or(u64::MAX, |pod| pod.arrival)
     }
 
     /// Takes the room that a waiting pod would get now, or else its hold. Returns whether there is enough.
@@ -135,7 +174,7 @@ impl<'a> Planner<'a> {
         let allocation = self.try_out(uid, waiter.attempt.as_ref(), &self.less_set_aside(free_hugepages));
         let fits = allocation.is_some();
         let grants = allocation
-            .map_or_else(|| self.hold_of(waiter).into_iter().collect(), |allocation| allocation.grants);
+            .map_or_else(|| self.hold_of(uid, waiter).into_iter().collect(), |allocation| allocation.grants);
         // What the pod holds and would give up stays taken, since it has not given it up yet.
         let mut taken = self.ledger.get(uid).cloned().unwrap_or_default();
         let held: BTreeSet<_> =
@@ -150,7 +189,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The kernel counts as free what is only set aside here.
-    fn less_set_aside(&self, free_hugepages: &FreeHugepages) -> FreeHugepages {
+    pub(super) fn less_set_aside(&self, free_hugepages: &FreeHugepages) -> FreeHugepages {
         let less = |(&(node, kind), &free): (&(NodeId, MemoryKind), &u64)| {
             let set_aside =
                 self.ledger.charged(node, kind).saturating_sub(self.state.ledger().charged(node, kind));
@@ -160,16 +199,17 @@ impl<'a> Planner<'a> {
     }
 
     /// The room that is kept for a pod which needs more.
-    fn hold_of(&self, waiter: &Waiter) -> Option<Grant> {
+    fn hold_of(&self, uid: &PodUid, waiter: &Waiter) -> Option<Grant> {
         let (need, machine) = (waiter.need.as_ref()?, self.allocator.machine());
         let is_aligned = matches!(
             self.allocator.policy().topology,
             TopologyPolicy::Restricted | TopologyPolicy::SingleNode
         );
         // Devices tie a pod to the nodes that it would get on an idle machine too.
-        let nodes: NodeSet = if is_aligned && waiter.attempt.as_ref().is_some_and(Attempt::has_local_devices)
-        {
-            &machine.nodes_of(&need.cpus()) | &need.grants.iter().map(|grant| &grant.mems).collect()
+        let is_tied = waiter.attempt.as_ref().is_some_and(Attempt::has_local_devices)
+            || (self.are_claims_binding() && self.has_local_devices(uid));
+        let nodes: NodeSet = if is_aligned && is_tied {
+            self.nodes_of(need)
         } else {
             machine.nodes().iter().map(|node| node.id).collect()
         };
@@ -177,7 +217,18 @@ impl<'a> Planner<'a> {
         Some(waiter.hold.grant(need, &nodes, &free, machine))
     }
 
-    fn on(&self, ledger: Ledger) -> Self {
-        Self { plan: Plan::default(), ledger: Cow::Owned(ledger), ..*self }
+    fn nodes_of(&self, allocation: &Allocation) -> NodeSet {
+        let of_cpus = self.allocator.machine().nodes_of(&allocation.cpus());
+        &of_cpus | &allocation.grants.iter().map(|grant| &grant.mems).collect()
     }
+}
+
+fn kept_for_others(denied: Denied, container: &Container) -> Denied {
+    let Denied::Refused(Refusal { reason, .. }) = denied else { return denied };
+    let message = format!(
+        "container {} fits only in room that is kept for pods ahead of it, which have a higher priority, are older, \
+         or already have their devices",
+        container.name
+    );
+    Denied::Refused(Refusal { reason, message })
 }

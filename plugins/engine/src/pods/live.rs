@@ -27,6 +27,9 @@ pub(crate) struct Live {
     pub(crate) former: Option<Grant>,
     /// Another manager set the cpuset at creation, and berth leaves the container alone.
     pub(crate) is_foreign: bool,
+    /// It was found without a place of its own, and an update of its cgroup would take its devices away. Only its
+    /// pod's cgroup may confine it.
+    pub(crate) is_fragile: bool,
     /// berth gave it exclusive CPUs in the answer to its creation.
     pub(crate) is_created_pinned: bool,
     /// The stored cpuset is a shared one that berth has sent, so it is no pin whatever its size.
@@ -84,17 +87,13 @@ impl Live {
             resizing: None,
             former: None,
             is_foreign: false,
+            is_fragile: false,
             is_created_pinned: false,
             is_on_pool: false,
             is_unseen: false,
             told: Told::Nothing,
             is_misfit_told: false,
         }
-    }
-
-    /// A container that was created without berth being asked.
-    pub(crate) fn found(sandbox: &Sandbox, container: Container, pending_until: Option<Instant>) -> Self {
-        Self { is_unseen: true, ..Self::new(sandbox, container, pending_until) }
     }
 
     pub(crate) fn left_alone(self, is_foreign: bool) -> Self {

@@ -21,6 +21,8 @@ pub(crate) struct Runtime {
     is_synchronized: bool,
     /// Containers found to have started without their place, and not yet collected.
     missed: u64,
+    /// The containers in the call under way that an update would rob of their devices.
+    fragile: BTreeSet<ContainerId>,
 }
 
 impl Runtime {
@@ -66,13 +68,30 @@ impl Runtime {
         self.pod_cgroups.values()
     }
 
+    pub(crate) fn expect_fragile(&mut self, containers: BTreeSet<ContainerId>) {
+        self.fragile = containers;
+    }
+
+    /// A container that was created without berth being asked.
+    pub(crate) fn found(
+        &self,
+        sandbox: &Sandbox,
+        container: Container,
+        pending_until: Option<Instant>,
+    ) -> Live {
+        let mut live = Live::new(sandbox, container, pending_until);
+        live.is_unseen = true;
+        live.is_fragile = self.fragile.contains(&live.container.id) && live.pin().is_none();
+        live
+    }
+
     /// Starts over from the runtime's list. What has been told of a container is not told again.
     pub(crate) fn synchronize(&mut self, pods: Vec<Listed>, now: Instant) {
         let before =
             mem::replace(self, Self { is_synchronized: true, missed: self.missed, ..Self::default() });
         let mut insert = |sandbox: &Sandbox, container: Container, pending_until| {
             let known = before.find(&container.id).map(|(_, known)| known);
-            let mut live = Live::found(sandbox, container, pending_until);
+            let mut live = before.found(sandbox, container, pending_until);
             live.is_on_pool = known
                 .is_some_and(|known| known.is_on_pool && known.container.settings == live.container.settings);
             if let Some(known) = known.filter(|known| !known.is_untold() && !known.is_foreign) {
@@ -159,6 +178,8 @@ impl Runtime {
     pub(crate) fn allow_resize(&mut self, id: &ContainerId, settings: CgroupSettings, resizing: Resizing) {
         if let Some(live) = self.find_mut(id) {
             (live.container.settings, live.resizing) = (settings, Some(resizing));
+            // The kubelet's own update does whatever harm there is to do.
+            live.is_fragile = false;
         }
     }
 

@@ -34,6 +34,7 @@ impl Inbox {
                 (Source::Watch, Event::Pods(_))
                     | (Source::Kubelet, Event::KubeletPolicies { .. })
                     | (Source::Devices, Event::Devices(_))
+                    | (Source::Claims, Event::Claims(..))
                     | (Source::Settings, Event::Reconfigured(_))
                     | (Source::Disk, Event::Saved(_))
                     | (Source::Cgroups, Event::Applied(_))

@@ -9,11 +9,11 @@ use berth_topology::NodeId;
 use crate::node::Node;
 use crate::pods::{machine, pod};
 
-fn node(topology: TopologyPolicy) -> Node {
+pub(crate) fn node(topology: TopologyPolicy) -> Node {
     Node::with(machine(2, 2), Policy { topology, ..Policy::default() })
 }
 
-fn gpu_pod(name: &str, cpus: u64) -> PodSpec {
+pub(crate) fn gpu_pod(name: &str, cpus: u64) -> PodSpec {
     let mut pod = pod(name, &[("app", cpus * 1000)]);
     pod.containers[0].devices.insert("gpu".into(), 1);
     pod
@@ -26,14 +26,14 @@ fn devices(ids: &[&str]) -> Vec<Device> {
         .collect()
 }
 
-fn listing(pods: &[(&PodSpec, &[&str])]) -> DeviceListing {
+pub(crate) fn listing(pods: &[(&PodSpec, &[&str])]) -> DeviceListing {
     let held = |ids: &[&str]| -> Devices {
         (!ids.is_empty()).then(|| ("gpu".into(), devices(ids))).into_iter().collect()
     };
     pods.iter().map(|(pod, ids)| (pod.name.clone(), [("app".into(), held(ids))].into())).collect()
 }
 
-fn advise(node: &mut Node, available: &[&str], inventory: Option<Inventory>) -> String {
+pub(crate) fn advise(node: &mut Node, available: &[&str], inventory: Option<Inventory>) -> String {
     let ask = DeviceAsk {
         resource: "gpu".into(),
         available: devices(available),
@@ -61,7 +61,7 @@ fn the_kubelet_is_asked_only_when_devices_could_change_a_decision() {
         "without a manifest any pod may have devices"
     );
     strict.list(&[&train, &plain]);
-    assert_eq!([asks(&mut strict, &plain), asks(&mut strict, &train)], [false, true]);
+    assert_eq!([asks(&mut strict, &train), asks(&mut strict, &plain)], [true, false]);
     assert_eq!(strict.cpus(&train, "app"), "4,12");
     assert!(!asks(&mut strict, &train), "a restart needs no answer");
     assert!(!asks(&mut node(TopologyPolicy::None), &train));

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use berth_engine::{
-    Applied, CgroupChanges, DeviceLookup, Event, Host, Job, KubeletPlacements, KubeletPolicies, Quotas,
-    Source,
+    Applied, CgroupChanges, ClaimLookup, DeviceLookup, Event, Host, Job, KubeletPlacements, KubeletPolicies,
+    Quotas, Source,
 };
-use berth_managers::{Bandwidth, CgroupPath, CgroupSettings, FreeHugepages, Occupancy, SettingsByCgroup};
+use berth_managers::{
+    Bandwidth, CgroupPath, CgroupSettings, FreeHugepages, Occupancy, PodUid, SettingsByCgroup,
+};
 
 use crate::common::Inbox;
 use crate::pods::placement;
@@ -32,6 +34,9 @@ pub(crate) struct Fake {
     /// Without this the kubelet never answers.
     pub(crate) devices: Option<DeviceLookup>,
     pub(crate) device_lookups: usize,
+    /// About other pods the API server never answers.
+    pub(crate) claims: BTreeMap<PodUid, ClaimLookup>,
+    pub(crate) claim_lookups: usize,
 }
 
 #[derive(Default)]
@@ -62,6 +67,8 @@ impl Fake {
             kubelet_files: None,
             devices: None,
             device_lookups: 0,
+            claims: BTreeMap::new(),
+            claim_lookups: 0,
         }
     }
 
@@ -123,6 +130,11 @@ impl Host for Fake {
                 self.device_lookups += 1;
                 let Some(devices) = self.devices.clone() else { return };
                 Event::Devices(devices)
+            }
+            Job::ReadClaims { uid, .. } => {
+                self.claim_lookups += 1;
+                let Some(lookup) = self.claims.get(&uid).cloned() else { return };
+                Event::Claims(uid, lookup)
             }
             Job::Settle(_) | Job::SettleForGood(_) => Event::Applied(Applied::Yes),
             Job::Recheck | Job::CheckSettings => return,

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod admission;
+mod claims;
 #[path = "../common/mod.rs"]
 mod common;
 mod containment;
@@ -11,6 +12,7 @@ mod devices;
 mod disk;
 mod fallback;
 mod gate;
+mod gpus;
 mod handover;
 mod host;
 mod memory;
@@ -19,8 +21,10 @@ mod pods;
 mod queue;
 mod reconfigure;
 mod rescue;
+mod reservations;
 mod resize;
 mod restart;
 mod sweep;
 mod throttle;
+mod tokens;
 mod unpinned;

@@ -5,12 +5,12 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use berth_engine::{
-    Change, Command, CommandError, Container, Controller, Denied, Done, Event, KubeletPolicies, Listed,
-    Nesting, NodeView, Output, QueueSettings, Sandbox, Saved, Update,
+    Change, ClaimAlignment, Command, CommandError, Container, Controller, Denied, Done, Event,
+    KubeletPolicies, Listed, Nesting, NodeView, Output, QueueSettings, Sandbox, Saved, Update,
 };
 use berth_managers::{
-    Allocator, CgroupPath, CgroupSettings, Manifest, MilliCpu, Occupancy, PodEvent, PodSpec, Policy, Qos,
-    Requests, Role,
+    Allocator, CgroupPath, CgroupSettings, ContainerId, Manifest, MilliCpu, Occupancy, PodEvent, PodSpec,
+    Policy, Qos, Requests, Role,
 };
 use berth_topology::{CpuSet, Machine};
 
@@ -26,6 +26,9 @@ pub(crate) struct Node {
     pub(crate) policy: Policy,
     pub(crate) machine: Machine,
     pub(crate) nesting: Nesting,
+    pub(crate) steers: bool,
+    /// The containers that an update would rob of their devices.
+    pub(crate) fragile: Vec<ContainerId>,
     /// Every container update that a reply has carried.
     pub(crate) updates: Vec<Update>,
     /// All that the controller has put out, until a test takes it.
@@ -51,6 +54,8 @@ impl Node {
             policy,
             machine,
             nesting,
+            steers: false,
+            fragile: Vec::new(),
             updates: Vec::new(),
             outputs: Vec::new(),
             containers: BTreeMap::new(),
@@ -70,6 +75,7 @@ impl Node {
         self.controller =
             Controller::new(self.allocator(), self.nesting, saved.unwrap_or_default(), self.host.now);
         (self.host.inbox, self.host.disk.under_way) = (Inbox::default(), None);
+        self.controller.set_steering(self.steers);
         self.outputs.clear();
         self.set_policies(self.host.policies);
         if let Some(watched) = watched {
@@ -86,6 +92,7 @@ impl Node {
             created: Vec::new(),
         });
         let listed = listed.collect();
+        self.controller.expect_fragile(self.fragile.clone());
         let updates = self.call(async |controller, by, host| controller.synchronize(listed, by, host).await);
         self.apply(updates);
     }
@@ -114,6 +121,10 @@ impl Node {
         let mut settings = QueueSettings::default();
         change(&mut settings);
         self.controller.configure_queue(settings);
+    }
+
+    pub(crate) fn set_claim_alignment(&mut self, alignment: ClaimAlignment) {
+        self.controller.set_claim_alignment(alignment);
     }
 
     pub(crate) fn list(&mut self, pods: &[&PodSpec]) {

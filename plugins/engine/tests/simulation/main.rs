@@ -46,7 +46,7 @@ use promises::Promise;
 use world::Safeguard;
 
 /// `make soak` sets another number.
-const STEPS: u64 = 60_000;
+const STEPS: u64 = 100_000;
 
 /// A disabled safeguard must show within this many steps.
 const STEPS_TO_CATCH: u64 = 2_000_000;
