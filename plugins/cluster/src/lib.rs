@@ -1,10 +1,11 @@
 //! The Kubernetes API: a watch on one node's pods, and manifests from files, both reduced to what placement needs;
-//! and events and evictions for those pods.
+//! those pods' resource claims; and events and evictions for them.
 
 mod api;
 mod backoff;
 mod client;
 mod compat;
+mod dra;
 mod filter;
 mod manifest;
 mod recorder;
@@ -14,6 +15,7 @@ mod watch;
 pub use api::Access;
 pub use client::{ActError, ApiClient, Event, Eviction, Presence};
 pub use compat::*;
+pub use dra::{ClaimReader, DeviceAttributes};
 pub use manifest::{ManifestError, Object, Script, Step, TooManyPods};
 pub use recorder::Recorder;
 pub use survey::{Resident, Survey, SurveyError};

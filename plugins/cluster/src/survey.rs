@@ -9,7 +9,7 @@ use kube::core::Request;
 use serde_json::Value;
 
 use crate::Access;
-use crate::api::{Cause, Paging, Refusal, Server, list_keeping, within};
+use crate::api::{Cause, PODS, Paging, Refusal, Server, list_keeping, within};
 use crate::filter::Keep;
 
 /// Asks the API server about one node.
@@ -68,7 +68,7 @@ impl Survey {
                 Ok(())
             };
             // No token can expire within the doctor's timeout, so there is no second attempt.
-            server.list_pods(&selector, Paging::Pages, &LIST, each).await?;
+            server.list(PODS, &selector, Paging::Pages, &LIST, each).await?;
             Ok(residents)
         };
         self.ask("list the node's pods", list).await

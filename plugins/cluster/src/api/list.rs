@@ -1,4 +1,4 @@
-//! Listing pods one at a time, whether or not the server splits the list into pages.
+//! Listing objects one at a time, whether or not the server splits the list into pages.
 
 use std::time::Duration;
 
@@ -10,10 +10,18 @@ use serde::de::IgnoredAny;
 use super::{Cause, Server, Version, within};
 use crate::filter::{Filter, Keep, Piece};
 
-pub(crate) const PODS: &str = "/api/v1/pods";
+/// A kind of object, in all namespaces.
+#[derive(Clone, Copy)]
+pub(crate) struct Collection {
+    pub(crate) path: &'static str,
+    /// What messages call them.
+    pub(crate) items: &'static str,
+}
+
+pub(crate) const PODS: Collection = Collection { path: "/api/v1/pods", items: "pods" };
 
 /// Pages spare the server's memory. berth's own does not depend on them.
-const PAGE_PODS: u32 = 500;
+const PAGE_ITEMS: u32 = 500;
 
 /// A cluster keeps up to 12,500 finished pods by default, and one node can have them all.
 pub(crate) const MAX_PODS: usize = 20_000;
@@ -39,22 +47,23 @@ pub(crate) const fn list_keeping(items: Keep) -> [(&'static str, Keep); 2] {
 }
 
 impl Server {
-    /// Passes each selected pod's filtered JSON to `each`. Naming no version makes this a consistent read: the
+    /// Passes each selected object's filtered JSON to `each`. Naming no version makes this a consistent read: the
     /// list has every pod that was bound before the first page was asked for.
-    pub(crate) async fn list_pods(
+    pub(crate) async fn list(
         &self,
+        Collection { path, items }: Collection,
         selector: &str,
         paging: Paging,
         fields: &'static Keep,
         mut each: impl FnMut(&[u8]) -> Result<(), Cause>,
     ) -> Result<Version, Cause> {
         let mut params = ListParams::default().fields(selector);
-        params.limit = (paging == Paging::Pages).then_some(PAGE_PODS);
-        let (mut pods, mut kept_bytes) = (0, 0);
+        params.limit = (paging == Paging::Pages).then_some(PAGE_ITEMS);
+        let (mut count, mut kept_bytes) = (0, 0);
         let mut take = |json: &[u8]| {
-            (pods, kept_bytes) = (pods + 1, kept_bytes + json.len());
-            if pods > MAX_PODS {
-                return Err(format!("the list has over {MAX_PODS} pods").into());
+            (count, kept_bytes) = (count + 1, kept_bytes + json.len());
+            if count > MAX_PODS {
+                return Err(format!("the list has over {MAX_PODS} {items}").into());
             }
             if kept_bytes > MAX_KEPT_BYTES {
                 let mib = MAX_KEPT_BYTES >> 20;
@@ -65,7 +74,7 @@ impl Server {
         let pages = async {
             let mut sent_bytes = 0;
             for _ in 0..MAX_PAGES {
-                let body = self.send(Request::new(PODS).list(&params)?).await?;
+                let body = self.send(Request::new(path).list(&params)?).await?;
                 let mut reader = body.reader(Filter::new(fields)).with_max_bytes(MAX_SENT_BYTES);
                 let Page { metadata, .. } = loop {
                     match reader.require().await? {

@@ -20,7 +20,7 @@ use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
 pub(crate) use self::body::{Body, Reader};
-pub(crate) use self::list::{MAX_KEPT_BYTES, MAX_PODS, PODS, Paging, list_keeping};
+pub(crate) use self::list::{Collection, MAX_KEPT_BYTES, MAX_PODS, PODS, Paging, list_keeping};
 pub(crate) use self::refusal::Refusal;
 
 /// How to find the API server and prove who is asking.

@@ -1,5 +1,6 @@
 //! Manifests: a pod's `spec` for the watch, and users' files of objects for `berth plan`.
 
+mod claims;
 mod field;
 mod object;
 mod script;
@@ -8,6 +9,7 @@ mod spec;
 mod tests;
 mod validate;
 
+pub(crate) use self::claims::{Alias, Extended};
 pub use self::field::ManifestError;
 pub use self::object::Object;
 pub use self::script::{Script, Step, TooManyPods};

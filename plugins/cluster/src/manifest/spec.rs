@@ -6,10 +6,12 @@
 use std::collections::BTreeMap;
 
 use berth_model::{
-    ContainerSpec, MemoryKind, MilliCpu, PodName, PodSpec, PodUid, Qos, Quantity, ResourceName, Role,
+    ContainerSpec, MemoryKind, MilliCpu, PodClaim, PodName, PodSpec, PodUid, Qos, Quantity, ResourceName,
+    Role,
 };
 use serde::Deserialize;
 
+use super::claims::{self, Alias, Extended, Use};
 use crate::filter::Keep;
 
 /// The fields of a pod's `spec` that bear on placement. All others are skipped unread.
@@ -21,6 +23,7 @@ pub(crate) struct Spec {
     resources: Option<Resources>,
     priority: Option<i32>,
     priority_class_name: Option<String>,
+    resource_claims: Option<Vec<Alias>>,
 }
 
 impl Spec {
@@ -31,6 +34,7 @@ impl Spec {
         ("resources", Keep::All),
         ("priority", Keep::All),
         ("priorityClassName", Keep::All),
+        ("resourceClaims", Keep::All),
     ]);
 
     pub(crate) fn to_pod(&self, uid: PodUid, name: PodName) -> PodSpec {
@@ -50,6 +54,15 @@ impl Spec {
             node_critical: self.priority.is_some_and(|priority| priority >= NODE_CRITICAL_PRIORITY)
                 || self.priority_class_name.as_deref() == Some("system-node-critical"),
         }
+    }
+
+    /// The pod's claims, given those that its status says were `generated` from templates and for `extended` resources.
+    pub(crate) fn claims(&self, generated: &[Alias], extended: Option<Extended>) -> Vec<PodClaim> {
+        let uses = self.in_order().flat_map(|(container, _)| {
+            let uses = container.resources.iter().filter_map(|resources| resources.claims.as_ref()).flatten();
+            uses.map(|used| (container.name.as_str(), used))
+        });
+        claims::collect(self.resource_claims.iter().flatten().chain(generated), uses, extended)
     }
 
     fn in_order(&self) -> impl Iterator<Item = (&Container, Role)> {
@@ -102,6 +115,7 @@ struct Container {
 pub(super) struct Resources {
     requests: Option<Amounts>,
     limits: Option<Amounts>,
+    claims: Option<Vec<Use>>,
 }
 
 type Amounts = BTreeMap<String, Quantity>;

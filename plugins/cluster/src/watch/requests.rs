@@ -72,7 +72,7 @@ impl Pods {
     pub(super) async fn list(&self, paging: Paging) -> Result<List, Failure> {
         let (mut pods, mut containers, mut holdings) = (Vec::new(), 0, Holdings::default());
         let mut mirrors = Vec::new();
-        let listed = self.server.list_pods(&self.selector, paging, &wire::LIST, |json| {
+        let listed = self.server.list(PODS, &self.selector, paging, &wire::LIST, |json| {
             let pod = match wire::item(json)? {
                 Some(PodEvent::Changed(pod)) => pod,
                 mirror => {
@@ -100,7 +100,7 @@ impl Pods {
     pub(super) async fn watch(&self, since: &str) -> Result<Changes, Failure> {
         let params = WatchParams::default().fields(&self.selector).timeout(WATCH_SECONDS);
         let request =
-            Request::new(PODS).watch(&params, since).map_err(|error| Failure::Derailed(error.into()))?;
+            Request::new(PODS.path).watch(&params, since).map_err(|error| Failure::Derailed(error.into()))?;
         let body =
             self.server.send(request).await.map_err(|cause| Failure::of_watch(cause, Failure::Watch))?;
         Ok(Changes(body.reader(Filter::new(&wire::EVENT).one_per_line())))

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use crate::api::{Refusal, Version, list_keeping};
 use crate::filter::Keep;
-use crate::manifest::Spec;
+use crate::manifest::{Alias, Extended, Spec};
 
 /// What the filter keeps of a list, and of a line of a watch. The types below see no other field.
 pub(super) const LIST: Keep = Keep::Fields(&list_keeping(Keep::Items(&OBJECT)));
@@ -46,6 +46,8 @@ const STATUS: Keep = Keep::Fields(&[
     ("phase", Keep::SHORT),
     ("initContainerStatuses", Keep::UpTo(16 << 10, &WAITING)),
     ("containerStatuses", Keep::UpTo(16 << 10, &WAITING)),
+    ("resourceClaimStatuses", Keep::UpTo(64 << 10, &Keep::All)),
+    ("extendedResourceClaimStatus", Keep::UpTo(64 << 10, &Keep::All)),
 ]);
 
 const WAITING: Keep =
@@ -168,9 +170,21 @@ struct PodStatus<'a> {
     init_container_statuses: Option<&'a RawValue>,
     #[serde(borrow)]
     container_statuses: Option<&'a RawValue>,
+    #[serde(borrow)]
+    resource_claim_statuses: Option<&'a RawValue>,
+    #[serde(borrow)]
+    extended_resource_claim_status: Option<&'a RawValue>,
 }
 
 impl PodStatus<'_> {
+    /// The claims that were made for the pod. A part that makes no sense counts as absent.
+    fn claims(&self) -> (Vec<Alias>, Option<Extended>) {
+        let generated = self.resource_claim_statuses.and_then(|json| serde_json::from_str(json.get()).ok());
+        let extended =
+            self.extended_resource_claim_status.and_then(|json| serde_json::from_str(json.get()).ok());
+        (generated.unwrap_or_default(), extended)
+    }
+
     /// The filter has left nothing of the containers' statuses but their reasons for waiting.
     fn is_refused(&self) -> bool {
         let mut statuses = self.init_container_statuses.iter().chain(&self.container_statuses);
@@ -228,8 +242,13 @@ impl Pod<'_> {
             namespace: namespace.clone().unwrap_or_default(),
             name: name.clone().unwrap_or_default(),
         };
+        let mut claims = Vec::new();
         let spec = match self.read_spec() {
-            Ok(spec) => spec.to_pod(self.uid(), name),
+            Ok(spec) => {
+                let (generated, extended) = self.status.as_ref().map(PodStatus::claims).unwrap_or_default();
+                claims = spec.claims(&generated, extended);
+                spec.to_pod(self.uid(), name)
+            }
             Err(error) => {
                 warn!(pod = %name, %error, "cannot read a pod's spec; going by the runtime's record of its requests");
                 PodSpec {
@@ -251,6 +270,7 @@ impl Pod<'_> {
             creation_timestamp.as_ref().and_then(|time| time.parse().ok()).map(Timestamp::as_second);
         manifest.finished =
             matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
+        manifest.claims = claims;
         manifest.is_terminating = deletion_timestamp.is_some();
         manifest.is_refused = status.is_some_and(PodStatus::is_refused);
         manifest

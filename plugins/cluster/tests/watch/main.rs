@@ -1,6 +1,7 @@
 //! The pod watch and the other requests against a scripted API server.
 #![cfg(test)]
 
+mod claims;
 mod client;
 mod limits;
 mod overload;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_cluster::{Access, ApiClient, Survey, follow_pods};
+use berth_cluster::{Access, ApiClient, ClaimReader, Survey, follow_pods};
 use berth_model::PodEvent;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -59,6 +59,10 @@ impl Server {
 
     pub(crate) fn client(&self) -> ApiClient {
         ApiClient::new("node-1".into(), Access::Kubeconfig(self.kubeconfig()))
+    }
+
+    pub(crate) fn claim_reader(&self) -> ClaimReader {
+        ClaimReader::new("node-1".into(), Access::Kubeconfig(self.kubeconfig()))
     }
 
     pub(crate) fn survey(&self) -> Survey {
