@@ -1,6 +1,8 @@
 //! Serves a gRPC service within bounds. tonic's own server keeps its connections to itself, so none could be closed
 //! for a newcomer.
 
+mod authority;
+
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite, duplex, join};
 use tokio::net::UnixStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -90,7 +93,18 @@ struct Client<S> {
 }
 
 impl<S: Grpc> Client<S> {
-    async fn serve(self, stream: UnixStream) {
+    async fn serve(self, mut stream: UnixStream) {
+        let ((from_client, to_client), (relayed, requests)) =
+            (stream.split(), duplex(authority::MAX_FRAME_BYTES));
+        let mut conversation = pin!(self.converse(join(requests, to_client)));
+        tokio::select! {
+            () = &mut conversation => return,
+            _ = authority::relay(from_client, relayed) => {}
+        }
+        conversation.await;
+    }
+
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let connection = self.connection.clone();
         let calls = service_fn(move |request| self.clone().answer(request));
         let mut http = pin!(
