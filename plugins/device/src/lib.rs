@@ -13,8 +13,10 @@ pub mod testing {
     pub use crate::pod_resources::fake::FakeKubelet;
 }
 
-pub use plugin::{Question, Roots, serve_plugins};
+pub use discovery::{node_of_function, node_of_root_bus};
+pub use plugin::{Question, Roots, serve_plugins, serve_tokens};
 pub use pod_resources::{
-    AskError, EndpointError, Managed, Placements, PlacementsAsk, PodResources, serve_pod_resources,
+    AskError, ClaimsByPod, EndpointError, Managed, Placements, PlacementsAsk, PodResources,
+    serve_pod_resources, serve_pod_resources_with_claims,
 };
 pub use resource::{Mount, PciSelector, Resource, Selector};

@@ -12,7 +12,7 @@ const MAX_IDS: usize = 10_000;
 /// The kubelet's API allows 63 bytes, and the number of a share takes up to five.
 const MAX_NAME: usize = 58;
 
-/// An extended resource that berth serves. See `docs/devices.md`.
+/// An extended resource that berth serves. See `docs/device-plugin.md`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resource {
     /// What pods ask for.

@@ -3,6 +3,7 @@
 mod dev;
 #[cfg(test)]
 pub(crate) mod fake;
+mod locality;
 mod pci;
 mod sysfs;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use berth_topology::NodeSet;
 
 use self::dev::Dev;
+pub use self::locality::{node_of_function, node_of_root_bus};
 use self::sysfs::Sysfs;
 use crate::{Resource, Selector};
 

@@ -1,5 +1,6 @@
-//! berth's device plugin: one socket for each configured resource. See `docs/devices.md`.
+//! berth's device plugin: one socket for each configured resource, and one for tokens. See `docs/device-plugin.md`.
 
+mod hardware;
 mod preference;
 mod registration;
 mod renamed;
@@ -7,6 +8,7 @@ mod service;
 mod stock;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 #[allow(unreachable_pub, reason = "generated code")]
 mod proto {
@@ -22,9 +24,10 @@ use berth_managers::{Device, DeviceId, ResourceName};
 use futures::future::join_all;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use self::hardware::Hardware;
 use self::renamed::Renamed;
-use self::service::Plugin;
 use self::stock::Stock;
+pub use self::tokens::serve_tokens;
 use crate::{PodResources, Resource, discovery};
 
 /// Where the host's folders are.
@@ -88,7 +91,7 @@ async fn serve(
 
     let plugins = keeper.resources.iter().zip(&keeper.stocks).map(|(resource, stock)| {
         let plugin =
-            Plugin { resource: resource.clone(), stock: stock.subscribe(), questions: questions.clone() };
+            Hardware { resource: resource.clone(), stock: stock.subscribe(), questions: questions.clone() };
         registration::maintain(Arc::new(plugin), &roots.plugin_dir, tick)
     });
     let plugins = join_all(plugins);

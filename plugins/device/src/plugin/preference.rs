@@ -9,13 +9,13 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::Question;
+use super::hardware::Hardware;
 use super::proto::ContainerPreferredAllocationRequest;
-use super::service::Plugin;
 use super::stock::Stock;
 
 /// The ids to advise: the daemon's choice if it comes by `deadline`, completed in order of preference.
 pub(super) async fn advise(
-    plugin: &Plugin,
+    plugin: &Hardware,
     request: ContainerPreferredAllocationRequest,
     deadline: Instant,
 ) -> Vec<String> {

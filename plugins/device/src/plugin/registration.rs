@@ -37,12 +37,12 @@ const LIMITS: grpc::Limits = grpc::Limits {
 };
 
 /// Registers again and again, and never returns.
-pub(super) async fn maintain(plugin: Arc<Plugin>, folder: &Path, tick: Duration) {
+pub(super) async fn maintain(plugin: Arc<impl Plugin>, folder: &Path, tick: Duration) {
     let mut logged = String::new();
     loop {
         let (failure, pause) = match register(&plugin, folder, tick).await {
             Ok(end) => {
-                tracing::info!("{}: registering again, since {end}", plugin.resource.name);
+                tracing::info!("{}: registering again, since {end}", plugin.name());
                 (String::new(), tick)
             }
             // The kubelet logs each refusal.
@@ -50,7 +50,7 @@ pub(super) async fn maintain(plugin: Arc<Plugin>, folder: &Path, tick: Duration)
             Err(failure) => (describe(&failure), tick),
         };
         if !failure.is_empty() && failure != logged {
-            tracing::warn!("{}: {failure}; trying again", plugin.resource.name);
+            tracing::warn!("{}: {failure}; trying again", plugin.name());
         }
         logged = failure;
         // The kubelet tracks plugins by resource, so an old stream that ends late disconnects the new
@@ -72,10 +72,10 @@ enum Failure {
 }
 
 /// Serves one registration, and says why it ended. Its socket and streams end with it.
-async fn register(plugin: &Arc<Plugin>, folder: &Path, tick: Duration) -> Result<&'static str, Failure> {
+async fn register(plugin: &Arc<impl Plugin>, folder: &Path, tick: Duration) -> Result<&'static str, Failure> {
     // The kubelet clears the folder before it listens, so a socket made after this is safe from it.
     let mut kubelet = connect(folder.join(KUBELET_SOCKET)).await?;
-    let name = &plugin.resource.name;
+    let name = plugin.name();
     let endpoint = socket_name(name);
     let socket = folder.join(&endpoint);
     let mut bound = Bound(None, Handle::current());

@@ -3,51 +3,67 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_managers::{DeviceId, ResourceName};
 use berth_server::{Busy, Connection};
+use berth_topology::NodeId;
 use futures::stream::{self, BoxStream, StreamExt};
 use itertools::Itertools;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
 use super::proto::device_plugin_server::DevicePlugin;
 use super::proto::{
-    AllocateRequest, AllocateResponse, CdiDevice, ContainerAllocateResponse,
-    ContainerPreferredAllocationResponse, Device, DevicePluginOptions, DeviceSpec, Empty,
-    ListAndWatchResponse, Mount, NumaNode, PreferredAllocationRequest, PreferredAllocationResponse,
-    TopologyInfo,
+    AllocateRequest, AllocateResponse, ContainerAllocateResponse, ContainerPreferredAllocationRequest,
+    ContainerPreferredAllocationResponse, Device, DevicePluginOptions, Empty, ListAndWatchResponse, NumaNode,
+    PreferredAllocationRequest, PreferredAllocationResponse, TopologyInfo,
 };
-use super::stock::Stock;
-use super::{Question, preference};
-use crate::Resource;
-use crate::discovery::Unit;
 
 /// How long the kubelet's admission may be held up for advice.
 const ADVICE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What outlives a registration.
-pub(super) struct Plugin {
-    pub(super) resource: Resource,
-    pub(super) stock: watch::Receiver<Stock>,
-    pub(super) questions: mpsc::Sender<Question>,
+/// One extended resource. It outlives a registration.
+pub(super) trait Plugin: Send + Sync + 'static {
+    /// What the list of its devices is made from.
+    type Stock: Send + Sync + 'static;
+    /// Whether the kubelet is to call [`advise`](Self::advise).
+    const ADVISES: bool = false;
+
+    fn name(&self) -> &ResourceName;
+
+    fn stock(&self) -> watch::Receiver<Self::Stock>;
+
+    fn list(stock: &Self::Stock) -> Vec<Device>;
+
+    /// The ids that the kubelet should pick.
+    fn advise(
+        &self,
+        _: ContainerPreferredAllocationRequest,
+        _deadline: Instant,
+    ) -> impl Future<Output = Vec<String>> + Send {
+        async { Vec::new() }
+    }
+
+    /// An error fails the pod for good.
+    fn allocate(&self, ids: &[String]) -> Result<ContainerAllocateResponse, Status>;
 }
 
 /// Serves one registration.
-pub(super) struct Service {
-    pub(super) plugin: Arc<Plugin>,
+pub(super) struct Service<P> {
+    pub(super) plugin: Arc<P>,
     /// How many streams are open, once there has been one. They all end when the receiver is dropped.
     pub(super) streams: watch::Sender<Option<usize>>,
 }
 
 #[tonic::async_trait]
-impl DevicePlugin for Service {
+impl<P: Plugin> DevicePlugin for Service<P> {
     type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse, Status>>;
 
     async fn get_device_plugin_options(
         &self,
         _: Request<Empty>,
     ) -> Result<Response<DevicePluginOptions>, Status> {
-        Ok(Response::new(DevicePluginOptions { get_preferred_allocation_available: true }))
+        Ok(Response::new(DevicePluginOptions { get_preferred_allocation_available: P::ADVISES }))
     }
 
     async fn list_and_watch(
@@ -68,7 +84,7 @@ impl DevicePlugin for Service {
         let deadline = Instant::now() + ADVICE_TIMEOUT;
         let mut container_responses = Vec::new();
         for container in request.into_inner().container_requests {
-            let device_ids = preference::advise(&self.plugin, container, deadline).await;
+            let device_ids = self.plugin.advise(container, deadline).await;
             container_responses.push(ContainerPreferredAllocationResponse { device_ids });
         }
         Ok(Response::new(PreferredAllocationResponse { container_responses }))
@@ -84,74 +100,25 @@ impl DevicePlugin for Service {
     }
 }
 
-impl Plugin {
-    /// Records nothing: the kubelet knows who holds what, and never says when a device is free again.
-    fn allocate(&self, ids: &[String]) -> Result<ContainerAllocateResponse, Status> {
-        let (stock, resource) = (self.stock.borrow(), &self.resource);
-        let unit = |id: &String| match stock.get(&id.as_str().into()) {
-            None => Err(Status::not_found(format!("{} has no device \"{id:.70}\"", resource.name))),
-            Some(Unit { fault: Some(fault), .. }) => {
-                Err(Status::failed_precondition(format!("{} {id} is unhealthy: {fault}", resource.name)))
-            }
-            Some(unit) => Ok(unit),
-        };
-        let mut units: Vec<&Unit> = ids.iter().map(unit).try_collect()?;
-        units.sort_by_key(|unit| &unit.name);
-        units.dedup();
-        Ok(access(resource, &units))
-    }
-}
-
-/// What a container needs in order to use `units`.
-fn access(resource: &Resource, units: &[&Unit]) -> ContainerAllocateResponse {
-    let files = units.iter().flat_map(|unit| unit.files.iter().chain(&unit.helpers)).unique();
-    let devices = files.map(|file| format!("/dev/{file}")).map(|path| DeviceSpec {
-        container_path: path.clone(),
-        host_path: path,
-        permissions: resource.permissions.clone(),
-    });
-    let mounts = resource.mounts.iter().map(|mount| Mount {
-        container_path: mount.container_path.clone(),
-        host_path: mount.host_path.clone(),
-        read_only: mount.read_only,
-    });
-    let cdi_devices = resource.cdi.iter().cartesian_product(units).map(|(kind, unit)| {
-        let name = unit.name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.:".contains(c), "_");
-        CdiDevice { name: format!("{kind}={name}") }
-    });
-    let list = units.iter().map(|unit| resource.selector.spell(&unit.name)).join(",");
-    ContainerAllocateResponse {
-        envs: resource.env.clone().into_iter().chain([(resource.variable(), list)]).collect(),
-        mounts: mounts.collect(),
-        devices: devices.collect(),
-        cdi_devices: cdi_devices.collect(),
-    }
-}
-
 /// One `ListAndWatch` stream, which is counted while it lives.
-struct Watcher {
-    stock: watch::Receiver<Stock>,
+struct Watcher<P: Plugin> {
+    stock: watch::Receiver<P::Stock>,
     streams: watch::Sender<Option<usize>>,
     sent: Option<ListAndWatchResponse>,
     /// Keeps the connection open while there is no new list to send.
     _busy: Option<Busy>,
 }
 
-impl Watcher {
-    fn new(service: &Service, busy: Option<Busy>) -> Self {
+impl<P: Plugin> Watcher<P> {
+    fn new(service: &Service<P>, busy: Option<Busy>) -> Self {
         service.streams.send_modify(|open| *open.get_or_insert(0) += 1);
-        Self {
-            stock: service.plugin.stock.clone(),
-            streams: service.streams.clone(),
-            sent: None,
-            _busy: busy,
-        }
+        Self { stock: service.plugin.stock(), streams: service.streams.clone(), sent: None, _busy: busy }
     }
 
     /// The next list that differs from the last, or `None` once the registration is over.
     async fn next(&mut self) -> Option<ListAndWatchResponse> {
         loop {
-            let list = list(&self.stock.borrow_and_update());
+            let list = ListAndWatchResponse { devices: P::list(&self.stock.borrow_and_update()) };
             if self.sent.as_ref() != Some(&list) {
                 return Some(self.sent.insert(list).clone());
             }
@@ -163,20 +130,17 @@ impl Watcher {
     }
 }
 
-impl Drop for Watcher {
+impl<P: Plugin> Drop for Watcher<P> {
     fn drop(&mut self) {
         self.streams.send_modify(|open| *open = open.map(|open| open.saturating_sub(1)));
     }
 }
 
-fn list(stock: &Stock) -> ListAndWatchResponse {
-    let devices = stock.iter().map(|(id, unit)| {
-        let nodes: Vec<_> = unit.nodes.iter().map(|node| NumaNode { id: node.0.into() }).collect();
-        Device {
-            id: id.as_str().to_owned(),
-            health: if unit.fault.is_none() { "Healthy" } else { "Unhealthy" }.to_owned(),
-            topology: (!nodes.is_empty()).then_some(TopologyInfo { nodes }),
-        }
-    });
-    ListAndWatchResponse { devices: devices.collect() }
+pub(super) fn listed(id: &DeviceId, is_healthy: bool, nodes: impl IntoIterator<Item = NodeId>) -> Device {
+    let nodes: Vec<_> = nodes.into_iter().map(|node| NumaNode { id: node.0.into() }).collect();
+    Device {
+        id: id.as_str().to_owned(),
+        health: if is_healthy { "Healthy" } else { "Unhealthy" }.to_owned(),
+        topology: (!nodes.is_empty()).then_some(TopologyInfo { nodes }),
+    }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_managers::{Device, DeviceListing, Devices, Grant, MemoryKind, PodName};
+use berth_managers::{ClaimedDevice, Device, DeviceListing, Devices, Grant, MemoryKind, PodName};
 use berth_topology::{CpuSet, NodeId, NodeSet};
+use prost::Message;
 
-use super::proto::{ContainerDevices, ContainerMemory, NumaNode, PodResources, TopologyInfo};
+use super::proto::{
+    ClaimResource, ContainerDevices, ContainerMemory, DynamicResource, NumaNode, PodResources, TopologyInfo,
+};
 
 pub(super) fn listing(pods: &[PodResources]) -> DeviceListing {
     let containers = |pod: &PodResources| {
@@ -34,6 +37,29 @@ pub(super) fn devices(items: &[ContainerDevices]) -> Devices {
         devices.entry(resource.into()).or_default().push(Device { id: id.into(), nodes });
     }
     devices
+}
+
+/// Adds a claimed device to a container's dynamic resources, unless the kubelet has. It leaves out those of a claim that
+/// no container names, and those for which the driver has nothing to put in a container.
+pub(super) fn add_claimed(resources: &mut Vec<Vec<u8>>, namespace: &str, device: &ClaimedDevice) {
+    let ClaimedDevice { claim, driver, pool, name, .. } = device.clone();
+    let resource = ClaimResource { driver_name: driver, pool_name: pool, device_name: name };
+    let listed = resources.iter_mut().find_map(|bytes| {
+        let listed =
+            DynamicResource::decode(bytes.as_slice()).ok().filter(|listed| listed.claim_name == claim)?;
+        Some((listed.claim_resources.contains(&resource), bytes))
+    });
+    let entry = DynamicResource {
+        claim_name: claim,
+        claim_namespace: namespace.into(),
+        claim_resources: vec![resource],
+    };
+    match listed {
+        Some((true, _)) => {}
+        // Two messages end to end read as their merger.
+        Some((false, bytes)) => bytes.extend(entry.encode_to_vec()),
+        None => resources.push(entry.encode_to_vec()),
+    }
 }
 
 pub(super) fn cpu_ids(cpus: &CpuSet) -> Vec<i64> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_managers::{Allocation, Charge, PodName};
+use berth_managers::{Allocation, Charge, ClaimedDevice, ContainerName, PodName, Role};
 use berth_server::{FolderMode, KeptSocket};
 use berth_topology::CpuSet;
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -51,6 +51,9 @@ pub struct Placements {
 /// A request for the present placements. The answer `None` leaves the kubelet's word as it is.
 pub type PlacementsAsk = oneshot::Sender<Option<Placements>>;
 
+/// The devices of each pod's claims.
+pub type ClaimsByPod = BTreeMap<PodName, Vec<ClaimedDevice>>;
+
 /// The socket could not be made.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot serve the pod-resources API at {}", socket.display())]
@@ -66,9 +69,20 @@ pub fn serve_pod_resources(
     kubelet: PodResources,
     placements: mpsc::Sender<PlacementsAsk>,
 ) -> Result<(), EndpointError> {
+    serve_pod_resources_with_claims(socket, kubelet, placements, mpsc::channel(1).0)
+}
+
+/// The same, and the kubelet's lists of dynamic resources are completed with the answers to `claims`.
+pub fn serve_pod_resources_with_claims(
+    socket: &Path,
+    kubelet: PodResources,
+    placements: mpsc::Sender<PlacementsAsk>,
+    claims: mpsc::Sender<oneshot::Sender<ClaimsByPod>>,
+) -> Result<(), EndpointError> {
     let listener = KeptSocket::bind(socket, FolderMode::Private)
         .map_err(|source| EndpointError { socket: socket.into(), source })?;
-    let service = Service { kubelet, placements, list: Paced::default(), allocatable: Paced::default() };
+    let service =
+        Service { kubelet, placements, claims, list: Paced::default(), allocatable: Paced::default() };
     tokio::spawn(grpc::serve(listener, LIMITS, PodResourcesListerServer::new(service)));
     Ok(())
 }
@@ -76,6 +90,7 @@ pub fn serve_pod_resources(
 struct Service {
     kubelet: PodResources,
     placements: mpsc::Sender<PlacementsAsk>,
+    claims: mpsc::Sender<oneshot::Sender<ClaimsByPod>>,
     list: Paced<Arc<[proto::PodResources]>>,
     allocatable: Paced<AllocatableResourcesResponse>,
 }
@@ -88,6 +103,12 @@ impl Service {
         answer.await.map_err(|_| Status::unavailable("berth is stopping"))
     }
 
+    async fn claims(&self) -> ClaimsByPod {
+        let (ask, answer) = oneshot::channel();
+        let _ = self.claims.send(ask).await;
+        answer.await.unwrap_or_default()
+    }
+
     async fn pods(&self) -> Result<Arc<[proto::PodResources]>, Status> {
         self.list.get(self.list_pods()).await
     }
@@ -95,12 +116,20 @@ impl Service {
     async fn list_pods(&self) -> Result<Arc<[proto::PodResources]>, Status> {
         let mut pods = self.kubelet.list(KUBELET_TIMEOUT).await.map_err(unavailable)?.pod_resources;
         let placements = self.placements().await?.unwrap_or_default();
+        let claims = self.claims().await;
         for pod in &mut pods {
-            let Some(allocation) = placements.pods.get(&convert::name(pod)) else { continue };
+            let name = convert::name(pod);
             for container in &mut pod.containers {
-                if let Some(grant) = allocation.grant(&container.name.as_str().into()) {
+                let own = ContainerName::from(container.name.as_str());
+                if let Some(grant) = placements.pods.get(&name).and_then(|allocation| allocation.grant(&own))
+                {
                     (container.cpu_ids, container.memory) =
                         (convert::cpu_ids(&grant.cpus), convert::blocks(grant));
+                }
+                for device in
+                    claims.get(&name).into_iter().flatten().filter(|device| device.serves(&own, Role::App))
+                {
+                    convert::add_claimed(&mut container.dynamic_resources, &name.namespace, device);
                 }
             }
         }

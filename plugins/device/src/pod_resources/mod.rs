@@ -14,4 +14,7 @@ mod proto {
 }
 
 pub use client::{AskError, Managed, PodResources};
-pub use endpoint::{EndpointError, Placements, PlacementsAsk, serve_pod_resources};
+pub use endpoint::{
+    ClaimsByPod, EndpointError, Placements, PlacementsAsk, serve_pod_resources,
+    serve_pod_resources_with_claims,
+};

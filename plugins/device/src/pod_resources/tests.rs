@@ -227,3 +227,27 @@ async fn a_client_that_reads_no_answers_gets_only_a_few_made() {
     }
     assert!(made <= 2, "{made} answers");
 }
+
+#[test]
+fn a_claimed_device_is_added_once_and_what_the_kubelet_listed_stays() {
+    let device = |claim: &str, name: &str| {
+        let mut device = berth_managers::ClaimedDevice::default();
+        (device.claim, device.name) = (claim.into(), name.into());
+        device
+    };
+    let mut resources = Vec::new();
+    convert::add_claimed(&mut resources, "prod", &device("gpus", "gpu-0"));
+    // A field from a later version of the API.
+    resources[0].extend([9 << 3, 1]);
+    let kubelets = resources[0].clone();
+    for (claim, name) in [("gpus", "gpu-0"), ("gpus", "gpu-1"), ("nic", "eth-1"), ("gpus", "gpu-1")] {
+        convert::add_claimed(&mut resources, "prod", &device(claim, name));
+    }
+    let read = |bytes: &Vec<u8>| {
+        let listed: super::proto::DynamicResource = prost::Message::decode(bytes.as_slice()).unwrap();
+        let names = Vec::from_iter(listed.claim_resources.into_iter().map(|device| device.device_name));
+        format!("{}/{} {}", listed.claim_namespace, listed.claim_name, names.join(","))
+    };
+    assert_eq!(Vec::from_iter(resources.iter().map(read)), ["prod/gpus gpu-0,gpu-1", "prod/nic eth-1"]);
+    assert!(resources[0].starts_with(&kubelets));
+}

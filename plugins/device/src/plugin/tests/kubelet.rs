@@ -94,9 +94,9 @@ impl Registration for Registrar {
         let socket = self.folder.join(endpoint);
         let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display())).unwrap();
         let mut client = DevicePluginClient::new(endpoint.connect_lazy());
-        assert!(
-            client.get_device_plugin_options(Empty {}).await?.get_ref().get_preferred_allocation_available
-        );
+        let advises =
+            client.get_device_plugin_options(Empty {}).await?.get_ref().get_preferred_allocation_available;
+        assert_eq!(advises, resource != berth_managers::Token::RESOURCE);
         let lists = client.list_and_watch(Empty {}).await?.into_inner();
         let link = Link { resource, socket, client, lists };
         self.registered.send(link).map_err(|_| Status::unavailable("stopped"))?;

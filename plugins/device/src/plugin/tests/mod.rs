@@ -4,6 +4,8 @@ mod kubelet;
 
 use std::fs;
 
+use berth_managers::Token;
+use berth_topology::NodeId;
 use itertools::Itertools;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
@@ -235,4 +237,24 @@ async fn a_request_with_the_most_and_longest_ids_is_read_and_a_larger_one_refuse
     let id = "x".repeat(63);
     assert_eq!(link.allocate(&vec![&*id; 20_000]).await.unwrap_err().code(), Code::NotFound);
     assert_eq!(link.allocate(&vec![&*id; 40_000]).await.unwrap_err().code(), Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn tokens_are_listed_with_their_nodes_to_each_new_kubelet_and_never_refused() {
+    let (folder, (offer, offered)) = (tempfile::tempdir().unwrap(), watch::channel(Vec::new()));
+    let (mut kubelet, path) = (Kubelet::start(folder.path()), folder.path().to_owned());
+    let mut plugin = JoinSet::new();
+    plugin.spawn(async move { tokens::serve(&path, offered, TICK).await });
+    tokio::time::sleep(4 * TICK).await;
+    // An empty list before this would have failed the pods that the kubelet was admitting.
+    offer.send_replace(vec![Token::new(NodeId(0), 0), Token::new(NodeId(8), 1)]);
+    let mut link = kubelet.registration().await;
+    assert_eq!(link.list().await, ["numa0-0 Healthy [0]", "numa8-1 Healthy [8]"]);
+
+    offer.send_modify(|tokens| tokens[0].is_withdrawn = true);
+    assert_eq!(link.list().await, ["numa0-0 Unhealthy [0]", "numa8-1 Healthy [8]"]);
+    assert_eq!(link.allocate(&["numa0-0"]).await.unwrap(), Default::default());
+
+    drop((link, kubelet));
+    assert_eq!(Kubelet::start(folder.path()).registration().await.list().await.len(), 2);
 }
