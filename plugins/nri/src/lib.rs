@@ -30,6 +30,7 @@
 mod convert;
 mod error;
 mod event;
+mod fragile;
 mod gatekeeper;
 mod link;
 mod mux;

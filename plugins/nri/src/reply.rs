@@ -17,6 +17,7 @@ use crate::ttrpc::{Code, Outcome, failure};
 pub struct Reply<T> {
     call: Call,
     encode: fn(T) -> Vec<u8>,
+    fragile: Vec<String>,
 }
 
 impl<T> Reply<T> {
@@ -28,6 +29,15 @@ impl<T> Reply<T> {
     /// Answers with an error. For a creation, the pod's status shows `message`.
     pub fn refuse(mut self, message: String) {
         self.call.outcome = Err(failure(Code::Unknown, message));
+    }
+
+    /// For a `Synchronize` or a `Start`: the ids of its containers that an update would rob of their GPUs.
+    pub fn fragile_containers(&self) -> &[String] {
+        &self.fragile
+    }
+
+    pub(crate) fn with_fragile(self, fragile: Vec<String>) -> Self {
+        Self { fragile, ..self }
     }
 
     /// How long until the runtime gives up on the plugin and carries on without it.
@@ -72,7 +82,7 @@ impl Call {
 
     /// Hands the call over to the plugin.
     pub(crate) fn reply<T>(self, encode: fn(T) -> Vec<u8>) -> Reply<T> {
-        Reply { call: self, encode }
+        Reply { call: self, encode, fragile: Vec::new() }
     }
 
     pub(crate) fn finish(mut self, outcome: Outcome) {

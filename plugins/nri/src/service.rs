@@ -13,7 +13,7 @@ use crate::proto::{self, EVENTS, PLUGIN_SERVICE};
 use crate::reply::{Answer, Call};
 use crate::snapshot::{Chunk, Snapshot};
 use crate::ttrpc::{Code, Request, failure};
-use crate::{Container, Event, Pod, RuntimeInfo};
+use crate::{Container, Event, Pod, RuntimeInfo, fragile};
 
 /// NRI's default, for runtimes that state no timeout.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,21 +52,23 @@ impl Service {
             (PLUGIN_SERVICE, "Configure") => return self.configure(payload, call).map(|()| None),
             (PLUGIN_SERVICE, "Synchronize") => return self.synchronize(payload, call),
             (PLUGIN_SERVICE, "Shutdown") => return Ok(None),
-            (PLUGIN_SERVICE, "StateChange") => proto::StateChangeEvent::decode(payload).map(|change| {
-                let kind = change.event();
-                (
-                    kind,
-                    proto::EventRequest {
-                        pod: change.pod,
-                        container: change.container,
-                        linux_resources: None,
-                    },
-                )
-            }),
+            (PLUGIN_SERVICE, "StateChange") => {
+                proto::StateChangeEvent::decode(payload.clone()).map(|change| {
+                    let kind = change.event();
+                    (
+                        kind,
+                        proto::EventRequest {
+                            pod: change.pod,
+                            container: change.container,
+                            linux_resources: None,
+                        },
+                    )
+                })
+            }
             (PLUGIN_SERVICE, method)
                 if let Some(&(kind, _)) = EVENTS.iter().find(|(_, name)| *name == method) =>
             {
-                proto::EventRequest::decode(payload).map(|request| (kind, request))
+                proto::EventRequest::decode(payload.clone()).map(|request| (kind, request))
             }
             _ => {
                 call.finish(Err(failure(Code::Unimplemented, format!("{service}/{method} is not served"))));
@@ -74,7 +76,7 @@ impl Service {
             }
         };
         match decoded {
-            Ok((kind, request)) => Ok(delivery(kind, request, call)),
+            Ok((kind, request)) => Ok(delivery(kind, request, call, || fragile::in_event(&method, payload))),
             Err(error) => {
                 // An error reply would keep the container from ever starting.
                 warn!(method, %error, "cannot decode an NRI event; letting it pass unchanged");
@@ -98,14 +100,19 @@ impl Service {
             call.finish(Ok(proto::SynchronizeResponse { update: Vec::new(), more: true }.encode_to_vec()));
             return Ok(None);
         }
-        let Snapshot { pods, containers, .. } = std::mem::take(&mut self.snapshot);
-        let reply = call.reply(encode_synchronized);
+        let Snapshot { pods, containers, fragile, .. } = std::mem::take(&mut self.snapshot);
+        let reply = call.reply(encode_synchronized).with_fragile(fragile);
         let event = Event::Synchronize { runtime: self.runtime.clone(), pods, containers, reply };
         Ok(Some(Delivery { event, acknowledge: None }))
     }
 }
 
-fn delivery(kind: proto::Event, request: proto::EventRequest, call: Call) -> Option<Delivery> {
+fn delivery(
+    kind: proto::Event,
+    request: proto::EventRequest,
+    call: Call,
+    fragile: impl FnOnce() -> Option<String>,
+) -> Option<Delivery> {
     let pod = Pod::from(request.pod.unwrap_or_default());
     let container = Container::from(request.container.unwrap_or_default());
     let (event, acknowledge) = match kind {
@@ -113,7 +120,8 @@ fn delivery(kind: proto::Event, request: proto::EventRequest, call: Call) -> Opt
             (Event::Create { pod, container, reply: call.reply(encode_created) }, None)
         }
         proto::Event::StartContainer => {
-            (Event::Start { pod, container, reply: call.reply(|()| Vec::new()) }, None)
+            let reply = call.reply(|()| Vec::new()).with_fragile(Vec::from_iter(fragile()));
+            (Event::Start { pod, container, reply }, None)
         }
         proto::Event::UpdateContainer => {
             let requested = request.linux_resources.unwrap_or_default().into();
