@@ -12,6 +12,8 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use berth_device::Managed;
 use berth_device::testing::FakeKubelet;
+use berth_managers::{Device, PodName};
+use berth_topology::NodeId;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -36,7 +38,8 @@ async fn a_healthy_node_passes_every_check_in_order() {
         ["settings", "ok"],
         ["reserved", "ok"],
         ["daemon", "skip"],
-        ["reboot", "skip"]
+        ["reboot", "skip"],
+        ["devices", "ok"]
     ]);
     assert_eq!(json!(results), expected);
 }
@@ -142,6 +145,55 @@ async fn a_gate_that_berth_has_left_behind_is_found() {
 }
 
 #[tokio::test]
+async fn a_kubelet_that_would_pick_devices_blindly_is_found() {
+    let own = "topologyManagerScope: pod\ndevices: [{name: example.com/own, paths: [/dev/null]}]";
+    let (served, foreign, tokens) = ("example.com/own", "example.org/vf", "berth.dev/cpu");
+    let aligned = "single-numa-node\ntopologyManagerScope: pod";
+    for (resources, berths, kubelets, result, detail) in [
+        (&[served][..], "restricted", "none", "ok", "berth advises"),
+        (
+            &[served],
+            "restricted",
+            aligned,
+            "warn",
+            "single-numa-node, and picks example.com/own without knowing",
+        ),
+        (&[served], "restricted", "[", "warn", "unless that is none"),
+        (&[served, tokens], "restricted", "none", "ok", "berth advises"),
+        (
+            &[served, foreign],
+            "restricted",
+            aligned,
+            "warn",
+            "picks example.org/vf without knowing where CPUs are free, so pods can be stranded",
+        ),
+        (&[foreign], "best-effort", "none", "warn", "can be misaligned"),
+        (&[foreign], "none", "none", "skip", "do not follow"),
+        (&[foreign, tokens], "restricted", "none", "warn", "steering has no effect"),
+        (&[foreign, tokens], "restricted", "restricted", "warn", "kubelet by restricted for each container"),
+        (&[foreign, tokens], "restricted", aligned, "warn", "berth aligns by restricted"),
+        (&[foreign, tokens], "restricted", "[", "skip", "--kubelet-config"),
+        (&[foreign, tokens], "single-numa-node", aligned, "ok", "example.org/vf are steered"),
+    ] {
+        let node = Node::new().await;
+        fs::write(node.path("config.yaml"), format!("topologyManagerPolicy: {berths}\n{own}")).unwrap();
+        fs::write(
+            node.path("kubelet.yaml"),
+            format!("kind: KubeletConfiguration\ntopologyManagerPolicy: {kubelets}"),
+        )
+        .unwrap();
+        let on = |id: u16| Device {
+            id: id.to_string().as_str().into(),
+            nodes: [NodeId(id)].into_iter().collect(),
+        };
+        let devices = resources.iter().map(|&resource| (resource.into(), vec![on(0), on(1)])).collect();
+        node.kubelet
+            .admit(PodName { namespace: "a".into(), name: "b".into() }, [("c".into(), devices)].into());
+        node.expect("devices", result, detail).await;
+    }
+}
+
+#[tokio::test]
 async fn the_text_is_narrow_and_escaped_and_gives_fixes() {
     let node = Node::new().await;
     node.unplug("nri.sock");
@@ -209,6 +261,7 @@ impl Node {
             "--kubeconfig=kubeconfig",
             "--cgroup-root=cgroup",
             "--state-dir=.",
+            "--kubelet-config=kubelet.yaml",
         ]);
         command.args(["--nri-socket=nri.sock", "--nri-plugin-dir=plugins", "--dbus-socket=bus"]);
         command.args(["--kubelet-dir=.", "--kubelet-socket=resources.sock", "--device-plugin-dir=."]);

@@ -29,6 +29,11 @@ pub(crate) struct Report {
     pub(crate) waiting: Vec<Waiter>,
     pub(crate) devices: Option<Vec<Device>>,
     pub(crate) devices_unavailable: Option<String>,
+    #[serde(default)]
+    pub(crate) claimed_devices: Vec<ClaimedDevice>,
+    /// It serves tokens.
+    #[serde(default)]
+    pub(crate) steering: bool,
     pub(crate) cpi: Option<Vec<Cpi>>,
     pub(crate) cpi_unavailable: Option<String>,
     pub(crate) machine: Layout,
@@ -92,6 +97,20 @@ pub(crate) struct Waiter {
 pub(crate) struct Device {
     pub(crate) resource: String,
     pub(crate) id: String,
+    /// Null if its locality is unknown.
+    pub(crate) nodes: Option<NodeSet>,
+    pub(crate) held_by: Vec<Who>,
+}
+
+/// A DRA device, once for each pod that uses it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ClaimedDevice {
+    pub(crate) driver: String,
+    pub(crate) pool: String,
+    pub(crate) device: String,
+    /// In its pod's namespace.
+    pub(crate) claim: String,
     /// Null if its locality is unknown.
     pub(crate) nodes: Option<NodeSet>,
     pub(crate) held_by: Vec<Who>,

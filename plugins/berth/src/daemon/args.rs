@@ -37,6 +37,9 @@ pub(crate) struct Args {
     /// The folder of the NRI plugins that the runtime starts itself, where the gate is looked for
     #[arg(long, value_name = "DIR", default_value = "/opt/nri/plugins")]
     pub(super) nri_plugin_dir: PathBuf,
+    /// Serve berth.dev/cpu, through which the kubelet picks devices where CPUs are free; see docs/devices.md
+    #[arg(long)]
+    pub(super) steer_devices: bool,
     /// The folder of the kubelet's state files, for takeover and handback
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
     pub(super) kubelet_dir: PathBuf,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use berth_device::{Placements, PodResources, Question, Resource, Roots};
+use berth_device::{ClaimsByPod, Placements, PodResources, Question, Resource, Roots};
 use berth_engine::{DeviceAsk, Inventory, Mode, NodeView};
 use berth_managers::{Charge, DeviceId, describe};
+use itertools::Itertools;
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::debug;
 
@@ -53,13 +54,14 @@ pub(super) async fn inquire(
     }
 }
 
-/// What the kubelet knows of the devices of all plugins.
+/// What the kubelet knows of the real devices of all plugins.
 pub(super) async fn inventory(kubelet: &PodResources) -> Result<Inventory, String> {
     let answers = tokio::try_join!(
         kubelet.allocatable_devices(INVENTORY_TIMEOUT),
         kubelet.held_devices(INVENTORY_TIMEOUT)
     );
-    answers.map(|(allocatable, listing)| Inventory { allocatable, listing }).map_err(|error| describe(&error))
+    let (allocatable, listing) = answers.map_err(|error| describe(&error))?;
+    Ok(Inventory { allocatable, listing }.without_tokens())
 }
 
 /// `None` while berth only observes.
@@ -71,4 +73,10 @@ pub(super) fn placements(view: NodeView<'_>) -> Option<Placements> {
         memory: allocator.memory_nodes().iter().flat_map(pools).collect(),
         pods: view.allocations().map(|(pod, allocation)| (pod.clone(), allocation.clone())).collect(),
     })
+}
+
+/// An observer adds nothing to the kubelet's answers.
+pub(super) fn claims(view: NodeView<'_>) -> ClaimsByPod {
+    let claimed = view.claimed().filter(|_| view.mode() == Mode::Enforce);
+    claimed.map(|(pod, device, _)| (pod.name.clone(), device.clone())).into_group_map().into_iter().collect()
 }

@@ -41,11 +41,12 @@ impl Events {
         Ok(Self(sender))
     }
 
-    pub(super) fn notice(&self, notice: &Notice) {
+    /// `detail` ends the message of a pod's event.
+    pub(super) fn notice(&self, notice: &Notice, detail: &str) {
         let (pod, reason, message) = match notice {
             Notice::Pod(name, uid, notice) => {
                 let Some(reason) = reason(notice) else { return };
-                (Some((name.clone(), uid.clone())), reason, notice.to_string())
+                (Some((name.clone(), uid.clone())), reason, format!("{notice}{detail}"))
             }
             Notice::Conflict(_) => (None, "PlacementConflict", notice.to_string()),
             Notice::ModeChanged(_) | Notice::Unsaved(_) => return,

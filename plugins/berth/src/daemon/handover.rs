@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 use berth_device::{AskError, PodResources};
 use berth_engine::{Command, CommandError, Done, NodeView};
+use berth_managers::TopologyPolicy;
 use tokio::sync::oneshot;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -58,5 +59,21 @@ fn took_over(files: &str, is_applied: bool, node: NodeView<'_>) -> anyhow::Resul
     }
     node.audit().iter().try_for_each(|conflict| writeln!(report, "warning: {conflict}"))?;
     writeln!(report, "{files}berth has the node. {START_WITH_NONE}")?;
+    topology_advice(node).into_iter().try_for_each(|advice| writeln!(report, "{advice}"))?;
     Ok(report)
+}
+
+/// With its CPU manager off, the kubelet's topology manager no longer knows where CPUs are free.
+fn topology_advice(node: NodeView<'_>) -> Option<&'static str> {
+    match node.allocator().policy().topology {
+        TopologyPolicy::None => None,
+        _ if node.steers() => {
+            Some("Keep its `topologyManagerPolicy` and scope: steering works through them.")
+        }
+        _ => Some(
+            "warning: if pods here have devices, also set `topologyManagerPolicy: none`, or turn on steering, which \
+             other plugins' devices need. Left on without steering, that policy picks devices where no CPUs are free, \
+             and their pods are stranded. See docs/devices.md.",
+        ),
+    }
 }

@@ -1,13 +1,14 @@
 //! The one task that owns the controller: it takes one input at a time, and passes on what comes of it.
 
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use berth_device::PlacementsAsk;
+use berth_device::{ClaimsByPod, PlacementsAsk};
 use berth_engine::{Command, Controller, Event, Output};
-use berth_managers::DeviceId;
-use tokio::sync::{mpsc, oneshot};
+use berth_managers::{DeviceId, Token};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep_until;
 use tracing::{debug, info, warn};
@@ -23,6 +24,7 @@ use super::rescue::Rescues;
 use super::runtime;
 use super::status::{self, StatusAsk};
 use super::uninstall::Stop;
+use crate::settings::Admission;
 
 /// Changes reach the gauges and the CPI targets together after this long, so that a burst of pods costs one list.
 const PUBLISH_DELAY: Duration = Duration::from_millis(500);
@@ -35,6 +37,8 @@ pub(super) struct MainLoop {
     host: LinuxHost,
     out: Outlets,
     askers: Askers,
+    /// Where the host's `/dev` is mounted.
+    dev_root: PathBuf,
     /// The version of the node that was last published, and when to publish a newer one.
     published: u64,
     publish_at: Option<Instant>,
@@ -47,6 +51,7 @@ pub(super) struct Outlets {
     pub(super) health: Health,
     pub(super) gate: Gate,
     pub(super) rescues: Rescues,
+    pub(super) tokens: watch::Sender<Vec<Token>>,
 }
 
 /// The queues that only the main loop reads.
@@ -57,6 +62,7 @@ pub(super) struct Inboxes {
     pub(super) commands: mpsc::Receiver<CommandAsk>,
     pub(super) statuses: mpsc::Receiver<StatusAsk>,
     pub(super) placements: mpsc::Receiver<PlacementsAsk>,
+    pub(super) claims: mpsc::Receiver<oneshot::Sender<ClaimsByPod>>,
     pub(super) stop: JoinHandle<Stop>,
 }
 
@@ -69,8 +75,8 @@ struct Askers {
 }
 
 impl MainLoop {
-    pub(super) fn new(controller: Controller, host: LinuxHost, out: Outlets) -> Self {
-        Self { controller, host, out, askers: Askers::default(), published: 0, publish_at: None }
+    pub(super) fn new(controller: Controller, host: LinuxHost, out: Outlets, dev_root: PathBuf) -> Self {
+        Self { controller, host, out, askers: Askers::default(), dev_root, published: 0, publish_at: None }
     }
 
     /// However this ends, no throttle outlasts it.
@@ -100,7 +106,7 @@ impl MainLoop {
                 event = inboxes.runtime.recv() => {
                     let event = event.context("the NRI task has ended")?;
                     let is_strict = self.out.gate.is_strict();
-                    runtime::handle(event, is_strict, &mut self.controller, &mut self.host, &mut self.out.reporter).await;
+                    runtime::handle(event, is_strict, &self.dev_root, &mut self.controller, &mut self.host, &mut self.out.reporter).await;
                     // Let the reply go out before the work that it does not depend on.
                     tokio::task::yield_now().await;
                     continue;
@@ -148,6 +154,10 @@ impl MainLoop {
                     let _ = ask.send(devices::placements(self.controller.view()));
                     continue;
                 }
+                Some(ask) = inboxes.claims.recv() => {
+                    let _ = ask.send(devices::claims(self.controller.view()));
+                    continue;
+                }
             };
             self.controller.handle(event, &mut self.host);
         }
@@ -155,8 +165,9 @@ impl MainLoop {
 
     /// Does the work that is due, and returns when more will be.
     fn run_pending(&mut self) -> Instant {
-        if let Some(queue) = self.host.settings.take_queue() {
+        if let Some(Admission { queue, claims }) = self.host.settings.take_admission() {
             self.controller.configure_queue(queue);
+            self.controller.set_claim_alignment(claims);
         }
         let wake_at = self.controller.run_pending(&mut self.host);
         self.pass_on_outputs();
@@ -195,6 +206,7 @@ impl MainLoop {
                     debug!("advising {devices:?}");
                     answer(&mut self.askers.advice, devices);
                 }
+                Output::Tokens(tokens) => _ = self.out.tokens.send_replace(tokens),
                 Output::Command(outcome) => {
                     let report = handover::report(outcome, node, self.host.kubelet_files.dir());
                     // berth may be stopped as soon as it has answered, and the gate must know the new mode by then.

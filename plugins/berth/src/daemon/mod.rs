@@ -28,12 +28,12 @@ use std::time::Instant;
 
 use anyhow::Context;
 use berth_cgroup::{Bus, Enforcer, Hierarchy};
-use berth_cluster::{Access, ApiClient};
+use berth_cluster::{Access, ApiClient, ClaimReader};
 use berth_device::{PodResources, Roots};
 use berth_engine::{Controller, Mode};
 use berth_nri::Plugin;
 use prometheus_client::registry::Registry;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tracing::{error, info, warn};
 
 pub(crate) use self::args::Args;
@@ -42,7 +42,7 @@ use self::events::Events;
 use self::gate::Gate;
 use self::health::Health;
 use self::host::{
-    Cgroups, Devices, Kubelet, KubeletFiles, LinuxHost, LiveSettings, PodWatch, Sources, StateFile,
+    Cgroups, Claims, Devices, Kubelet, KubeletFiles, LinuxHost, LiveSettings, PodWatch, Sources, StateFile,
 };
 use self::main_loop::{Inboxes, MainLoop, Outlets};
 use self::metrics::Metrics;
@@ -89,6 +89,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let (mut settings, allocator) =
         LiveSettings::load(sources, events.clone(), metrics.settings_valid.clone()).await?;
 
+    let claims = Claims::new(ClaimReader::new(args.node_name.clone(), access.clone()));
     let watch = PodWatch::start(args.node_name, access, args.pod_uid.as_deref().map(Into::into));
     let stop = tokio::spawn(uninstall::await_stop(signals, client.clone(), watch.own_daemon_set()));
     let rescues = Rescues::new(client.clone(), events.clone(), &mut registry);
@@ -105,21 +106,31 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         statuses: status_sender,
     };
     control::serve(state_dir, daemon)?;
-    let (placements_sender, placements) = mpsc::channel(16);
+    let ((placements_sender, placements), (claims_sender, claim_asks)) =
+        (mpsc::channel(16), mpsc::channel(16));
     let endpoint = state_dir.join("pod-resources/kubelet.sock");
-    berth_device::serve_pod_resources(&endpoint, kubelet.clone(), placements_sender)?;
+    berth_device::serve_pod_resources_with_claims(
+        &endpoint,
+        kubelet.clone(),
+        placements_sender,
+        claims_sender,
+    )?;
 
     // Before anything is waited for: after a reboot the kubelet fails pods whose plugin is late.
     let ((questions_sender, questions), (inquiries_sender, inquiries)) = (mpsc::channel(4), mpsc::channel(4));
-    let roots = Roots { plugin_dir: args.device_plugin_dir, sysfs: "/sys".into(), dev: args.dev_root };
+    let ((tokens, offered), plugin_dir) = (watch::channel(Vec::new()), args.device_plugin_dir.clone());
+    tokio::spawn(async move { berth_device::serve_tokens(&plugin_dir, offered).await });
+    let roots =
+        Roots { plugin_dir: args.device_plugin_dir, sysfs: "/sys".into(), dev: args.dev_root.clone() };
     tokio::spawn(devices::serve(settings.resources(), roots, kubelet.clone(), questions_sender));
     tokio::spawn(devices::inquire(kubelet.clone(), questions, inquiries_sender));
 
     let mut controller = Controller::new(allocator, cgroups.nesting(), saved, Instant::now());
     controller.set_strict(args.strict);
+    controller.set_steering(args.steer_devices);
     let (kubelet, devices) = (Kubelet::start(kubelet.clone()), Devices::new(kubelet));
     let kubelet_files = KubeletFiles::new(args.kubelet_dir);
-    let mut host = LinuxHost { watch, disk, cgroups, kubelet, devices, kubelet_files, settings };
+    let mut host = LinuxHost { watch, disk, cgroups, kubelet, devices, claims, kubelet_files, settings };
     // The mode is settled first, so that the runtime's list is answered in it.
     settle_mode(&mut controller, &mut host).await;
 
@@ -127,9 +138,11 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let plugin = Plugin { socket: args.nri_socket, name: "berth".into(), index: PLUGIN_INDEX };
     tokio::spawn(berth_nri::serve(plugin, runtime_sender));
 
-    let inboxes = Inboxes { runtime, inquiries, throttles, commands, statuses, placements, stop };
-    let outlets = Outlets { reporter: Reporter::new(events, metrics), measuring, health, gate, rescues };
-    MainLoop::new(controller, host, outlets).run(inboxes).await
+    let inboxes =
+        Inboxes { runtime, inquiries, throttles, commands, statuses, placements, claims: claim_asks, stop };
+    let outlets =
+        Outlets { reporter: Reporter::new(events, metrics), measuring, health, gate, rescues, tokens };
+    MainLoop::new(controller, host, outlets, args.dev_root).run(inboxes).await
 }
 
 /// Takes in the kubelet's first answer.

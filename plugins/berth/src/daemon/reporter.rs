@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use berth_cluster::Event;
-use berth_engine::{NodeView, Notice};
+use berth_engine::{NodeView, Notice, PodNotice};
 use berth_managers::{CgroupPath, PodUid};
+use itertools::Itertools;
 use tracing::{debug, info, warn};
 
 use super::events::Events;
@@ -12,6 +13,9 @@ use super::metrics::Metrics;
 
 /// The kubelet sets a pod's quota at every resize. Clearing it again within this time is no repair.
 const RESIZE_WAKE: Duration = Duration::from_secs(10);
+
+/// An event names this many devices, and counts the rest.
+const DEVICES_NAMED: usize = 4;
 
 pub(super) struct Reporter {
     events: Events,
@@ -27,14 +31,15 @@ impl Reporter {
 
     pub(super) fn notice(&self, notice: &Notice, is_repeat: bool, node: NodeView<'_>) {
         self.metrics.count(notice, node.allocator().machine());
-        self.events.notice(notice);
+        let beside = claimed_devices(notice, node);
+        self.events.notice(notice, &beside);
         match (is_repeat, notice.is_warning()) {
             (true, _) => debug!("{notice}"),
             _ if node.is_released() && matches!(notice, Notice::ModeChanged(_)) => {
                 warn!("released: berth places nothing more on this node until it is restarted");
             }
-            (false, true) => warn!("{notice}"),
-            (false, false) => info!("{notice}"),
+            (false, true) => warn!("{notice}{beside}"),
+            (false, false) => info!("{notice}{beside}"),
         }
     }
 
@@ -58,5 +63,25 @@ impl Reporter {
         self.metrics.repairs.inc();
         let pod = owner.map(|(pod, _)| (pod.name.clone(), pod.uid.clone()));
         self.events.send(Event { pod, is_warning: true, reason: "PlacementRepaired", message });
+    }
+}
+
+/// For a notice of a new place: a clause on the container's DRA devices, if it has any.
+fn claimed_devices(notice: &Notice, node: NodeView<'_>) -> String {
+    let Notice::Pod(_, uid, PodNotice::Placed(grant) | PodNotice::Moved(grant)) = notice else {
+        return String::new();
+    };
+    let mut own = node
+        .claimed()
+        .filter(|(pod, device, _)| pod.uid == *uid && device.serves(&grant.container, grant.role));
+    let mut named = own.by_ref().take(DEVICES_NAMED).map(|(_, device, nodes)| {
+        let place =
+            if nodes.is_empty() { "of unknown locality".into() } else { format!("on NUMA node {nodes}") };
+        format!("{} {} {place}", device.driver.escape_debug(), device.id())
+    });
+    match (named.join(", "), own.count()) {
+        (named, _) if named.is_empty() => named,
+        (named, 0) => format!("; it has {named}"),
+        (named, more) => format!("; it has {named}, and {more} more"),
     }
 }

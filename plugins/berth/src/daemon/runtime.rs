@@ -1,8 +1,10 @@
 //! Passes each of the runtime's calls to the controller, and its answer back.
 
+use std::path::Path;
 use std::time::Instant;
 
 use berth_engine::{Change, Controller, Denied, Event, Host};
+use berth_managers::ContainerId;
 use berth_nri::{self as nri, Created, Reply};
 use tracing::info;
 
@@ -14,6 +16,7 @@ use super::translate;
 pub(super) async fn handle(
     event: nri::Event,
     is_strict: bool,
+    dev_root: &Path,
     controller: &mut Controller,
     host: &mut impl Host,
     reporter: &mut Reporter,
@@ -21,6 +24,7 @@ pub(super) async fn handle(
     let began = Instant::now();
     let (call, updates) = match event {
         nri::Event::Synchronize { runtime, pods, containers, reply } => {
+            controller.expect_fragile(fragile(&reply, dev_root));
             let updates =
                 controller.synchronize(translate::listing(&pods, &containers), deadline(&reply), host).await;
             reply.send(translate::updates(&updates));
@@ -49,6 +53,7 @@ pub(super) async fn handle(
         }
         nri::Event::Start { pod, container, reply } => {
             let Some(sandbox) = translate::sandbox(&pod) else { return };
+            controller.expect_fragile(fragile(&reply, dev_root));
             controller
                 .start_container(&sandbox, translate::container(&container), deadline(&reply), host)
                 .await;
@@ -96,6 +101,13 @@ fn notification(event: nri::Event) -> Option<Event> {
         nri::Event::Disconnected => Event::Disconnected,
         _ => return None,
     })
+}
+
+/// CUDA's images set the hook's variable on any node, so it counts only where NVIDIA's driver is.
+fn fragile<T>(reply: &Reply<T>, dev_root: &Path) -> impl Iterator<Item = ContainerId> {
+    let ids = reply.fragile_containers();
+    let has_driver = !ids.is_empty() && dev_root.join("nvidiactl").exists();
+    ids.iter().filter(move |_| has_driver).map(|id| id.as_str().into())
 }
 
 fn deadline<T>(reply: &Reply<T>) -> Instant {

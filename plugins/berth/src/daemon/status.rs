@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::cpi::Measuring;
 use super::gate::Gate;
 use super::host::LiveSettings;
-use crate::api::status::{self as report, Container, Cpi, Device, Pod, Report, Waiter, Who};
+use crate::api::status::{self as report, ClaimedDevice, Container, Cpi, Device, Pod, Report, Waiter, Who};
 use crate::api::{Layout, Policies, Room};
 
 /// A request for the status, with the kubelet's part already looked up.
@@ -54,6 +54,8 @@ pub(super) fn answer(
         waiting: waiting.sorted_by(|a, b| a.who.cmp(&b.who)).collect(),
         devices: ask.inventory.as_ref().ok().map(devices),
         devices_unavailable: ask.inventory.err(),
+        claimed_devices: claimed_devices(node),
+        steering: node.steers(),
         cpi_unavailable: cpi.as_ref().err().map(|&reason| reason.to_owned()),
         cpi: cpi.ok(),
         machine: Layout::new(allocator.machine()),
@@ -96,6 +98,22 @@ fn devices(Inventory { allocatable, listing }: &Inventory) -> Vec<Device> {
         }
     }
     all.into_values().collect()
+}
+
+/// By driver, pool and device.
+fn claimed_devices(node: NodeView<'_>) -> Vec<ClaimedDevice> {
+    let all = node.claimed().map(|(pod, device, nodes)| {
+        let users = pod.containers.iter().filter(|container| device.serves(&container.name, container.role));
+        ClaimedDevice {
+            driver: device.driver.clone(),
+            pool: device.pool.clone(),
+            device: device.name.clone(),
+            claim: device.claim.clone(),
+            nodes: (!nodes.is_empty()).then_some(nodes),
+            held_by: users.map(|container| who(&pod.name, &container.name)).collect(),
+        }
+    });
+    all.sorted_by(|a, b| (&a.driver, &a.pool, &a.device).cmp(&(&b.driver, &b.pool, &b.device))).collect()
 }
 
 fn who(pod: &PodName, container: &ContainerName) -> Who {

@@ -1,9 +1,9 @@
-//! `devices`: the resources that berth's own device plugin serves. See `docs/devices.md`.
+//! `devices`: the resources that berth's own device plugin serves. See `docs/device-plugin.md`.
 
 use std::collections::BTreeMap;
 
 use berth_device::{Mount, PciSelector, Resource, Selector};
-use berth_managers::ResourceName;
+use berth_managers::{ResourceName, Token};
 use glob::Pattern;
 
 use super::fields::{FieldError, Fields};
@@ -41,6 +41,11 @@ fn resource(mut entry: Fields, earlier: &[Resource]) -> Result<Resource, FieldEr
     entry.refuse_unknown()?;
 
     let name = name.ok_or_else(|| entry.error("name", "is missing; write one such as example.com/nvme"))?;
+    if name.as_str() == Token::RESOURCE {
+        return Err(
+            entry.error("name", format!("{name} is the resource that steers devices; choose another"))
+        );
+    }
     let selector = match (pci, paths.is_empty()) {
         (Some(pci), true) => Selector::Pci(pci),
         (None, false) => Selector::Paths(paths),
@@ -282,7 +287,7 @@ mod tests {
 
     #[test]
     fn the_documented_examples_are_valid() {
-        let blocks = include_str!("../../../../docs/devices.md").split("```yaml").skip(1);
+        let blocks = include_str!("../../../../docs/device-plugin.md").split("```yaml").skip(1);
         let blocks = blocks.map(|rest| rest.split_once("```").unwrap().0);
         let examples = blocks.filter(|block| block.contains("\ndevices:"));
         let names: Vec<_> =

@@ -3,6 +3,7 @@
 mod cpi;
 mod cpu;
 mod devices;
+mod dra;
 mod eviction;
 mod fields;
 mod memory;
@@ -18,7 +19,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use berth_device::Resource;
-use berth_engine::QueueSettings;
+use berth_engine::{ClaimAlignment, QueueSettings};
 use berth_managers::{Allocator, CpuPolicy, Policy, Reservation};
 use berth_topology::{Bytes, CpuSet, Machine};
 use serde_json::Value;
@@ -50,7 +51,14 @@ pub(crate) struct Settings {
     /// What berth's own device plugin serves.
     pub(crate) resources: Vec<Resource>,
     pub(crate) cpi: Cpi,
+    pub(crate) admission: Admission,
+}
+
+/// How the controller treats pods that have no place yet.
+#[derive(Debug, Default)]
+pub(crate) struct Admission {
     pub(crate) queue: QueueSettings,
+    pub(crate) claims: ClaimAlignment,
 }
 
 /// A settings file as it was when it was read.
@@ -85,9 +93,9 @@ impl Text {
     }
 
     pub(crate) fn apply(&self, machine: Machine) -> anyhow::Result<Settings> {
-        let (policy, resources, cpi, queue) = self.contents()?;
+        let (policy, resources, cpi, admission) = self.contents()?;
         let allocator = Allocator::new(machine, &policy).with_context(|| self.misfit())?;
-        Ok(Settings { allocator, resources, cpi, queue })
+        Ok(Settings { allocator, resources, cpi, admission })
     }
 
     /// Applies settings that were good to a machine that has changed since, and says what had to give.
@@ -98,14 +106,19 @@ impl Text {
         machine: Machine,
         picked: Option<CpuSet>,
     ) -> anyhow::Result<(Settings, Vec<String>)> {
-        let (mut policy, resources, cpi, queue) = self.contents()?;
+        let (mut policy, resources, cpi, admission) = self.contents()?;
         if let (CpuPolicy::Static { reserved: reserved @ Reservation::Count(_), .. }, Some(picked)) =
             (&mut policy.cpu, picked)
         {
             *reserved = Reservation::List(picked);
         }
         let (allocator, adjustments) = Allocator::adapted(machine, &policy).with_context(|| self.misfit())?;
-        Ok((Settings { allocator, resources, cpi, queue }, adjustments))
+        Ok((Settings { allocator, resources, cpi, admission }, adjustments))
+    }
+
+    /// As they are written, for any machine.
+    pub(crate) fn policy_and_resources(&self) -> anyhow::Result<(Policy, Vec<Resource>)> {
+        self.contents().map(|(policy, resources, ..)| (policy, resources))
     }
 
     fn contents(&self) -> anyhow::Result<Contents> {
@@ -118,7 +131,7 @@ impl Text {
 }
 
 /// What a file says, whatever the machine.
-type Contents = (Policy, Vec<Resource>, Cpi, QueueSettings);
+type Contents = (Policy, Vec<Resource>, Cpi, Admission);
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
@@ -168,7 +181,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
     let TopologyFields { policy: topology, scope, prefer_closest } = TopologyFields::take(&mut fields)?;
     let resources = devices::take(&mut fields)?;
     let cpi = cpi::take(&mut fields)?;
-    let queue = queue::take(&mut fields)?;
+    let admission = Admission { queue: queue::take(&mut fields)?, claims: dra::take(&mut fields)? };
     // No option needs a gate here, but settings copied from a kubelet come with theirs.
     fields.ignore("featureGates");
     // A misspelt key is the likeliest cause of a bad combination, so it is reported first.
@@ -176,7 +189,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
         fields.refuse_unknown()?;
     }
     let (cpu, memory) = (cpu.policy(kind, &reserved)?, memory.policy(kind, &reserved)?);
-    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources, cpi, queue))
+    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources, cpi, admission))
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

@@ -43,6 +43,20 @@ async fn whole_cpus_are_pinned_and_stored_before_the_answer_in_either_event_form
 }
 
 #[tokio::test]
+async fn a_gpus_memory_node_is_in_the_answer_and_not_in_the_state() {
+    let mut node = Node::new(Options::default());
+    fs::write(node.path("config.yaml"), "cpi: {counters: off}\nmemoryManagerPolicy: Static").unwrap();
+    let machine = concat!(env!("CARGO_MANIFEST_DIR"), "/../../topology/tests/data/irregular.xml");
+    node.start_with(node.command_on(["--topology", machine])).await;
+    assert_eq!(node.run("train", 1000).await.unwrap().mems.as_deref(), Some("8,255"));
+    assert!(
+        node.state().contains(r#""mems":"8""#) && !node.state().contains(r#""node":255"#),
+        "{}",
+        node.state()
+    );
+}
+
+#[tokio::test]
 async fn a_refusal_gives_the_shortfall_and_ends_when_room_appears() {
     let mut node = started().await;
     node.run("big", 14_000).await.unwrap();

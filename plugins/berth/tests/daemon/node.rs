@@ -46,8 +46,12 @@ impl Node {
 
     /// The daemon's command, on two sockets of four cores whose threads are numbered in pairs.
     pub(crate) fn command(&self) -> Command {
+        self.command_on(["--synthetic", "package:2 numa:1 core:4 pu:2"])
+    }
+
+    pub(crate) fn command_on(&self, machine: [&str; 2]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
-        command.current_dir(self.dir.path()).arg("run").args(["--synthetic", "package:2 numa:1 core:4 pu:2"]);
+        command.current_dir(self.dir.path()).arg("run").args(machine);
         command.args([
             "--node-name=test",
             "--listen=127.0.0.1:0",
@@ -142,6 +146,7 @@ impl Node {
             cpu_shares: Some(milli * 1024 / 1000),
             cpu_quota: Some(i64::try_from(milli * 100).unwrap()),
             cpu_period: Some(100_000),
+            memory_limit: Some(64 << 20),
             ..Resources::default()
         };
         let slice = format!("kubepods-pod{name}.slice");

@@ -1,5 +1,6 @@
 //! `berth doctor`: checks that a node is ready for berth, and changes nothing.
 
+mod alignment;
 mod cgroups;
 mod counters;
 mod daemon;
@@ -42,6 +43,9 @@ pub(crate) struct Args {
     /// Settings, or a whole KubeletConfiguration [default: /etc/berth/config.yaml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The kubelet's configuration, for its topology policy [default: config.yaml in the kubelet's folder]
+    #[arg(long, value_name = "FILE")]
+    kubelet_config: Option<PathBuf>,
     /// The name of this node in the cluster
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
     node_name: Option<String>,
@@ -79,7 +83,7 @@ async fn examine(args: &Args) -> Report {
     let status = status.ok().and_then(|joined| joined.ok()?.ok());
     let in_force = status.as_ref().map(|status| status.reserved_cpus.len());
     let (own_config, own_machine) = (config.clone(), machine.clone());
-    let ((runtime, pods), nri, systemd, kubelet, sockets, counters, settings, reserved) = tokio::join!(
+    let ((runtime, pods), nri, systemd, kubelet, sockets, counters, settings, reserved, alignment) = tokio::join!(
         survey(args),
         runtime::check_nri(&host.nri_socket),
         cgroups::check_systemd(driver, &host.dbus_socket),
@@ -88,6 +92,7 @@ async fn examine(args: &Args) -> Report {
         bounded(move || counters::check(&root)),
         bounded(move || settings::check(config.as_deref(), &machine)),
         bounded(move || reserved::check(kubepods.as_deref(), in_force, own_config.as_deref(), &own_machine)),
+        alignment::check(args, &host, status.as_ref()),
     );
     Report::new([
         ("runtime", runtime::check(&runtime, &pods)),
@@ -102,6 +107,7 @@ async fn examine(args: &Args) -> Report {
         ("reserved", reserved),
         ("daemon", daemon::check(status.as_ref())),
         ("reboot", daemon::check_reboot(status.as_ref(), &host)),
+        ("devices", alignment),
     ])
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use berth_managers::Token;
 use berth_topology::{CpuSet, Machine};
 use itertools::Itertools;
 
-use crate::api::status::{Container, Device, Mode, Pod, Report, Strict, Who};
+use crate::api::status::{ClaimedDevice, Container, Device, Mode, Pod, Report, Strict, Who};
 use crate::draw::{self, Holders, Page, column_widths, padded};
 
 /// The most that are shown of conflicts, of devices on a line, and of CPI figures. The JSON has them all.
@@ -94,8 +95,12 @@ fn devices(report: &Report) -> String {
     let mut page = Page::default();
     match report.devices.as_deref() {
         None => unavailable(&mut page, "Devices:", report.devices_unavailable.as_deref()),
-        Some([]) => page.line("Devices: none"),
+        Some([]) if report.claimed_devices.is_empty() => page.line("Devices: none"),
         Some(all) => all.chunk_by(|a, b| a.resource == b.resource).for_each(|some| resource(&mut page, some)),
+    }
+    report.claimed_devices.chunk_by(|a, b| a.driver == b.driver).for_each(|some| driver(&mut page, some));
+    if report.steering {
+        page.prose("Steering:", &format!("on, for pods that ask for {}", Token::RESOURCE));
     }
     page.finish()
 }
@@ -119,6 +124,27 @@ fn resource(page: &mut Page, devices: &[Device]) {
     for ((holder, nodes), ids) in groups {
         let state = holder.map_or_else(|| "free".to_owned(), |holder| format!("held by {}", named(holder)));
         page.prose("  ", &format!("{state}, {}: {}", draw::place(&nodes), shortened(ids).join(" ")));
+    }
+}
+
+/// The claimed devices of one DRA driver, by holder.
+fn driver(page: &mut Page, devices: &[ClaimedDevice]) {
+    let Some(first) = devices.first() else { return };
+    page.prose("Devices", &format!("{}: claimed through DRA", escaped(&first.driver)));
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (device, holder) in
+        devices.iter().flat_map(|device| device.held_by.iter().map(move |holder| (device, holder)))
+    {
+        groups
+            .entry((holder, device.nodes.clone().unwrap_or_default()))
+            .or_default()
+            .push(escaped(&device.device));
+    }
+    for ((holder, nodes), names) in groups {
+        page.prose(
+            "  ",
+            &format!("held by {}, {}: {}", named(holder), draw::place(&nodes), shortened(names).join(" ")),
+        );
     }
 }
 
@@ -218,6 +244,15 @@ mod tests {
             waiting: vec![Waiter { who: who(0), reason: long(0), refused: true, position: Some(1) }],
             devices: Some((0..100).map(device).collect()),
             devices_unavailable: None,
+            claimed_devices: vec![ClaimedDevice {
+                driver: long(0),
+                pool: long(0),
+                device: long(0),
+                claim: long(0),
+                nodes: None,
+                held_by: vec![who(0)],
+            }],
+            steering: true,
             cpi: Some(
                 (1..=250).map(|index| Cpi { who: who(index), cpi: f64::from(index) / 100.0 }).collect(),
             ),

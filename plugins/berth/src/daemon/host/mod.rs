@@ -1,6 +1,7 @@
 //! The controller's host on a real node. Whatever can block runs on another thread, and whatever waits in a task.
 
 mod cgroups;
+mod claims;
 mod disk;
 mod hugepages;
 mod kubelet;
@@ -19,6 +20,7 @@ use tokio::time::timeout_at;
 use tracing::error;
 
 pub(super) use self::cgroups::Cgroups;
+pub(super) use self::claims::Claims;
 pub(super) use self::disk::StateFile;
 pub(super) use self::kubelet::{Devices, Kubelet};
 pub(super) use self::kubelet_files::KubeletFiles;
@@ -32,6 +34,7 @@ pub(super) struct LinuxHost {
     pub(super) cgroups: Cgroups,
     pub(super) kubelet: Kubelet,
     pub(super) devices: Devices,
+    pub(super) claims: Claims,
     pub(super) kubelet_files: KubeletFiles,
     pub(super) settings: LiveSettings,
 }
@@ -45,6 +48,7 @@ impl LinuxHost {
             event = self.cgroups.next() => event,
             event = self.kubelet.next() => event,
             event = self.devices.next() => event,
+            event = self.claims.next() => event,
             event = self.kubelet_files.next() => event,
             event = self.settings.next() => event,
             event = self.watch.next() => event,
@@ -78,6 +82,7 @@ impl Host for LinuxHost {
             Job::Save(state) => self.disk.save(state),
             Job::AskKubelet => self.kubelet.ask_now(),
             Job::ListDevices(timeout) => self.devices.list(timeout),
+            Job::ReadClaims { pod, uid, claims } => self.claims.read(pod, uid, claims),
             Job::Settle(timeout) => self.cgroups.settle(timeout, None),
             Job::SettleForGood(timeout) => self.cgroups.settle(timeout, Some(timeout * 2)),
             Job::Recheck => self.cgroups.recheck(),
@@ -98,6 +103,7 @@ impl Host for LinuxHost {
                 Source::Watch => self.watch.next().await,
                 Source::Kubelet => self.kubelet.next().await,
                 Source::Devices => self.devices.next().await,
+                Source::Claims => self.claims.next().await,
                 Source::Settings => self.settings.next().await,
                 Source::Disk => self.disk.next().await,
                 Source::Cgroups => self.cgroups.settled().await,

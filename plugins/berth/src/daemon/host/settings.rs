@@ -1,7 +1,7 @@
 //! The settings in force: each load is reported, and its parts go to those who use them.
 
 use berth_device::Resource;
-use berth_engine::{Event, QueueSettings};
+use berth_engine::Event;
 use berth_managers::{Allocator, FreeHugepages, TopologyPolicy};
 use berth_topology::Machine;
 use prometheus_client::metrics::gauge::Gauge;
@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::hugepages::Hugepages;
 use super::sources::{Loaded, Sources, Trouble};
 use crate::daemon::events::Events;
-use crate::settings::{Cpi, Settings};
+use crate::settings::{Admission, Cpi, Settings};
 
 pub(in crate::daemon) struct LiveSettings {
     sources: Sources,
@@ -21,8 +21,8 @@ pub(in crate::daemon) struct LiveSettings {
     resources: watch::Sender<Vec<Resource>>,
     /// How to measure, until that is taken up.
     cpi: Option<Cpi>,
-    /// Likewise for waiting pods.
-    queue: Option<QueueSettings>,
+    /// Likewise for admitting pods.
+    admission: Option<Admission>,
     events: Events,
     is_valid: Gauge,
     is_missing: bool,
@@ -46,7 +46,7 @@ impl LiveSettings {
             hugepages,
             resources,
             cpi: None,
-            queue: None,
+            admission: None,
             events,
             is_valid,
             is_missing: false,
@@ -64,9 +64,9 @@ impl LiveSettings {
         self.cpi.take()
     }
 
-    /// The settings for waiting pods, once after each load.
-    pub(in crate::daemon) fn take_queue(&mut self) -> Option<QueueSettings> {
-        self.queue.take()
+    /// The settings for admitting pods, once after each load.
+    pub(in crate::daemon) fn take_admission(&mut self) -> Option<Admission> {
+        self.admission.take()
     }
 
     /// Whether the last good settings are in force because the file has gone.
@@ -110,7 +110,7 @@ impl LiveSettings {
     }
 
     fn put_in_force(&mut self, Loaded { settings, trouble, adjustments, .. }: Loaded) -> Allocator {
-        let Settings { allocator, resources, cpi, queue } = settings;
+        let Settings { allocator, resources, cpi, admission } = settings;
         self.is_valid.set(trouble.is_none().into());
         self.is_missing = trouble == Some(Trouble::Missing);
         match trouble {
@@ -132,7 +132,7 @@ impl LiveSettings {
         }
         self.hugepages = Hugepages::of(&allocator, self.sources.is_live());
         self.resources.send_if_modified(|served| std::mem::replace(served, resources) != *served);
-        (self.cpi, self.queue) = (Some(cpi), Some(queue));
+        (self.cpi, self.admission) = (Some(cpi), Some(admission));
         allocator
     }
 }
