@@ -36,6 +36,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To learn which DRA devices a pod has, and where they are. Without these two, all else works.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list]
   # To tell pods and the node what concerns them.
   - apiGroups: [""]
     resources: [events]
@@ -112,6 +119,9 @@ spec:
               value: info
             - name: BERTH_LOG_FORMAT
               value: text
+            # Or hwloc hides the NUMA nodes of GPU memory, and containers' cpusets would lack them.
+            - name: HWLOC_KEEP_NVIDIA_GPU_NUMA_NODES
+              value: "1"
           ports:
             - name: http
               containerPort: 9847

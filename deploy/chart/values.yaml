@@ -15,6 +15,16 @@ strict: false
 # The runtime's plugin_path, where strict mode installs its gate.
 nriPluginDir: /opt/nri/plugins
 
+# Has the kubelet pick other plugins' devices on a NUMA node where CPUs are free. It needs the kubelet's own
+# topologyManagerPolicy; see docs/devices.md.
+steering:
+  # Serves the resource berth.dev/cpu.
+  enabled: false
+  # Pinned pods with devices in these namespaces are made to ask for it, by a MutatingAdmissionPolicy.
+  namespaces: []
+  # Only these count as devices. With none, every extended resource does.
+  resources: []
+
 # Nodes that need other settings, told apart by the value of one label. All other nodes get `settings`.
 #
 #   poolLabel: example.com/pool

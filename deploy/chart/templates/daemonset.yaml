@@ -4,6 +4,13 @@
 {{- $kubeletDir := clean .Values.kubeletDir }}
 {{- /* The kubelet's --root-dir does not move device-plugins/. */}}
 {{- $pluginsApart := or (not .Values.migration.enabled) (ne $kubeletDir "/var/lib/kubelet") }}
+{{- $args := list }}
+{{- if .Values.strict }}
+  {{- $args = list "--strict" "--nri-plugin-dir" "/host/opt/nri/plugins" }}
+{{- end }}
+{{- if (.Values.steering).enabled }}
+  {{- $args = append $args "--steer-devices" }}
+{{- end }}
 {{- range $name, $pool := include "berth.pools" . | fromYaml }}
 ---
 apiVersion: apps/v1
@@ -68,8 +75,8 @@ spec:
           image: {{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command: [berth, run, --cgroup-root, /host/sys/fs/cgroup, --dev-root, /host/dev]
-          {{- if $.Values.strict }}
-          args: [--strict, --nri-plugin-dir, /host/opt/nri/plugins]
+          {{- with $args }}
+          args: [{{ join ", " . }}]
           {{- end }}
           env:
             - name: NODE_NAME
@@ -84,6 +91,9 @@ spec:
               value: {{ $.Values.log.level }}
             - name: BERTH_LOG_FORMAT
               value: {{ $.Values.log.format }}
+            # Or hwloc hides the NUMA nodes of GPU memory, and containers' cpusets would lack them.
+            - name: HWLOC_KEEP_NVIDIA_GPU_NUMA_NODES
+              value: "1"
           ports:
             - name: http
               containerPort: 9847

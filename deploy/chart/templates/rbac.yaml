@@ -17,6 +17,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # To learn which DRA devices a pod has, and where they are. Without these two, all else works.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list]
   # To tell pods and the node what concerns them.
   - apiGroups: [""]
     resources: [events]
