@@ -11,8 +11,8 @@ NODE_OPTION := $(if $(filter command line,$(origin NODE)),$(if $(NODE),--node $(
 
 IMAGE_TAR := $(TARGET)/berth-image.tar
 HARNESS := $(TARGET)/debug/examples/berth-e2e --image $(IMAGE_TAR) --runs $(TARGET)/e2e
-# Only one suite needs the foreign device plugin, and with it a gRPC stack.
-HARNESS_FEATURES := $(if $(filter devices,$(SUITE)),,--no-default-features)
+# Only two suites need the foreign device plugin and DRA driver, and with them a gRPC stack.
+HARNESS_FEATURES := $(if $(filter devices alignment,$(SUITE)),,--no-default-features)
 SHELL_SCRIPTS := .ci/run deploy/build-image $(wildcard scripts/* e2e/scripts/* e2e/workload/*)
 
 BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config

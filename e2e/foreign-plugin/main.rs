@@ -1,4 +1,4 @@
-//! A device plugin that knows nothing of berth, for the `devices` suite to run in the guest.
+//! A device plugin that knows nothing of berth, for the suites to run in the guest.
 //!
 //! Its devices are imaginary. It gives no advice and puts nothing in a container, so only the
 //! kubelet can tell who holds one.
@@ -27,8 +27,6 @@ use crate::api::{
     TopologyInfo,
 };
 
-const SOCKET: &str = "foreign.sock";
-
 /// Offers imaginary devices to the kubelet.
 #[derive(Parser)]
 struct Cli {
@@ -45,7 +43,7 @@ struct Cli {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let Cli { folder, resource, nodes } = Cli::parse();
-    let socket = folder.join(SOCKET);
+    let socket = folder.join(socket_name(&resource));
     let listener = listen(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
 
     let service = DevicePluginServer::new(Plugin::new(&nodes));
@@ -56,6 +54,10 @@ async fn main() -> Result<()> {
         async { register(&folder, &resource).await.with_context(|| format!("cannot register {resource}")) },
     )?;
     Ok(())
+}
+
+fn socket_name(resource: &str) -> String {
+    format!("{}.sock", resource.replace('/', "_"))
 }
 
 /// Takes the place of any socket that an earlier run left.
@@ -70,7 +72,7 @@ async fn register(folder: &Path, resource: &str) -> Result<()> {
     let kubelet = Endpoint::from_shared(format!("unix://{}/kubelet.sock", folder.display()))?;
     let request = RegisterRequest {
         version: "v1beta1".into(),
-        endpoint: SOCKET.into(),
+        endpoint: socket_name(resource),
         resource_name: resource.into(),
     };
     RegistrationClient::new(kubelet.connect().await?).register(request).await?;

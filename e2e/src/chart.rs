@@ -17,6 +17,12 @@ impl Chart<'_> {
         Ok(!self.helm(&["list", "--short"])?.trim().is_empty())
     }
 
+    /// The values that it was last deployed with, if it is installed.
+    pub(crate) fn values(self) -> Result<Option<Value>> {
+        let get = || Ok(serde_json::from_str(&self.helm(&["get", "values", RELEASE, "--output=json"])?)?);
+        self.is_installed()?.then(get).transpose()
+    }
+
     /// Installs or upgrades the chart with exactly these values.
     pub(crate) fn deploy(self, values: &Value) -> Result<()> {
         let (chart, file) = (assets::source("deploy/chart"), self.0.folder().join("values.json"));

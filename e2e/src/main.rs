@@ -16,6 +16,7 @@ mod probe_output;
 mod process;
 mod runner;
 mod suites;
+mod third_party;
 mod wait;
 mod workload;
 
@@ -88,7 +89,7 @@ fn main() -> Result<ExitCode> {
                 node.verify_kind()?;
                 runner::run(&node, &image, &cases)?
             } else {
-                let cluster = Cluster::boot(&assets, &suite.hardware, &folder)?;
+                let cluster = Cluster::boot(&assets, &suite.hardware, suite.feature_gates, &folder)?;
                 runner::run(cluster.node(), &image, &cases)?
             };
             ensure!(arm64_passed, "the suite failed in its arm64 cases, above");
@@ -96,11 +97,18 @@ fn main() -> Result<ExitCode> {
         }
         Action::Up { suite } => {
             let suite = suites::find(&suite)?;
-            Cluster::boot(&Assets::prepare(kind)?, &suite.hardware, &runs.join(suite.name))?.hold()?;
+            Cluster::boot(
+                &Assets::prepare(kind)?,
+                &suite.hardware,
+                suite.feature_gates,
+                &runs.join(suite.name),
+            )?
+            .hold()?;
         }
         Action::Demo => {
             let image = image()?;
-            let cluster = Cluster::boot(&Assets::prepare(kind)?, &Hardware::TWO_SOCKETS, &runs.join("demo"))?;
+            let cluster =
+                Cluster::boot(&Assets::prepare(kind)?, &Hardware::TWO_SOCKETS, &[], &runs.join("demo"))?;
             demo::run(cluster.node(), &image).inspect_err(|_| cluster.node().save_logs("demo"))?;
         }
     }

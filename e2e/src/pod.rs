@@ -24,6 +24,9 @@ pub(crate) struct Pod {
     /// The CPU and memory limits of the pod as a whole.
     overall: Option<(&'static str, &'static str)>,
     containers: Vec<Container>,
+    /// The entries of `spec.resourceClaims`.
+    claims: Vec<Value>,
+    config_map: Option<&'static str>,
     // The rest applies to each container alike.
     cpu_request: Option<&'static str>,
     memory: Option<&'static str>,
@@ -36,6 +39,8 @@ struct Container {
     role: Role,
     cpu: Option<&'static str>,
     devices: Vec<(&'static str, usize)>,
+    /// The entries of its `resources.claims`.
+    claims: Vec<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +53,13 @@ enum Role {
 impl Pod {
     /// A pod with one container, called `main`, that asks for nothing.
     pub(crate) fn best_effort(name: &'static str) -> Self {
-        let containers = vec![Container { name: "main", role: Role::App, cpu: None, devices: Vec::new() }];
+        let containers = vec![Container {
+            name: "main",
+            role: Role::App,
+            cpu: None,
+            devices: Vec::new(),
+            claims: Vec::new(),
+        }];
         Self {
             name,
             annotations: BTreeMap::new(),
@@ -59,6 +70,8 @@ impl Pod {
             is_node_critical: false,
             overall: None,
             containers,
+            claims: Vec::new(),
+            config_map: None,
             cpu_request: None,
             memory: None,
             hugepages: None,
@@ -97,6 +110,31 @@ impl Pod {
             container.devices.push((resource, count));
         }
         self
+    }
+
+    /// The pod has the ResourceClaim of this name.
+    pub(crate) fn claiming(mut self, claim: &str) -> Self {
+        self.claims.push(json!({"name": claim, "resourceClaimName": claim}));
+        self
+    }
+
+    /// The pod has a claim of its own, made from this template.
+    pub(crate) fn claiming_by_template(mut self, template: &str) -> Self {
+        self.claims.push(json!({"name": template, "resourceClaimTemplateName": template}));
+        self
+    }
+
+    /// The container that was added last uses one of the pod's claims, or one request of it.
+    pub(crate) fn using(mut self, claim: &str, request: Option<&str>) -> Self {
+        if let Some(container) = self.containers.last_mut() {
+            container.claims.push(json!({"name": claim, "request": request}));
+        }
+        self
+    }
+
+    /// The pod does not start until this ConfigMap exists.
+    pub(crate) fn mounting(self, config_map: &'static str) -> Self {
+        Self { config_map: Some(config_map), ..self }
     }
 
     /// Sets a CPU request below the limit.
@@ -182,7 +220,13 @@ impl Pod {
     }
 
     fn with(mut self, role: Role, name: &'static str, cpu: &'static str) -> Self {
-        self.containers.push(Container { name, role, cpu: Some(cpu), devices: Vec::new() });
+        self.containers.push(Container {
+            name,
+            role,
+            cpu: Some(cpu),
+            devices: Vec::new(),
+            claims: Vec::new(),
+        });
         self
     }
 
@@ -210,6 +254,7 @@ impl Pod {
             volumes
                 .push(json!({"name": "starts", "hostPath": {"path": STARTS, "type": "DirectoryOrCreate"}}));
         }
+        volumes.extend(self.config_map.map(|name| json!({"name": "config", "configMap": {"name": name}})));
         let mut spec = json!({
             "initContainers": init_containers,
             "containers": containers,
@@ -221,6 +266,9 @@ impl Pod {
             "dnsPolicy": "Default",
             "automountServiceAccountToken": false,
         });
+        if !self.claims.is_empty() {
+            spec["resourceClaims"] = self.claims.clone().into();
+        }
         if self.is_node_critical {
             spec["priorityClassName"] = "system-node-critical".into();
         }
@@ -248,6 +296,7 @@ impl Pod {
         if self.has_devices() {
             mounts.push(json!({"name": "dev", "mountPath": HOST_DEV}));
         }
+        mounts.extend(self.config_map.map(|_| json!({"name": "config", "mountPath": "/config"})));
         if stays {
             command.push("idle".to_owned());
         }
@@ -284,6 +333,9 @@ impl Pod {
         }
         for &(resource, count) in &container.devices {
             resources["limits"][resource] = count.to_string().into();
+        }
+        if !container.claims.is_empty() {
+            resources["claims"] = container.claims.clone().into();
         }
         resources
     }

@@ -22,6 +22,8 @@ pub(super) struct ControlPlane<'a> {
     ports: Ports,
     folder: &'a Path,
     token: String,
+    /// The argument that sets the feature gates.
+    gates: String,
 }
 
 /// What a client needs to reach the API server.
@@ -33,13 +35,20 @@ pub(crate) struct Kubeconfig {
 
 impl<'a> ControlPlane<'a> {
     /// Writes this run's credentials and the host's kubeconfig.
-    pub(super) fn prepare(assets: &'a Assets, ports: Ports, folder: &'a Path) -> Result<Self> {
+    pub(super) fn prepare(
+        assets: &'a Assets,
+        ports: Ports,
+        feature_gates: &[&str],
+        folder: &'a Path,
+    ) -> Result<Self> {
         let openssl = |args: &[&str]| Command::new("openssl").args(args).current_dir(folder).run();
         openssl(&["genrsa", "-out", "service-accounts.key", "2048"])?;
         let token = openssl(&["rand", "-hex", "16"])?.trim_end().to_owned();
         files::write(&folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
 
-        let this = Self { assets, ports, folder, token };
+        let gates: Vec<String> = feature_gates.iter().map(|gate| format!("{gate}=true")).collect();
+        let this =
+            Self { assets, ports, folder, token, gates: format!("--feature-gates={}", gates.join(",")) };
         files::write(&folder.join("kubeconfig"), this.kubeconfig(&format!("127.0.0.1:{}", ports.api)))?;
         Ok(this)
     }
@@ -57,6 +66,9 @@ impl<'a> ControlPlane<'a> {
             &format!("--etcd-servers={etcd}"),
             &format!("--secure-port={}", self.ports.api),
             &format!("--service-cluster-ip-range={SERVICE_RANGE}"),
+            &self.gates,
+            // It has nothing in it unless the gate MutatingAdmissionPolicy is on.
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             // An endpoint may not be a loopback address, and nothing here reads it.
@@ -75,7 +87,7 @@ impl<'a> ControlPlane<'a> {
 
     /// The API server must be up, since these need its certificate.
     pub(super) fn start_controllers(&self) -> Result<[Service; 2]> {
-        let client = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"];
+        let client = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0", &self.gates];
         let accounts = [
             &format!("--root-ca-file={CERTIFICATE}"),
             "--service-account-private-key-file=service-accounts.key",
@@ -83,7 +95,7 @@ impl<'a> ControlPlane<'a> {
             "--flex-volume-plugin-dir=volume-plugins",
         ];
         Ok([
-            self.start("kube-controller-manager", &[client, accounts].concat())?,
+            self.start("kube-controller-manager", &[&client[..], &accounts].concat())?,
             self.start("kube-scheduler", &client)?,
         ])
     }

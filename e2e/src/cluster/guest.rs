@@ -63,6 +63,11 @@ impl Hardware {
         format!("0000:{:02x}:00.0", root_bus(socket) + 1)
     }
 
+    /// The name of that root in sysfs.
+    pub(crate) fn pci_root(socket: u16) -> String {
+        format!("pci0000:{:02x}", root_bus(socket))
+    }
+
     fn cpus_of(&self, socket: u16) -> CpuSet {
         let width = self.cores_per_socket * self.threads_per_core;
         (socket * width..(socket + 1) * width).map(CpuId).collect()

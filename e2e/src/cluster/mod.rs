@@ -40,13 +40,18 @@ struct Ports {
 
 impl Cluster {
     /// Boots from a clean disk and returns once the node can run pods. `folder` is emptied first.
-    pub(crate) fn boot(assets: &Assets, hardware: &Hardware, folder: &Path) -> Result<Self> {
+    pub(crate) fn boot(
+        assets: &Assets,
+        hardware: &Hardware,
+        feature_gates: &[&str],
+        folder: &Path,
+    ) -> Result<Self> {
         let lock = claim(folder)?;
         let node = Node::new(assets, folder)?;
         let ports = Ports::free().context("cannot find free ports")?;
 
         node.services.add(guest::start(assets, hardware, ports, node.folder())?);
-        let control_plane = ControlPlane::prepare(assets, ports, node.folder())?;
+        let control_plane = ControlPlane::prepare(assets, ports, feature_gates, node.folder())?;
         wait::step("starting the control plane", || {
             control_plane.start_api()?.into_iter().for_each(|service| node.services.add(service));
             node.await_api_server()?;

@@ -91,6 +91,13 @@ impl Node {
         Ok(())
     }
 
+    /// The object as the API server would store it.
+    pub(crate) fn dry_run(&self, object: &Value, namespace: &str) -> Result<Value> {
+        let args = ["create", "--dry-run=server", "--output=json", "--filename=-", "--namespace", namespace];
+        let json = self.kubectl_command().args(args).run_with(object.to_string().as_bytes())?;
+        serde_json::from_str(&json).context("cannot parse the outcome of a dry run")
+    }
+
     /// Runs a shell script as root in the guest.
     pub(crate) fn ssh(&self, script: &str) -> Result<String> {
         self.ssh_command(&[script]).run()

@@ -16,6 +16,7 @@ use crate::workload::{Container, Workload};
 pub(super) const SUITE: Suite = Suite {
     name: "cpu",
     hardware: Hardware::TWO_SOCKETS,
+    feature_gates: &[],
     cases: &[
         case!(DEFAULTS, shared_pods_get_every_cpu_that_is_not_pinned),
         case!(DEFAULTS, whole_core_has_no_quota_even_after_a_systemd_reload),

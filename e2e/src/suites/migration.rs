@@ -16,6 +16,7 @@ use crate::workload::Workload;
 pub(super) const SUITE: Suite = Suite {
     name: "migration",
     hardware: Hardware::TWO_SOCKETS,
+    feature_gates: &[],
     cases: &[
         case!(OBSERVING, takeover_and_handback_move_nothing_on_a_full_node),
         case!(ENFORCING, uninstall_gives_shared_containers_every_cpu),

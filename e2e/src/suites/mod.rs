@@ -1,5 +1,6 @@
 //! The suites. Each is a list of cases for one kind of guest.
 
+mod alignment;
 mod cpi;
 mod cpu;
 mod devices;
@@ -19,6 +20,7 @@ const SUITES: &[Suite] = &[
     cpu::SUITE,
     topology::SUITE,
     devices::SUITE,
+    alignment::SUITE,
     cpi::SUITE,
     faults::SUITE,
     migration::SUITE,
@@ -30,6 +32,8 @@ const SUITES: &[Suite] = &[
 pub(crate) struct Suite {
     pub(crate) name: &'static str,
     pub(crate) hardware: Hardware,
+    /// Those to turn on in the control plane.
+    pub(crate) feature_gates: &'static [&'static str],
     /// A change of settings restarts berth, so cases that share theirs belong together.
     cases: &'static [Case],
 }

@@ -17,6 +17,7 @@ use crate::workload::{Container, Workload};
 pub(super) const SUITE: Suite = Suite {
     name: "start-cost",
     hardware: Hardware::TWO_SOCKETS,
+    feature_gates: &[],
     cases: &[
         case!(DEFAULTS, beside_no_other_pod),
         case!(DEFAULTS, beside_20_burstable_containers),

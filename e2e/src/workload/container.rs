@@ -15,7 +15,7 @@ use crate::wait;
 pub(crate) struct Container<'a> {
     pub(super) node: &'a Node,
     /// The runtime's id.
-    pub(super) id: String,
+    pub(crate) id: String,
     pub(super) pod: String,
     pub(super) name: String,
 }

@@ -15,6 +15,7 @@ use crate::cluster::Hardware;
 pub(super) const SUITE: Suite = Suite {
     name: "cpi",
     hardware: Hardware::TWO_SOCKETS,
+    feature_gates: &[],
     cases: &[
         case!(REPORT, usage::without_a_pmu_there_is_no_cpi_but_usage_throttling_and_pressure),
         case!(REPORT, responses::report_and_dry_runs_name_both_pods_and_change_nothing),

@@ -20,7 +20,12 @@ pub(super) fn grpcurl_reads_cpus_memory_and_devices(node: &Node) -> Result<()> {
 
     let beside = |drive: Drive, cpus: &str| -> Result<Resources> {
         let memory = [(memory_near(drive), 48 << 20)].into();
-        Ok(Resources { cpus: cpus.parse()?, memory, devices: [(NVME.into(), vec![listed(drive)])].into() })
+        Ok(Resources {
+            cpus: cpus.parse()?,
+            memory,
+            devices: [(NVME.into(), vec![listed(drive)])].into(),
+            claimed: Vec::new(),
+        })
     };
     let expected: PodResources =
         [("proxy".into(), beside(Drive::ON_0, "1")?), ("main".into(), beside(Drive::ON_1, "4-7")?)].into();
@@ -52,7 +57,7 @@ fn whole_node(node: &Node) -> Result<Resources> {
     // The ids of shares are berth's to choose, but they must be the ones that it gave the kubelet.
     let shares = Lister::of_kubelet(node)?.allocatable()?.devices_of(FUSE).to_vec();
     let devices = [(NVME.into(), Drive::ALL.map(listed).into()), (FUSE.into(), shares)].into();
-    Ok(Resources { cpus: "1-7".parse()?, memory, devices })
+    Ok(Resources { cpus: "1-7".parse()?, memory, devices, claimed: Vec::new() })
 }
 
 fn listed(drive: Drive) -> (String, NodeSet) {

@@ -1,17 +1,12 @@
-//! Devices of a plugin that knows nothing of berth. Its source is in `e2e/foreign-plugin`.
+//! Devices of a plugin that knows nothing of berth.
 
-use std::env;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::await_allocatable;
-use crate::files;
 use crate::node::Node;
 use crate::pod::Pod;
+use crate::third_party::ThirdParty;
 use crate::workload::Workload;
-
-/// The program, and its unit in the guest.
-const PLUGIN: &str = "foreign-plugin";
 
 pub(super) fn cpus_and_memory_follow_another_plugins_device(node: &Node) -> Result<()> {
     let resource = "example.org/gpu";
@@ -36,16 +31,7 @@ fn with_plugin(
     numa_nodes: &[&str],
     work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let harness = env::current_exe().context("cannot find the harness's own folder")?;
-    let program = files::read(&harness.with_file_name(PLUGIN)).context("run `make e2e SUITE=devices`")?;
-    let installed = format!("/usr/local/bin/{PLUGIN}");
-    node.write(&installed, program)?;
-    node.ssh(&format!(
-        "chmod +x {installed} && systemd-run --collect --unit={PLUGIN} {installed} {resource} {}",
-        numa_nodes.join(" ")
-    ))?;
-
-    let worked = await_allocatable(node, resource, numa_nodes.len()).and_then(|()| work());
-    let stopped = node.ssh(&format!("systemctl stop {PLUGIN}"));
-    worked.and(stopped.map(drop))
+    let _plugin = ThirdParty::device_plugin(node, resource, numa_nodes)?;
+    await_allocatable(node, resource, numa_nodes.len())?;
+    work()
 }

@@ -9,15 +9,15 @@ use anyhow::{Context, Result};
 use berth_topology::{CpuId, CpuSet, NodeId, NodeSet};
 use serde_json::{Value, json};
 
-use crate::assets;
 use crate::node::Node;
 use crate::process::{Run, tethered};
+use crate::{assets, files};
 
-pub(super) const BERTH_SOCKET: &str = "/var/lib/berth/pod-resources/kubelet.sock";
+pub(crate) const BERTH_SOCKET: &str = "/var/lib/berth/pod-resources/kubelet.sock";
 const KUBELET_SOCKET: &str = "/var/lib/kubelet/pod-resources/kubelet.sock";
 
 /// A client of one `v1.PodResourcesLister`.
-pub(super) struct Lister<'a> {
+pub(crate) struct Lister<'a> {
     node: &'a Node,
     grpcurl: PathBuf,
     /// In the run's folder.
@@ -26,28 +26,30 @@ pub(super) struct Lister<'a> {
 
 /// What a container holds, or what the node has to give.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Resources {
-    pub(super) cpus: CpuSet,
+pub(crate) struct Resources {
+    pub(crate) cpus: CpuSet,
     /// Bytes, by type and nodes.
-    pub(super) memory: BTreeMap<(String, NodeSet), u64>,
+    pub(crate) memory: BTreeMap<(String, NodeSet), u64>,
     /// Ids and their nodes, by resource.
-    pub(super) devices: BTreeMap<String, Vec<(String, NodeSet)>>,
+    pub(crate) devices: BTreeMap<String, Vec<(String, NodeSet)>>,
+    /// DRA devices, as `DRIVER/POOL/NAME`.
+    pub(crate) claimed: Vec<String>,
 }
 
 /// A pod's resources, by container.
-pub(super) type PodResources = BTreeMap<String, Resources>;
+pub(crate) type PodResources = BTreeMap<String, Resources>;
 
 impl<'a> Lister<'a> {
-    pub(super) fn of_berth(node: &'a Node) -> Result<Self> {
+    pub(crate) fn of_berth(node: &'a Node) -> Result<Self> {
         Self::new(node, "berth.sock", BERTH_SOCKET)
     }
 
-    pub(super) fn of_kubelet(node: &'a Node) -> Result<Self> {
+    pub(crate) fn of_kubelet(node: &'a Node) -> Result<Self> {
         Self::new(node, "kubelet.sock", KUBELET_SOCKET)
     }
 
     /// Every pod, by `NAMESPACE/NAME`.
-    pub(super) fn list(&self) -> Result<BTreeMap<String, PodResources>> {
+    pub(crate) fn list(&self) -> Result<BTreeMap<String, PodResources>> {
         self.call("List", &json!({}), |answer| {
             let named = |pod: &Value| {
                 Some((format!("{}/{}", text(&pod["namespace"])?, text(&pod["name"])?), containers(pod)?))
@@ -56,17 +58,31 @@ impl<'a> Lister<'a> {
         })
     }
 
-    pub(super) fn get(&self, namespace: &str, name: &str) -> Result<PodResources> {
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Result<PodResources> {
         let request = json!({"pod_namespace": namespace, "pod_name": name});
         self.call("Get", &request, |answer| containers(&answer["podResources"]))
     }
 
-    pub(super) fn allocatable(&self) -> Result<Resources> {
+    /// The NUMA nodes of the devices that a test pod holds of this resource.
+    pub(crate) fn nodes_of(&self, pod: &str, resource: &str) -> Result<String> {
+        let containers = self.get("default", pod)?;
+        let devices = containers.values().flat_map(|container| container.devices_of(resource));
+        Ok(devices.map(|(_, nodes)| nodes).collect::<NodeSet>().to_string())
+    }
+
+    pub(crate) fn allocatable(&self) -> Result<Resources> {
         self.call("GetAllocatableResources", &json!({}), Resources::parse)
     }
 
     fn new(node: &'a Node, socket: &'static str, in_guest: &str) -> Result<Self> {
         node.forward_socket(socket, in_guest)?;
+        // berth keeps these messages as bytes, which they are on the wire.
+        let api =
+            String::from_utf8(files::read(&assets::source("plugins/device/proto/pod_resources.proto"))?)?;
+        files::write(
+            &node.folder().join("pod_resources.proto"),
+            api.replace("bytes dynamic_resources", "DynamicResource dynamic_resources"),
+        )?;
         Ok(Self { node, grpcurl: assets::grpcurl()?, socket })
     }
 
@@ -76,7 +92,9 @@ impl<'a> Lister<'a> {
             // Without its defaults, NUMA node 0 would be an empty object.
             .args(["-plaintext", "-emit-defaults", "-max-time", "20", "-d", &request.to_string()])
             .args(["-proto", "pod_resources.proto", "-import-path"])
-            .arg(assets::source("plugins/device/proto"))
+            .arg(self.node.folder())
+            // As from a Go client that dials the bare path, such as the kubelet's own.
+            .args(["-authority", "%2Fvar%2Flib%2Fkubelet%2Fpod-resources%2Fkubelet.sock"])
             // A URI, because the -unix flag is broken in grpcurl 1.9.3.
             .args([format!("unix:{}", self.socket), format!("v1.PodResourcesLister/{method}")])
             .run()?;
@@ -87,7 +105,7 @@ impl<'a> Lister<'a> {
 
 impl Resources {
     /// The ids of a resource, in order, and their nodes.
-    pub(super) fn devices_of(&self, resource: &str) -> &[(String, NodeSet)] {
+    pub(crate) fn devices_of(&self, resource: &str) -> &[(String, NodeSet)] {
         self.devices.get(resource).map_or(&[], Vec::as_slice)
     }
 
@@ -106,7 +124,12 @@ impl Resources {
             }
             listed.sort();
         }
-        Some(Self { cpus, memory, devices })
+        let claimed = items(&message["dynamicResources"]).flat_map(|claim| items(&claim["claimResources"]));
+        let name = |device: &Value| {
+            let parts = ["driverName", "poolName", "deviceName"].map(|part| device[part].as_str());
+            Some(parts.into_iter().collect::<Option<Vec<_>>>()?.join("/"))
+        };
+        Some(Self { cpus, memory, devices, claimed: claimed.map(name).collect::<Option<_>>()? })
     }
 }
 

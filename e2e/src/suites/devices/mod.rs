@@ -7,7 +7,7 @@ mod access;
 mod drive;
 mod endpoint;
 mod foreign;
-mod lister;
+pub(super) mod lister;
 mod serving;
 mod survival;
 
@@ -23,6 +23,7 @@ use crate::wait;
 pub(super) const SUITE: Suite = Suite {
     name: "devices",
     hardware: Hardware { has_drives: true, ..Hardware::TWO_SOCKETS },
+    feature_gates: &[],
     cases: &[
         case!(SETTINGS, serving::configured_resources_are_in_the_nodes_capacity),
         case!(SETTINGS, serving::each_container_runs_beside_its_drive_and_opens_no_other),
@@ -64,7 +65,7 @@ fn await_resources(node: &Node) -> Result<()> {
     RESOURCES.into_iter().try_for_each(|(resource, count)| await_allocatable(node, resource, count))
 }
 
-fn await_allocatable(node: &Node, resource: &str, count: usize) -> Result<()> {
+pub(super) fn await_allocatable(node: &Node, resource: &str, count: usize) -> Result<()> {
     // The node's status lags by up to 10 s, so after a restart it could pass on the old count.
     let kubelet = Lister::of_kubelet(node)?;
     wait::until(&format!("{count} of {resource} are allocatable"), || {

@@ -32,6 +32,7 @@ macro_rules! fault {
 pub(super) const SUITE: Suite = Suite {
     name: "faults",
     hardware: Hardware::TWO_SOCKETS,
+    feature_gates: &[],
     cases: &[
         fault!(machine::systemd_reload_undoes_nothing),
         fault!(machine::cpusets_changed_by_hand_are_repaired),

@@ -15,6 +15,7 @@ use crate::cluster::Hardware;
 pub(super) const SUITE: Suite = Suite {
     name: "operations",
     hardware: Hardware::TWO_SOCKETS,
+    feature_gates: &[],
     cases: &[
         case!(helm::install_pins_pods),
         case!(doctor::healthy_node_passes),

@@ -21,6 +21,7 @@ use crate::workload::{Container, Workload};
 pub(super) const SUITE: Suite = Suite {
     name: "strict",
     hardware: Hardware::TWO_SOCKETS,
+    feature_gates: &[],
     cases: &[
         case!(open::restart_without_berth_is_contained_and_told),
         case!(open::reboot_without_berth_is_counted_and_told),

@@ -23,6 +23,7 @@ use crate::workload::{Container, Workload};
 pub(super) const SUITE: Suite = Suite {
     name: "topology",
     hardware: Hardware { cores_per_socket: 3, hugepages_per_socket: HUGEPAGES, ..Hardware::TWO_SOCKETS },
+    feature_gates: &[],
     cases: &[
         case!(PLAIN, placement::shared_containers_have_every_cpu_and_keep_their_quotas),
         case!(PLAIN, placement::pods_get_whole_cores_before_single_threads),
