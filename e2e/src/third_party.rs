@@ -28,8 +28,13 @@ impl<'a> ThirdParty<'a> {
     /// A device plugin registers only when it starts, so it needs this after the kubelet has restarted.
     pub(crate) fn restart(&self) -> Result<()> {
         let Self { node, unit, command } = self;
-        node.ssh(&format!("systemctl stop {unit} || true; systemd-run --collect --unit={unit} {command}"))
-            .map(drop)
+        // It exits if the kubelet does not listen yet, and is started again as a pod would be.
+        let again =
+            "--property=Restart=on-failure --property=RestartSec=1 --property=StartLimitIntervalSec=0";
+        node.ssh(&format!(
+            "systemctl stop {unit} || true; systemd-run --collect {again} --unit={unit} {command}"
+        ))
+        .map(drop)
     }
 
     fn start(node: &'a Node, program: &str, args: &[&str]) -> Result<Self> {
