@@ -10,7 +10,7 @@ use crate::ledger::Usage;
 use crate::memory::{Amounts, Claim};
 use crate::{
     Allocation, Allocator, Charge, ContainerName, ContainerSpec, CpuOption, Grant, Ledger, MemoryKind,
-    PodDevices, PodUid, Refusal, Requests, Role, Scope,
+    PodDevices, PodUid, Prediction, Reason, Refusal, Requests, Role, Scope,
 };
 
 /// Containers of a Guaranteed pod, to be placed.
@@ -44,6 +44,7 @@ pub(crate) struct Admission<'a> {
     pub(crate) allocator: &'a Allocator,
     pub(crate) request: &'a Request<'a>,
     pub(crate) grain: Grain,
+    pub(crate) prediction: &'a Prediction,
     /// Of the whole node, with the pod as far as it is placed.
     pub(crate) usage: Usage,
     pod: Allocation,
@@ -79,7 +80,16 @@ impl<'a> Admission<'a> {
             usage.subtract(held);
         }
         usage.add(&request.kept);
-        Self { allocator, request, grain, usage, pod: request.kept.clone() }
+        Self { allocator, request, grain, prediction: Prediction::NONE, usage, pod: request.kept.clone() }
+    }
+
+    pub(crate) fn following(self, prediction: &'a Prediction) -> Self {
+        Self { prediction, ..self }
+    }
+
+    pub(crate) fn trial(mut self) -> Result<Allocation, Reason> {
+        self.place_all().map_err(|failure| failure.problem.reason())?;
+        Ok(self.pod)
     }
 
     pub(crate) fn run(mut self) -> Result<Allocation, Refusal> {

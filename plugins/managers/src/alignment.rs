@@ -5,7 +5,7 @@ use berth_topology::{Affinity, Hints, NodeSet};
 use crate::admission::{Admission, Demand};
 use crate::explain::{Problem, Subject};
 use crate::memory::Claim;
-use crate::{Allocator, Devices, Role, TopologyPolicy, device};
+use crate::{Allocator, Device, Devices, Prediction, Role, TopologyPolicy, device};
 
 /// Where CPUs and memory could come from. A resource that is `None` has no say.
 pub(crate) struct Offer {
@@ -28,6 +28,9 @@ impl Admission<'_> {
     pub(crate) fn align(&self, subject: Subject<'_>, demand: &Demand) -> Result<Option<Affinity>, Problem> {
         if self.allocator.policy.topology == TopologyPolicy::None {
             return Ok(None);
+        }
+        if let Some(affinity) = self.predicted(subject, demand) {
+            return Ok(Some(affinity));
         }
         if let Some(affinity) =
             self.heirs_devices(subject).and_then(|devices| self.merge(subject, demand, devices).ok())
@@ -75,6 +78,24 @@ impl Admission<'_> {
         let memory =
             (!demand.memory.is_empty()).then(|| memory.hints(&claim)).filter(|hints| !hints.is_empty());
         Offer { cpus, memory, memory_kinds: demand.memory.len() }
+    }
+
+    /// A device on each of the predicted nodes, which is how those enter a merge.
+    pub(crate) fn stand_ins(&self, subject: Subject<'_>) -> Vec<Device> {
+        let nodes = self.prediction.nodes(match subject {
+            Subject::Pod => None,
+            Subject::Container(name) => Some(name),
+        });
+        let on = |node| Device { id: "".into(), nodes: [node].into_iter().collect() };
+        (&nodes & self.allocator.merger.nodes()).iter().map(on).collect()
+    }
+
+    /// The predicted nodes, if they are among the preferred.
+    fn predicted(&self, subject: Subject<'_>, demand: &Demand) -> Option<Affinity> {
+        let stand_ins = Some(self.stand_ins(subject)).filter(|stand_ins| !stand_ins.is_empty())?;
+        let mut devices = self.heirs_devices(subject).cloned().unwrap_or_else(|| self.devices(subject));
+        devices.insert(Prediction::ANNOTATION.into(), stand_ins);
+        self.merge(subject, demand, &devices).ok().filter(|affinity| affinity.preferred)
     }
 
     fn merge(&self, subject: Subject<'_>, demand: &Demand, devices: &Devices) -> Result<Affinity, Problem> {

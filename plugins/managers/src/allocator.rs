@@ -10,7 +10,7 @@ use crate::cpu::{CpuManager, Grain};
 use crate::memory::MemoryManager;
 use crate::{
     Allocation, CgroupSettings, ContainerSpec, CpuPolicy, Grant, Ledger, MemoryKind, MilliCpu, PodDevices,
-    PodSpec, Policy, PolicyError, Refusal, Request, Requests, Role, TopologyPolicy,
+    PodSpec, Policy, PolicyError, Prediction, Reason, Refusal, Request, Requests, Role, TopologyPolicy,
 };
 
 /// Decides what pods get, and changes nothing.
@@ -110,14 +110,28 @@ impl Allocator {
 
     /// What the pod holds once each of the request's containers has its grant.
     pub fn extend(&self, ledger: &Ledger, request: &Request<'_>) -> Result<Allocation, Refusal> {
-        // The kubelet counts the free threads of a broken core even under full-pcpus-only. That steers its choice
-        // of nodes, so berth does the same unless it would end in giving such a thread away.
-        let allocation = Admission::new(self, ledger, request, Grain::Threads).run()?;
-        let mut granted = allocation.grants.iter().skip(request.kept.grants.len());
-        if self.cpu.grain() == Grain::Threads || granted.all(|grant| self.cpu.is_whole_cores(&grant.cpus)) {
-            return Ok(allocation);
-        }
-        Admission::new(self, ledger, request, Grain::Cores).run()
+        self.place(ledger, request, Admission::run)
+    }
+
+    /// The same, on the predicted NUMA nodes if no other place is better.
+    pub fn extend_as_predicted(
+        &self,
+        ledger: &Ledger,
+        request: &Request<'_>,
+        prediction: &Prediction,
+    ) -> Result<Allocation, Refusal> {
+        self.as_predicted(ledger, request, prediction).map_or_else(|| self.extend(ledger, request), Ok)
+    }
+
+    /// The same without the words of a refusal, which take longer than the decision.
+    pub fn trial(
+        &self,
+        ledger: &Ledger,
+        request: &Request<'_>,
+        prediction: &Prediction,
+    ) -> Result<Allocation, Reason> {
+        self.as_predicted(ledger, request, prediction)
+            .map_or_else(|| self.place(ledger, request, Admission::trial), Ok)
     }
 
     /// A grant for an init container that runs again after its pod gave back what it had.
@@ -190,6 +204,32 @@ impl Allocator {
         let grant = Grant { container: container.name.clone(), role: container.role, cpus, mems, charges };
         let lacks_cpus = grant.cpus.is_empty() && self.cpu.demand(container.cpu) > 0;
         Some(grant).filter(|grant| !grant.is_empty() && !lacks_cpus)
+    }
+
+    fn as_predicted(
+        &self,
+        ledger: &Ledger,
+        request: &Request<'_>,
+        prediction: &Prediction,
+    ) -> Option<Allocation> {
+        (!prediction.is_empty())
+            .then(|| self.place(ledger, request, |admission| admission.following(prediction).trial()).ok())?
+    }
+
+    fn place<'a, E>(
+        &'a self,
+        ledger: &Ledger,
+        request: &'a Request<'a>,
+        run: impl Fn(Admission<'a>) -> Result<Allocation, E>,
+    ) -> Result<Allocation, E> {
+        // The kubelet counts the free threads of a broken core even under full-pcpus-only. That steers its choice
+        // of nodes, so berth does the same unless it would end in giving such a thread away.
+        let allocation = run(Admission::new(self, ledger, request, Grain::Threads))?;
+        let mut granted = allocation.grants.iter().skip(request.kept.grants.len());
+        if self.cpu.grain() == Grain::Threads || granted.all(|grant| self.cpu.is_whole_cores(&grant.cpus)) {
+            return Ok(allocation);
+        }
+        run(Admission::new(self, ledger, request, Grain::Cores))
     }
 
     fn pins_any(&self, cpu: MilliCpu, has_memory: bool) -> bool {

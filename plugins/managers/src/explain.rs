@@ -45,6 +45,18 @@ pub(crate) enum Problem {
     SplitsOwnCore,
 }
 
+impl Problem {
+    pub(crate) fn reason(&self) -> Reason {
+        match self {
+            Self::Unaligned { .. } | Self::DevicesApart | Self::CpusStay(_) => Reason::TopologyAffinity,
+            Self::PartOfCore | Self::TooFewCores { .. } | Self::SplitsOwnCore => Reason::SmtAlignment,
+            Self::TooFewCpus { .. } | Self::LastCpu | Self::Memory(_) | Self::MemoryStays(_) => {
+                Reason::UnexpectedAdmission
+            }
+        }
+    }
+}
+
 /// Where an admission stopped.
 pub(crate) struct Failure<'a> {
     pub(crate) subject: Subject<'a>,
@@ -78,19 +90,11 @@ impl Admission<'_> {
     }
 
     fn refusal(&self, failure: &Failure<'_>, account: &str) -> Refusal {
-        let reason = match failure.problem {
-            Problem::Unaligned { .. } | Problem::DevicesApart | Problem::CpusStay(_) => {
-                Reason::TopologyAffinity
-            }
-            Problem::PartOfCore | Problem::TooFewCores { .. } | Problem::SplitsOwnCore => {
-                Reason::SmtAlignment
-            }
-            Problem::TooFewCpus { .. } | Problem::LastCpu | Problem::Memory(_) | Problem::MemoryStays(_) => {
-                Reason::UnexpectedAdmission
-            }
-        };
         // The longest part comes last, since the kubelet may cut a message short.
-        Refusal { reason, message: format!("{account}. Free now: {}", self.free(failure)) }
+        Refusal {
+            reason: failure.problem.reason(),
+            message: format!("{account}. Free now: {}", self.free(failure)),
+        }
     }
 
     /// What was needed, why it cannot be had, and what would help.

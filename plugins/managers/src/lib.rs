@@ -17,6 +17,7 @@ mod memory;
 mod policy;
 mod readmission;
 mod refusal;
+mod report;
 mod steering;
 
 pub use admission::{FreeHugepages, Request};
@@ -31,3 +32,4 @@ pub use policy::{
 };
 pub use readmission::{Entry, Obstacle, Readmission, Resident};
 pub use refusal::{Reason, Refusal};
+pub use report::{DeviceLot, Report, ReportedPod, Standing};

@@ -9,7 +9,8 @@ use crate::admission::{Admission, Demand};
 use crate::cpu::Grain;
 use crate::explain::Subject;
 use crate::{
-    Allocator, ContainerSpec, Device, Devices, Ledger, PodDevices, PodSpec, Request, Role, Scope, device,
+    Allocator, ContainerSpec, Device, Devices, Ledger, PodDevices, PodSpec, Prediction, Request, Role, Scope,
+    device,
 };
 
 impl Allocator {
@@ -24,9 +25,21 @@ impl Allocator {
         held: &PodDevices,
         free: &Devices,
     ) -> PodDevices {
+        self.choose_devices_as_predicted(ledger, pod, held, free, Prediction::NONE)
+    }
+
+    /// The same, on the predicted NUMA nodes if no other place is better.
+    pub fn choose_devices_as_predicted(
+        &self,
+        ledger: &Ledger,
+        pod: &PodSpec,
+        held: &PodDevices,
+        free: &Devices,
+        prediction: &Prediction,
+    ) -> PodDevices {
         let pinned = if pod.is_pinnable() { pod.containers.as_slice() } else { &[] };
         let request = Request::new(&pod.uid, pinned);
-        let admission = Admission::new(self, ledger, &request, Grain::Threads);
+        let admission = Admission::new(self, ledger, &request, Grain::Threads).following(prediction);
         let mut steering = Steering { admission, chosen: held.clone(), free: free.clone() };
 
         let is_init = |container: &&ContainerSpec| container.role == Role::Init;
@@ -68,7 +81,11 @@ impl Steering<'_> {
         let devices: Vec<&Hints> = devices.iter().collect();
         let offer = self.admission.offer(subject, demand, !devices.is_empty());
         let all = offer.lists(&devices);
-        let together = merger.preferred(&all, usize::MAX).or_else(|| merger.narrow_common(&all));
+        let predicted = device::hints(merger.nodes(), self.admission.stand_ins(subject).iter(), 0, &[]);
+        let predicted =
+            predicted.and_then(|hints| merger.preferred(&[all.as_slice(), &[&hints]].concat(), usize::MAX));
+        let together =
+            predicted.or_else(|| merger.preferred(&all, usize::MAX)).or_else(|| merger.narrow_common(&all));
         together.unwrap_or_else(|| merger.best_effort(&devices).nodes)
     }
 

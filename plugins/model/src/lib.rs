@@ -5,6 +5,7 @@ mod claim;
 mod error;
 mod gate;
 mod pod;
+mod prediction;
 mod quantity;
 mod token;
 mod units;
@@ -18,6 +19,7 @@ pub use pod::{
     CgroupPath, ContainerId, ContainerName, ContainerSpec, DeviceId, Owner, PodName, PodSpec, PodTraits,
     PodUid, Qos, Requests, ResourceName, Role, SandboxId,
 };
+pub use prediction::Prediction;
 pub use quantity::{Quantity, QuantityError};
 pub use token::Token;
 pub use units::{MemoryKind, MilliCpu, UnknownMemoryKind};

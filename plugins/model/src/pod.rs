@@ -30,6 +30,11 @@ impl PodSpec {
     pub fn is_pinnable(&self) -> bool {
         self.qos == Qos::Guaranteed && !self.pod_level_resources
     }
+
+    /// Whether it can take CPUs, memory or devices from a particular NUMA node.
+    pub fn needs_room(&self) -> bool {
+        self.is_pinnable() || self.containers.iter().any(|container| !container.devices.is_empty())
+    }
 }
 
 /// What a pod's manifest says beyond its requests, for measuring it and for deciding what may be done to it.

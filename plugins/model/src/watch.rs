@@ -1,6 +1,6 @@
 //! A node's pods as the API server shows them.
 
-use crate::{PodClaim, PodSpec, PodTraits, PodUid};
+use crate::{PodClaim, PodSpec, PodTraits, PodUid, Prediction};
 
 /// All that berth reads of a pod in the API server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct Manifest {
     pub is_refused: bool,
     /// Its ResourceClaims, as far as they have names yet.
     pub claims: Vec<PodClaim>,
+    /// Where the scheduler expects it.
+    pub prediction: Prediction,
 }
 
 impl Manifest {
@@ -37,6 +39,7 @@ impl Manifest {
             is_terminating: false,
             is_refused: false,
             claims: Vec::new(),
+            prediction: Prediction::default(),
         }
     }
 }
