@@ -3,10 +3,12 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use berth_managers::{ClaimError, PodUid, Token};
+use berth_managers::{ClaimError, Devices, PodUid, Token};
 
 use super::budget::{Budget, STEP_TIMEOUT};
+use super::report::Reporting;
 use super::{Controller, Host, Job, Output, Source};
+use crate::pods::take_tokens;
 use crate::{ClaimLookup, DeviceLookup};
 
 /// Lets the host's own word on a lookup that timed out arrive, since it names the socket.
@@ -65,6 +67,13 @@ impl Controller {
         {
             self.read_claims(uid, host);
         }
+        self.offer_tokens();
+        if !self.inquiries.is_listing && mem::take(&mut self.inquiries.is_list_due) && self.wants_list() {
+            self.start_listing(BACKGROUND_TIMEOUT, host);
+        }
+    }
+
+    fn offer_tokens(&mut self) {
         let Some(offer) = &mut self.inquiries.offer else { return };
         let version = Some(self.node.changes());
         if mem::replace(&mut offer.version, version) != version {
@@ -74,17 +83,25 @@ impl Controller {
                 offer.tokens = tokens;
             }
         }
-        if !self.inquiries.is_listing
-            && mem::take(&mut self.inquiries.is_list_due)
-            && self.node.planner().awaits_tokens()
-        {
-            self.start_listing(BACKGROUND_TIMEOUT, host);
-        }
+    }
+
+    /// Whether the tokens or the report depend on who holds which devices.
+    fn wants_list(&self) -> bool {
+        (self.inquiries.steers() && self.node.planner().awaits_tokens())
+            || self.reporting.as_ref().is_some_and(Reporting::has_devices)
+    }
+
+    pub(super) fn on_allocatable(&mut self, mut devices: Devices) {
+        let Some(reporting) = &mut self.reporting else { return };
+        take_tokens(&mut devices);
+        self.inquiries.is_list_due |= !reporting.has_devices();
+        reporting.set_allocatable(devices);
     }
 
     pub(super) fn on_devices(&mut self, mut lookup: DeviceLookup) {
         if let Ok(listing) = &mut lookup {
             self.node.devices_listed(listing);
+            self.reporting.iter_mut().for_each(|reporting| reporting.set_held(listing));
         }
         self.inquiries.is_listing = false;
         self.inquiries.outdate_offer();

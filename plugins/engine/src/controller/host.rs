@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_managers::{
-    Allocator, CgroupPath, ContainerId, FreeHugepages, MilliCpu, Occupancy, PodClaim, PodEvent, PodName,
-    PodUid, Resident,
+    Allocator, CgroupPath, ContainerId, Devices, FreeHugepages, MilliCpu, Occupancy, PodClaim, PodEvent,
+    PodName, PodUid, Resident,
 };
 use berth_topology::CpuSet;
 
@@ -50,6 +50,8 @@ pub enum Job {
     AskKubelet,
     /// Ask the kubelet who holds which devices, for at most this long: [`Event::Devices`].
     ListDevices(Duration),
+    /// Ask the kubelet which devices are healthy: [`Event::Allocatable`], if it answers.
+    ListAllocatable,
     /// Read a pod's claims, and find out where their devices are: [`Event::Claims`].
     ReadClaims {
         /// The pod's name.
@@ -129,6 +131,8 @@ pub enum Event {
     },
     /// Who holds which devices.
     Devices(DeviceLookup),
+    /// The healthy devices of all plugins, held or not.
+    Allocatable(Devices),
     /// The devices of a pod's claims.
     Claims(PodUid, ClaimLookup),
     /// The settings and the machine were loaded again. `None` if that failed.

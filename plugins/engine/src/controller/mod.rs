@@ -13,15 +13,17 @@ mod kubelet_files;
 mod mode;
 mod moves;
 mod nri;
+mod report;
 mod throttle;
 mod unplaced;
 mod view;
 mod watch;
 
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_managers::{Allocator, CgroupPath, ContainerId, DeviceId, Occupancy, PodUid, Token};
+use berth_managers::{Allocator, CgroupPath, ContainerId, DeviceId, Occupancy, PodUid, Report, Token};
 
 use self::cgroups::Settling;
 use self::devices::Inquiries;
@@ -32,6 +34,7 @@ pub use self::host::{Applied, Event, Host, Job, KubeletPolicies, Source};
 use self::kubelet_files::KubeletFiles;
 use self::mode::Belief;
 use self::moves::Moves;
+use self::report::Reporting;
 use self::throttle::Unsaved;
 use self::unplaced::Refusals;
 pub use self::unplaced::Unplaced;
@@ -67,6 +70,7 @@ pub struct Controller {
     kubelet_files: KubeletFiles,
     refusals: Refusals,
     rescuer: Rescuer,
+    reporting: Option<Reporting>,
     question: Option<Question>,
     throttle: Option<Unsaved>,
     command: Option<Pending>,
@@ -101,6 +105,8 @@ pub enum Output {
     Advice(Vec<DeviceId>),
     /// All the tokens that the kubelet is to know of, in place of the last.
     Tokens(Vec<Token>),
+    /// What the scheduler is to know of the node, in place of the last.
+    Report(Arc<Report>),
     /// The answer to an [`Event::Command`].
     Command(Result<Done, CommandError>),
 }
@@ -121,6 +127,7 @@ impl Controller {
             kubelet_files: KubeletFiles::default(),
             refusals: Refusals::default(),
             rescuer: Rescuer::default(),
+            reporting: None,
             question: None,
             throttle: None,
             command: None,
@@ -144,6 +151,13 @@ impl Controller {
     /// Sets whether [`Output::Tokens`] are put out.
     pub fn set_steering(&mut self, steers: bool) {
         self.inquiries.set_steering(steers);
+    }
+
+    /// Sets whether [`Output::Report`]s are put out. If so, pods get room in the order in which they were bound, and
+    /// where the scheduler expects them.
+    pub fn set_reporting(&mut self, reports: bool) {
+        self.reporting = reports.then(Reporting::default);
+        self.node.set_replayed(reports);
     }
 
     /// Sets how claims bear on the pods that are placed from here on.
@@ -184,6 +198,7 @@ impl Controller {
             Event::Pods(event) => self.on_pods(event, host),
             Event::KubeletPolicies { answer, is_at_work } => self.on_kubelet(answer, is_at_work, host),
             Event::Devices(lookup) => self.on_devices(lookup),
+            Event::Allocatable(devices) => self.on_allocatable(devices),
             Event::Claims(uid, lookup) => self.on_claims(&uid, lookup, now),
             Event::Reconfigured(Some(allocator)) => self.node.reconfigure(*allocator, now),
             Event::Reconfigured(None) => {}
@@ -220,6 +235,7 @@ impl Controller {
         self.apply(host);
         self.start_save(host);
         self.inquire(host);
+        self.report(host);
         self.collect_notices(now);
 
         let timeouts = [
@@ -227,6 +243,7 @@ impl Controller {
             self.throttle.as_ref().map(Unsaved::timeout),
             self.command.as_ref().map(Pending::timeout),
             self.recheck_at.map(|(first, _)| first),
+            self.reporting.as_ref().and_then(Reporting::due_at),
         ];
         timeouts.into_iter().chain([self.sweep_at]).flatten().fold(self.upkeep_at, Instant::min)
     }
@@ -263,6 +280,10 @@ impl Controller {
         self.refusals.expire(now);
         self.node.expire_queue(now);
         self.rescue(host);
+        if let Some(reporting) = &mut self.reporting {
+            reporting.outdate();
+            host.start(Job::ListAllocatable);
+        }
         host.start(Job::Recheck);
     }
 

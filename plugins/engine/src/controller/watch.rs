@@ -5,6 +5,7 @@ use std::time::Instant;
 use berth_managers::{PodEvent, PodUid};
 
 use super::budget::{Budget, STEP_TIMEOUT};
+use super::report::Reporting;
 use super::{Controller, Host, Output, Source};
 use crate::{DeviceAsk, Inventory, Sandbox};
 
@@ -30,6 +31,7 @@ impl Controller {
     pub(super) fn on_pods(&mut self, event: PodEvent, host: &impl Host) {
         let now = host.now();
         self.inquiries.wake();
+        self.reporting.iter_mut().for_each(Reporting::outdate);
         match event {
             PodEvent::ListAsked => self.node.pod_list_asked(),
             PodEvent::Listed(pods) => {

@@ -13,6 +13,10 @@ impl Node {
         &self.watch
     }
 
+    pub(crate) fn set_replayed(&mut self, is_replayed: bool) {
+        self.watch.is_replayed = is_replayed;
+    }
+
     pub(crate) fn pod_list_asked(&mut self) {
         self.activity.list_asked();
     }

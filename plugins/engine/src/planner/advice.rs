@@ -78,7 +78,13 @@ impl Planner<'_> {
 
         free.insert(ask.resource.clone(), without(&ask.available, &ask.must_include));
 
-        let chosen = self.allocator.choose_devices(&behind.ledger, &pod, &held, &free);
+        let chosen = self.allocator.choose_devices_as_predicted(
+            &behind.ledger,
+            &pod,
+            &held,
+            &free,
+            self.prediction(&pod.uid),
+        );
         let chosen = chosen.get(&container).and_then(|devices| devices.get(&ask.resource));
         let devices = chosen.into_iter().flatten().map(|device| device.id.clone()).collect();
         Advice { pod: pod.uid, container, devices }

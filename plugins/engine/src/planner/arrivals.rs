@@ -3,6 +3,8 @@
 //! The kubelet picks a pod's devices when it admits the pod, and the first container may come an image pull later.
 //! Meanwhile the pod has a reservation: it is placed on trial, on a copy of the ledger, before any later pod is. Nothing
 //! is recorded, so nothing can leak.
+//!
+//! Where the scheduler replays admissions, every such pod has one, with devices or without.
 
 use berth_managers::{Allocation, FreeHugepages, PodDevices, PodUid, Request};
 
@@ -24,10 +26,9 @@ impl<'a> Planner<'a> {
 
     /// The pods that have a reservation, in the order in which they came.
     pub(super) fn reservations(&self) -> Vec<&'a Watched> {
-        let mut pods = self.may_reserve();
-        pods.retain(|pod| {
-            self.assignments.picked(&pod.spec.uid).is_some() && self.has_local_devices(&pod.spec.uid)
-        });
+        let mut pods =
+            if self.watch.is_replayed { self.untried(self.watch.pods()) } else { self.may_reserve() };
+        pods.retain(|pod| self.watch.is_replayed || self.is_tied(&pod.spec.uid));
         pods.truncate(MAX_AHEAD);
         pods
     }
@@ -56,17 +57,25 @@ impl<'a> Planner<'a> {
     ) -> Option<Allocation> {
         let place = |devices: Option<&PodDevices>| {
             let request = Request::new(&spec.uid, &spec.containers);
-            self.allocator
-                .extend(&self.ledger, &Request { devices, free_hugepages: Some(free_hugepages), ..request })
+            self.extend(&Request { devices, free_hugepages: Some(free_hugepages), ..request })
         };
         spec.is_pinnable().then(|| self.beside_claims(&spec.uid, picked, place).ok()).flatten()
     }
 
-    /// Once a pod has been refused, the queue keeps its room.
+    /// Whether the kubelet has admitted the pod, with devices that are near some NUMA nodes only.
+    pub(super) fn is_tied(&self, uid: &PodUid) -> bool {
+        self.assignments.picked(uid).is_some() && self.has_local_devices(uid)
+    }
+
     fn may_reserve(&self) -> Vec<&'a Watched> {
-        let pods = self.assignments.pods().filter(|uid| self.aligns() && self.queue.get(uid).is_none());
-        let pods = pods.filter_map(|uid| self.watch.get(uid));
-        self.unplaced_among(pods.filter(|pod| pod.spec.is_pinnable() && !pod.is_terminating))
+        self.untried(self.assignments.pods().filter(|_| self.aligns()).filter_map(|uid| self.watch.get(uid)))
+    }
+
+    /// Once a pod has been refused, the queue keeps its room.
+    pub(super) fn untried(&self, pods: impl Iterator<Item = &'a Watched>) -> Vec<&'a Watched> {
+        self.unplaced_among(pods.filter(|pod| {
+            pod.spec.is_pinnable() && !pod.is_terminating && self.queue.get(&pod.spec.uid).is_none()
+        }))
     }
 
     fn unplaced_among(&self, pods: impl Iterator<Item = &'a Watched>) -> Vec<&'a Watched> {

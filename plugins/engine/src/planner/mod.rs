@@ -8,6 +8,7 @@ mod gate;
 mod handover;
 mod moves;
 mod placement;
+mod report;
 mod requests;
 mod resize;
 mod review;
@@ -19,8 +20,8 @@ use std::borrow::Cow;
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, Allocator, ContainerName, ContainerSpec, FreeHugepages, Grant, Ledger, PodUid, Qos,
-    Violation, audit,
+    Allocation, Allocator, ContainerName, ContainerSpec, FreeHugepages, Grant, Ledger, PodUid, Prediction,
+    Qos, Refusal, Request, Violation, audit,
 };
 
 pub(crate) use self::advice::Advice;
@@ -120,6 +121,15 @@ impl<'a> Planner<'a> {
     /// A planner for trials on another ledger.
     fn on(&self, ledger: Ledger) -> Self {
         Self { plan: Plan::default(), ledger: Cow::Owned(ledger), ..*self }
+    }
+
+    /// What the pod holds once the request is met, where the scheduler expects it if that counts.
+    fn extend(&self, request: &Request<'_>) -> Result<Allocation, Refusal> {
+        self.allocator.extend_as_predicted(&self.ledger, request, self.prediction(request.pod))
+    }
+
+    fn prediction(&self, uid: &PodUid) -> &'a Prediction {
+        self.watch.get(uid).filter(|_| self.watch.is_replayed).map_or(Prediction::NONE, |pod| &pod.prediction)
     }
 
     /// False only if the pod's manifest rules pinning out.

@@ -156,7 +156,7 @@ impl Planner<'_> {
             };
             let extend = |request: &Request<'_>| {
                 self.beside_devices(sandbox, lookups, |devices| {
-                    self.allocator.extend(&self.ledger, &Request { devices, ..request.clone() })
+                    self.extend(&Request { devices, ..request.clone() })
                 })
             };
             // It is too late to refuse a pod that is under way, so a container is not held up by what another lacks.

@@ -45,6 +45,7 @@ impl<'a> Planner<'a> {
         let in_turn = behind.as_ref().map_or(Ok(unhindered), |behind| {
             state_on(behind).map_err(|denied| kept_for_others(denied, container))
         })?;
+        reservations.retain(|pod| self.is_tied(&pod.spec.uid));
         if reservations.is_empty() || self.has_local_devices(uid) {
             return Ok(in_turn);
         }
@@ -79,7 +80,7 @@ impl<'a> Planner<'a> {
             let kept = self.pod(uid).map(|pod| pod.allocation.clone()).unwrap_or_default();
             let request = Request::new(uid, &self.watch.spec(uid)?.containers);
             let request = Request { kept, free_hugepages: Some(free_hugepages), ..request };
-            return self.allocator.extend(&self.ledger, &request).ok();
+            return self.extend(&request).ok();
         };
         let lookups = attempt.lookups(free_hugepages);
         let pod = self.state_for(&attempt.sandbox, &attempt.container, &lookups, Reach::WholePod).ok()?;
@@ -143,12 +144,29 @@ impl<'a> Planner<'a> {
             return None;
         }
         let mut behind = self.on(self.ledger.clone().into_owned());
-        for (uid, waiter) in waiters {
-            behind.reserve_before(uid, reservations, free_hugepages);
-            behind.set_aside(uid, waiter, free_hugepages);
-        }
+        behind.fall_behind(waiters, reservations, free_hugepages);
         behind.reserve_before(uid, reservations, free_hugepages);
         Some(behind)
+    }
+
+    /// Takes the room of the queue and of every pod that has yet to be tried. No reply waits for this.
+    pub(super) fn fall_behind_all(&mut self, free_hugepages: &FreeHugepages) {
+        let mut untried = self.untried(self.watch.pods());
+        self.fall_behind(self.queue.claimants().take(MAX_AHEAD), &mut untried, free_hugepages);
+        untried.into_iter().for_each(|pod| self.reserve(pod, free_hugepages));
+    }
+
+    /// Takes the room of `waiters`, and of the `reservations` that are older than any of them.
+    fn fall_behind<'q>(
+        &mut self,
+        waiters: impl Iterator<Item = (&'q PodUid, &'q Waiter)>,
+        reservations: &mut Vec<&Watched>,
+        free_hugepages: &FreeHugepages,
+    ) {
+        for (uid, waiter) in waiters {
+            self.reserve_before(uid, reservations, free_hugepages);
+            self.set_aside(uid, waiter, free_hugepages);
+        }
     }
 
     /// Takes the room of those `reservations` that are older than this pod. Like a place, one yields to no priority.

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerName, ContainerSpec, Manifest, PodSpec, PodTraits, PodUid, Qos, ResourceName};
+use berth_managers::{
+    ContainerName, ContainerSpec, Manifest, PodSpec, PodTraits, PodUid, Prediction, Qos, ResourceName,
+};
 
 /// How long the watch may be away before berth goes by the runtime's word alone.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,6 +22,8 @@ pub(crate) struct Watch {
     has_listed: bool,
     /// `None` while the watch has listed and is following changes.
     away_since: Option<Instant>,
+    /// The scheduler replays the node's admissions, so they must not depend on the order in which pods start.
+    pub(crate) is_replayed: bool,
 }
 
 #[derive(Debug)]
@@ -30,6 +34,7 @@ pub(crate) struct Watched {
     pub(crate) created: Option<i64>,
     pub(crate) finished: bool,
     pub(crate) is_terminating: bool,
+    pub(crate) prediction: Prediction,
     /// Counts up in the order in which the watch first showed the pods.
     pub(crate) arrival: u64,
     /// The requests that the kubelet has been advised on.
@@ -46,6 +51,7 @@ impl Watch {
             arrivals: 0,
             has_listed: false,
             away_since: Some(now),
+            is_replayed: false,
         }
     }
 
@@ -97,7 +103,7 @@ impl Watch {
 
     /// Returns whether the pod is new.
     pub(crate) fn put(&mut self, manifest: Manifest) -> bool {
-        let Manifest { spec, traits, priority, created, finished, is_terminating, .. } = manifest;
+        let Manifest { spec, traits, priority, created, finished, is_terminating, prediction, .. } = manifest;
         let indexed = spec.containers.iter().filter(|_| spec.qos == Qos::Guaranteed);
         let positions = indexed.map(|container| container.name.clone()).zip(0..).collect();
         let known = self.pods.remove(&spec.uid).map(|known| (known.arrival, known.advised));
@@ -111,6 +117,7 @@ impl Watch {
             created,
             finished,
             is_terminating,
+            prediction,
             arrival,
             advised,
             positions,

@@ -137,7 +137,7 @@ impl Host for Fake {
                 Event::Claims(uid, lookup)
             }
             Job::Settle(_) | Job::SettleForGood(_) => Event::Applied(Applied::Yes),
-            Job::Recheck | Job::CheckSettings => return,
+            Job::Recheck | Job::CheckSettings | Job::ListAllocatable => return,
             Job::ReadKubeletFiles => Event::KubeletFiles(Ok(self.kubelet_files.clone())),
             Job::SetAsideKubeletFiles => {
                 self.kubelet_files = None;

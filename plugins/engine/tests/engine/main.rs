@@ -20,6 +20,7 @@ mod node;
 mod pods;
 mod queue;
 mod reconfigure;
+mod reports;
 mod rescue;
 mod reservations;
 mod resize;

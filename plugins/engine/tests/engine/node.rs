@@ -27,6 +27,7 @@ pub(crate) struct Node {
     pub(crate) machine: Machine,
     pub(crate) nesting: Nesting,
     pub(crate) steers: bool,
+    pub(crate) reports: bool,
     /// The containers that an update would rob of their devices.
     pub(crate) fragile: Vec<ContainerId>,
     /// Every container update that a reply has carried.
@@ -55,6 +56,7 @@ impl Node {
             machine,
             nesting,
             steers: false,
+            reports: false,
             fragile: Vec::new(),
             updates: Vec::new(),
             outputs: Vec::new(),
@@ -76,6 +78,7 @@ impl Node {
             Controller::new(self.allocator(), self.nesting, saved.unwrap_or_default(), self.host.now);
         (self.host.inbox, self.host.disk.under_way) = (Inbox::default(), None);
         self.controller.set_steering(self.steers);
+        self.controller.set_reporting(self.reports);
         self.outputs.clear();
         self.set_policies(self.host.policies);
         if let Some(watched) = watched {
