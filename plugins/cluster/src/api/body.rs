@@ -57,6 +57,14 @@ impl Body {
         Ok(serde_json::from_slice(&json)?)
     }
 
+    /// The same, read to its end, so that the connection can be used again.
+    pub(crate) async fn whole_object<T: DeserializeOwned>(self, fields: &'static Keep) -> Result<T, Cause> {
+        let mut reader = self.reader(Filter::new(fields));
+        let (Piece::Object(json) | Piece::Item(json)) = reader.require().await?;
+        reader.next().await?;
+        Ok(serde_json::from_slice(&json)?)
+    }
+
     pub(crate) fn reader(self, filter: Filter) -> Reader {
         let unread = Bytes::new();
         Reader {

@@ -16,22 +16,50 @@ pub(crate) struct Collection {
     pub(crate) path: &'static str,
     /// What messages call them.
     pub(crate) items: &'static str,
+    pub(crate) limits: &'static Limits,
 }
 
-pub(crate) const PODS: Collection = Collection { path: "/api/v1/pods", items: "pods" };
+/// Of one list, with all its pages.
+pub(crate) struct Limits {
+    items: usize,
+    pages: usize,
+    sent_bytes: usize,
+    /// What is left after filtering.
+    kept_bytes: usize,
+    timeout: Duration,
+}
+
+impl Limits {
+    /// The bytes are those of more than 250 pods of the largest size that etcd stores by default. The server gives up
+    /// on a single request after the same time.
+    pub(crate) const NODE: Self = Self {
+        items: MAX_PODS,
+        pages: 1000,
+        sent_bytes: 512 << 20,
+        kept_bytes: MAX_KEPT_BYTES,
+        timeout: Duration::from_secs(60),
+    };
+
+    /// Kubernetes supports 150,000 pods.
+    pub(crate) const CLUSTER: Self = Self {
+        items: 500_000,
+        pages: 10_000,
+        sent_bytes: 16 << 30,
+        kept_bytes: 1 << 30,
+        timeout: Duration::from_secs(600),
+    };
+}
+
+/// Those of one node.
+pub(crate) const PODS: Collection = Collection { path: "/api/v1/pods", items: "pods", limits: &Limits::NODE };
 
 /// Pages spare the server's memory. berth's own does not depend on them.
 const PAGE_ITEMS: u32 = 500;
 
 /// A cluster keeps up to 12,500 finished pods by default, and one node can have them all.
 pub(crate) const MAX_PODS: usize = 20_000;
-const MAX_PAGES: usize = 1000;
-/// What the server sends: more than 250 pods of the largest size that etcd stores by default.
-const MAX_SENT_BYTES: usize = 512 << 20;
-/// What is left of all pods after filtering.
+/// What is left of all of a node's pods after filtering.
 pub(crate) const MAX_KEPT_BYTES: usize = 16 << 20;
-/// For all pages together. The server gives up on a single request after as long.
-const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Paging {
@@ -51,7 +79,7 @@ impl Server {
     /// list has every pod that was bound before the first page was asked for.
     pub(crate) async fn list(
         &self,
-        Collection { path, items }: Collection,
+        Collection { path, items, limits }: Collection,
         selector: &str,
         paging: Paging,
         fields: &'static Keep,
@@ -62,20 +90,20 @@ impl Server {
         let (mut count, mut kept_bytes) = (0, 0);
         let mut take = |json: &[u8]| {
             (count, kept_bytes) = (count + 1, kept_bytes + json.len());
-            if count > MAX_PODS {
-                return Err(format!("the list has over {MAX_PODS} {items}").into());
+            if count > limits.items {
+                return Err(format!("the list has over {} {items}", limits.items).into());
             }
-            if kept_bytes > MAX_KEPT_BYTES {
-                let mib = MAX_KEPT_BYTES >> 20;
+            if kept_bytes > limits.kept_bytes {
+                let mib = limits.kept_bytes >> 20;
                 return Err(format!("the list has over {mib} MiB in the fields that berth reads").into());
             }
             each(json)
         };
         let pages = async {
             let mut sent_bytes = 0;
-            for _ in 0..MAX_PAGES {
+            for _ in 0..limits.pages {
                 let body = self.send(Request::new(path).list(&params)?).await?;
-                let mut reader = body.reader(Filter::new(fields)).with_max_bytes(MAX_SENT_BYTES);
+                let mut reader = body.reader(Filter::new(fields)).with_max_bytes(limits.sent_bytes);
                 let Page { metadata, .. } = loop {
                     match reader.require().await? {
                         Piece::Item(json) => take(&json)?,
@@ -83,8 +111,8 @@ impl Server {
                     }
                 };
                 sent_bytes += reader.total_bytes();
-                if sent_bytes > MAX_SENT_BYTES {
-                    return Err(format!("the list has over {} MiB", MAX_SENT_BYTES >> 20).into());
+                if sent_bytes > limits.sent_bytes {
+                    return Err(format!("the list has over {} MiB", limits.sent_bytes >> 20).into());
                 }
                 match metadata.next.filter(|token| !token.is_empty()) {
                     None => return Ok(metadata.resource_version),
@@ -94,9 +122,9 @@ impl Server {
                     token => params.continue_token = token,
                 }
             }
-            Err(format!("the list has over {MAX_PAGES} pages").into())
+            Err(format!("the list has over {} pages", limits.pages).into())
         };
-        within(LIST_TIMEOUT, pages).await
+        within(limits.timeout, pages).await
     }
 }
 

@@ -4,11 +4,12 @@
 //! of a watch and each error body whole, whatever the size, and drop the `Retry-After` header.
 
 mod body;
+mod connection;
 mod list;
 mod refusal;
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -20,7 +21,8 @@ use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
 pub(crate) use self::body::{Body, Reader};
-pub(crate) use self::list::{Collection, MAX_KEPT_BYTES, MAX_PODS, PODS, Paging, list_keeping};
+pub(crate) use self::connection::Connection;
+pub(crate) use self::list::{Collection, Limits, MAX_KEPT_BYTES, MAX_PODS, PODS, Paging, list_keeping};
 pub(crate) use self::refusal::Refusal;
 
 /// How to find the API server and prove who is asking.
@@ -60,13 +62,29 @@ impl Server {
     }
 
     async fn read(access: &Access) -> Result<Self, Cause> {
-        let mut config = match access {
+        let config = match access {
             Access::InCluster => Config::incluster()?,
             Access::Kubeconfig(path) => {
                 let file = Kubeconfig::read_from(path)?;
                 quietly(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())).await?
             }
         };
+        Self::with(config).await
+    }
+
+    /// Finds the kubeconfig as kubectl does.
+    pub(crate) async fn as_kubectl(file: Option<&Path>, context: Option<String>) -> Result<Self, Cause> {
+        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+        let config = match file {
+            Some(path) => {
+                quietly(Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options)).await?
+            }
+            None => quietly(Config::from_kubeconfig(&options)).await?,
+        };
+        Self::with(config).await
+    }
+
+    async fn with(mut config: Config) -> Result<Self, Cause> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // kube's own retries would hide an outage from the caller.
         config.default_retry = false;

@@ -18,10 +18,11 @@ use self::claim::Claim;
 pub use self::slice::DeviceAttributes;
 use self::slice::{DeviceKey, Pools};
 use crate::Access;
-use crate::api::{Cause, Collection, Paging, Refusal, Server, within};
+use crate::api::{Cause, Collection, Limits, Paging, Refusal, Server, within};
 
 const API: &str = "/apis/resource.k8s.io/v1";
-const SLICES: Collection = Collection { path: "/apis/resource.k8s.io/v1/resourceslices", items: "slices" };
+const SLICES: Collection =
+    Collection { path: "/apis/resource.k8s.io/v1/resourceslices", items: "slices", limits: &Limits::NODE };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -26,6 +26,23 @@ impl Keep {
     pub(crate) const SHORT: Self = Self::UpTo(1 << 10, &Self::All);
 }
 
+/// What to keep of a list and of a line of a watch, given the fields to keep of each object. In an error, a `Status`
+/// takes the object's place.
+macro_rules! watched_fields {
+    ($($field:expr),+) => {{
+        const OBJECT: Keep = Keep::Fields(&[
+            $($field,)+
+            ("code", Keep::SHORT),
+            ("message", Keep::SHORT),
+            ("details", Keep::Fields(&[("retryAfterSeconds", Keep::SHORT)])),
+        ]);
+        const LIST: Keep = Keep::Fields(&$crate::api::list_keeping(Keep::Items(&OBJECT)));
+        const LINE: Keep = Keep::Fields(&[("type", Keep::SHORT), ("object", OBJECT)]);
+        (LIST, LINE)
+    }};
+}
+pub(crate) use watched_fields;
+
 /// Filtered JSON that is ready to be parsed.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Piece {

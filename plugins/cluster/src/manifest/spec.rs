@@ -35,6 +35,7 @@ impl Spec {
         ("priority", Keep::All),
         ("priorityClassName", Keep::All),
         ("resourceClaims", Keep::All),
+        ("nodeName", Keep::All),
     ]);
 
     pub(crate) fn to_pod(&self, uid: PodUid, name: PodName) -> PodSpec {

@@ -1,41 +1,47 @@
-//! Following one node's pods through restarts and outages of the API server.
+//! Following some objects through restarts and outages of the API server.
 
 mod holdings;
+mod node;
 mod requests;
-mod wire;
+pub(crate) mod wire;
 
 use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
-use berth_model::{PodEvent, describe};
-use tokio::sync::mpsc;
+use berth_model::describe;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use self::holdings::Holdings;
-use self::requests::{Change, Changes, Failure, List, Pods};
+pub(crate) use self::node::follow_as;
+pub use self::node::follow_pods;
+pub(crate) use self::requests::Query;
+use self::requests::{Change, Changes, Failure, Source};
 use crate::Access;
-use crate::api::{Paging, Version};
+use crate::api::{Cause, Paging, Version};
 use crate::backoff::Backoff;
 
-/// Reports the pods of `node` until the receiver of `events` is dropped. No failure ends it: it keeps trying
-/// while the server or the credentials are not there.
-pub async fn follow_pods(node: String, access: Access, events: mpsc::Sender<PodEvent>) {
-    follow_as(node, access, events, Some).await;
+/// Takes in what a watch finds. Objects are filtered JSON, and an error leads to a new list.
+pub(crate) trait Receiver {
+    async fn progress(&mut self, progress: Progress);
+    fn listed(&mut self, object: &[u8]) -> Result<(), Cause>;
+    async fn changed(&mut self, object: &[u8], is_deleted: bool) -> Result<(), Cause>;
 }
 
-pub(crate) async fn follow_as<E>(
-    node: String,
-    access: Access,
-    events: mpsc::Sender<E>,
-    convert: fn(PodEvent) -> Option<E>,
-) {
-    let mut watch = Watch::new(&events, convert);
-    tokio::select! {
-        () = events.closed() => {}
-        () = watch.run(&node, &access) => {}
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// The objects of any list that has not ended no longer count.
+    ListAsked,
+    /// The list is whole, and any outage is over.
+    ListEnded,
+    Broken,
+    /// An outage is over, without a new list.
+    Resumed,
+}
+
+/// Never returns. It keeps trying while the server or the credentials are not there.
+pub(crate) async fn follow(query: &Query, access: &Access, receiver: impl Receiver) {
+    Watch::new(query, receiver).run(access).await;
 }
 
 /// After failures that cost the server nothing, so that berth is back soon after a restart.
@@ -52,13 +58,12 @@ const PROBATION: Duration = Duration::from_secs(1);
 /// So many errors inside watches of one version suggest a change that the server cannot send.
 const MAX_ERRORS_AT_VERSION: u32 = 3;
 
-struct Watch<'a, E> {
-    events: &'a mpsc::Sender<E>,
-    convert: fn(PodEvent) -> Option<E>,
+struct Watch<'a, R> {
+    query: &'a Query,
+    receiver: R,
     /// How far the receiver has been brought, or `None` if it needs a list.
     version: Option<Version>,
     errors_at_version: u32,
-    holdings: Holdings,
     paging: Paging,
     broken: bool,
     /// The last failure was an error inside a watch, so the next watch proves nothing by opening.
@@ -67,14 +72,13 @@ struct Watch<'a, E> {
     slow: Backoff,
 }
 
-impl<'a, E> Watch<'a, E> {
-    fn new(events: &'a mpsc::Sender<E>, convert: fn(PodEvent) -> Option<E>) -> Self {
+impl<'a, R: Receiver> Watch<'a, R> {
+    fn new(query: &'a Query, receiver: R) -> Self {
         Self {
-            events,
-            convert,
+            query,
+            receiver,
             version: None,
             errors_at_version: 0,
-            holdings: Holdings::default(),
             paging: Paging::Pages,
             broken: false,
             on_probation: false,
@@ -83,11 +87,11 @@ impl<'a, E> Watch<'a, E> {
         }
     }
 
-    async fn run(&mut self, node: &str, access: &Access) {
+    async fn run(&mut self, access: &Access) {
         loop {
             // Credentials are read again after every failure, since they may be what failed.
-            let failure = match Pods::on(node, access).await {
-                Ok(pods) => self.follow(&pods).await,
+            let failure = match Source::new(self.query, access).await {
+                Ok(source) => self.follow(&source).await,
                 Err(failure) => failure,
             };
             self.on_probation = matches!(failure, Failure::Ended(_));
@@ -98,8 +102,8 @@ impl<'a, E> Watch<'a, E> {
                 (self.version, self.errors_at_version) = (None, 0);
             }
             if !matches!(failure, Failure::Expired) && !mem::replace(&mut self.broken, true) {
-                warn!("the pod watch is down, and keeps trying: {}", describe(&failure));
-                self.send(PodEvent::Broken).await;
+                warn!("the {} watch is down, and keeps trying: {}", self.query.noun, describe(&failure));
+                self.receiver.progress(Progress::Broken).await;
             }
             let backoff = if needs_list || failure.is_costly() { &mut self.slow } else { &mut self.quick };
             sleep(backoff.next(failure.retry_after())).await;
@@ -107,9 +111,9 @@ impl<'a, E> Watch<'a, E> {
     }
 
     /// Opens one watch after another, until one fails.
-    async fn follow(&mut self, pods: &Pods) -> Failure {
+    async fn follow(&mut self, source: &Source<'_>) -> Failure {
         loop {
-            let changes = match self.open(pods).await {
+            let changes = match self.open(source).await {
                 Ok(changes) => changes,
                 Err(failure) => return failure,
             };
@@ -129,25 +133,22 @@ impl<'a, E> Watch<'a, E> {
         }
     }
 
-    async fn open(&mut self, pods: &Pods) -> Result<Changes, Failure> {
+    async fn open(&mut self, source: &Source<'_>) -> Result<Changes, Failure> {
         let since = match self.version.clone() {
             Some(version) => version,
-            None => self.list(pods).await?,
+            None => self.list(source).await?,
         };
-        pods.watch(&since).await
+        source.watch(&since).await
     }
 
-    async fn list(&mut self, pods: &Pods) -> Result<Version, Failure> {
-        self.send(PodEvent::ListAsked).await;
-        let outcome = pods.list(self.paging).await;
+    async fn list(&mut self, source: &Source<'_>) -> Result<Version, Failure> {
+        self.receiver.progress(Progress::ListAsked).await;
+        let outcome = source.list(self.paging, |object| self.receiver.listed(object)).await;
         // A server too slow to page before its token expires would be so every time.
         self.paging = if matches!(outcome, Err(Failure::Expired)) { Paging::Whole } else { Paging::Pages };
-        let List { version, pods, mirrors, holdings } = outcome?;
-        self.holdings = holdings;
+        let version = outcome?;
         self.end_outage();
-        for event in [PodEvent::Listed(pods)].into_iter().chain(mirrors) {
-            self.send(event).await;
-        }
+        self.receiver.progress(Progress::ListEnded).await;
         self.version = Some(version.clone());
         Ok(version)
     }
@@ -162,25 +163,18 @@ impl<'a, E> Watch<'a, E> {
                 None
             };
             if self.end_outage() {
-                self.send(PodEvent::Resumed).await;
+                self.receiver.progress(Progress::Resumed).await;
             }
             let change = match early {
                 Some(change) => change,
                 None => next.await?,
             };
-            let Some(Change { version, event, bytes }) = change else { return Ok(()) };
-            match &event {
-                Some(PodEvent::Changed(pod)) => {
-                    self.holdings.put(&pod.spec, bytes).map_err(Failure::Derailed)?
-                }
-                Some(PodEvent::Deleted(uid)) => self.holdings.remove(uid),
-                _ => {}
+            let Some(Change { version, object, is_deleted }) = change else { return Ok(()) };
+            if let Some(object) = object {
+                self.receiver.changed(&object, is_deleted).await.map_err(Failure::Derailed)?;
             }
             if version.is_some() {
                 (self.version, self.errors_at_version) = (version, 0);
-            }
-            if let Some(event) = event {
-                self.send(event).await;
             }
         }
     }
@@ -188,15 +182,8 @@ impl<'a, E> Watch<'a, E> {
     /// Returns whether there was an outage.
     fn end_outage(&mut self) -> bool {
         if self.broken {
-            info!("the pod watch is up");
+            info!("the {} watch is up", self.query.noun);
         }
         mem::take(&mut self.broken)
-    }
-
-    async fn send(&self, event: PodEvent) {
-        // Sending fails only once the receiver is gone, and the whole watch is then dropped.
-        if let Some(event) = (self.convert)(event) {
-            let _ = self.events.send(event).await;
-        }
     }
 }

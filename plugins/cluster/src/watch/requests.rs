@@ -1,38 +1,67 @@
-//! The two requests of the pod watch, and what each of their failures calls for.
+//! The two requests of a watch, and what each of their failures calls for.
 
 use std::time::Duration;
 
-use berth_model::{Manifest, PodEvent};
 use http::StatusCode;
 use kube::api::WatchParams;
 use kube::core::Request;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::holdings::{Holdings, MAX_CONTAINERS};
-use super::wire::{self, Line};
 use crate::Access;
-use crate::api::{Cause, PODS, Paging, Reader, Refusal, Server, Version, is_unreachable, within};
-use crate::filter::{Filter, Piece};
+use crate::api::{Cause, Collection, Paging, Reader, Refusal, Server, Version, is_unreachable, within};
+use crate::filter::{Filter, Keep, Piece};
 
-/// The pods of one node on the API server.
-pub(super) struct Pods {
+/// Which objects to read, and which of their fields.
+pub(crate) struct Query {
+    /// What the log calls one of them.
+    pub(crate) noun: &'static str,
+    pub(crate) collection: Collection,
+    pub(crate) selector: String,
+    /// What to keep of a list, and of a line of a watch.
+    pub(crate) fields: &'static (Keep, Keep),
+}
+
+/// Those objects on the API server.
+pub(super) struct Source<'a> {
     server: Server,
-    selector: String,
+    query: &'a Query,
 }
 
-pub(super) struct List {
-    pub(super) version: Version,
-    pub(super) pods: Vec<Manifest>,
-    /// The events for its mirror pods.
-    pub(super) mirrors: Vec<PodEvent>,
-    pub(super) holdings: Holdings,
-}
-
-/// One line of a watch.
+/// One line of a watch. A bookmark has no object.
 pub(super) struct Change {
     pub(super) version: Option<Version>,
-    pub(super) event: Option<PodEvent>,
-    /// The size of the line after filtering.
-    pub(super) bytes: usize,
+    pub(super) object: Option<Vec<u8>>,
+    pub(super) is_deleted: bool,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(rename = "type")]
+    kind: Kind,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Kind {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    resource_version: Option<Version>,
 }
 
 /// An open watch.
@@ -42,16 +71,16 @@ pub(super) struct Changes(Reader);
 pub(super) enum Failure {
     #[error("cannot set up access to the API server")]
     Access(#[source] Cause),
-    #[error("cannot list the node's pods")]
+    #[error("the list failed")]
     List(#[source] Cause),
     /// The same watch can be tried again.
-    #[error("cannot watch the node's pods")]
+    #[error("the watch failed")]
     Watch(#[source] Cause),
     /// The server accepted the watch and then sent an error. The version is still good.
-    #[error("the API server ended the watch on the node's pods")]
+    #[error("the API server ended the watch")]
     Ended(#[source] Cause),
     /// The same watch would fail again, so a new list is needed.
-    #[error("cannot follow the watch on the node's pods")]
+    #[error("cannot follow the watch")]
     Derailed(#[source] Cause),
     /// Routine: the server keeps only a few minutes of history.
     #[error("the API server no longer has the changes since the last list")]
@@ -62,34 +91,20 @@ pub(super) enum Failure {
 const WATCH_SECONDS: u32 = 60;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 
-impl Pods {
+impl<'a> Source<'a> {
     /// Reads the credentials. Nothing is sent yet.
-    pub(super) async fn on(node: &str, access: &Access) -> Result<Self, Failure> {
-        let server = Server::new(access).await.map_err(Failure::Access)?;
-        Ok(Self { server, selector: format!("spec.nodeName={node}") })
+    pub(super) async fn new(query: &'a Query, access: &Access) -> Result<Self, Failure> {
+        Ok(Self { server: Server::new(access).await.map_err(Failure::Access)?, query })
     }
 
-    pub(super) async fn list(&self, paging: Paging) -> Result<List, Failure> {
-        let (mut pods, mut containers, mut holdings) = (Vec::new(), 0, Holdings::default());
-        let mut mirrors = Vec::new();
-        let listed = self.server.list(PODS, &self.selector, paging, &wire::LIST, |json| {
-            let pod = match wire::item(json)? {
-                Some(PodEvent::Changed(pod)) => pod,
-                mirror => {
-                    mirrors.extend(mirror);
-                    return Ok(());
-                }
-            };
-            containers += pod.spec.containers.len();
-            if containers > MAX_CONTAINERS {
-                return Err(format!("the list has over {MAX_CONTAINERS} containers").into());
-            }
-            holdings.put(&pod.spec, json.len())?;
-            pods.push(pod);
-            Ok(())
-        });
-        match listed.await {
-            Ok(version) => Ok(List { version, pods, mirrors, holdings }),
+    pub(super) async fn list(
+        &self,
+        paging: Paging,
+        each: impl FnMut(&[u8]) -> Result<(), Cause>,
+    ) -> Result<Version, Failure> {
+        let Query { collection, selector, fields, .. } = self.query;
+        match self.server.list(*collection, selector, paging, &fields.0, each).await {
+            Ok(version) => Ok(version),
             Err(cause) if paging == Paging::Pages && Refusal::code_of(&cause) == Some(StatusCode::GONE) => {
                 Err(Failure::Expired)
             }
@@ -98,12 +113,13 @@ impl Pods {
     }
 
     pub(super) async fn watch(&self, since: &str) -> Result<Changes, Failure> {
-        let params = WatchParams::default().fields(&self.selector).timeout(WATCH_SECONDS);
-        let request =
-            Request::new(PODS.path).watch(&params, since).map_err(|error| Failure::Derailed(error.into()))?;
+        let params = WatchParams::default().fields(&self.query.selector).timeout(WATCH_SECONDS);
+        let request = Request::new(self.query.collection.path)
+            .watch(&params, since)
+            .map_err(|error| Failure::Derailed(error.into()))?;
         let body =
             self.server.send(request).await.map_err(|cause| Failure::of_watch(cause, Failure::Watch))?;
-        Ok(Changes(body.reader(Filter::new(&wire::EVENT).one_per_line())))
+        Ok(Changes(body.reader(Filter::new(&self.query.fields.1).one_per_line())))
     }
 }
 
@@ -117,10 +133,15 @@ impl Changes {
             Err(cause) if Reader::is_cut_short(&cause) => return Err(Failure::Watch(cause)),
             Err(cause) => return Err(Failure::Derailed(cause)),
         };
-        match wire::line(&json).map_err(|error| Failure::Derailed(error.into()))? {
-            Line::Progress { version, event } => Ok(Some(Change { version, event, bytes: json.len() })),
-            Line::Error(refusal) => Err(Failure::of_watch(refusal.into(), Failure::Ended)),
+        let derailed = |error: serde_json::Error| Failure::Derailed(error.into());
+        let Envelope { kind, object } = serde_json::from_slice(&json).map_err(derailed)?;
+        let object = object.get().as_bytes();
+        if kind == Kind::Error {
+            return Err(Failure::of_watch(Refusal::from_status(object).into(), Failure::Ended));
         }
+        let Versioned { metadata } = serde_json::from_slice(object).map_err(derailed)?;
+        let object = (kind != Kind::Bookmark).then(|| object.to_vec());
+        Ok(Some(Change { version: metadata.resource_version, object, is_deleted: kind == Kind::Deleted }))
     }
 }
 

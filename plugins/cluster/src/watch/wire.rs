@@ -1,34 +1,26 @@
-//! The API server's JSON for pod lists and watch events.
+//! The API server's JSON for pods.
 //!
 //! A pod's `spec` is read in a second step, so that one that makes no sense costs neither the list nor the
 //! pod's place in it.
 
-use berth_model::{Manifest, Owner, PodEvent, PodName, PodSpec, PodTraits, PodUid, Qos};
+use berth_model::{Manifest, Owner, PodEvent, PodName, PodSpec, PodTraits, PodUid, Prediction, Qos};
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tracing::warn;
 
-use crate::api::{Refusal, Version, list_keeping};
-use crate::filter::Keep;
+use crate::filter::{Keep, watched_fields};
 use crate::manifest::{Alias, Extended, Spec};
 
-/// What the filter keeps of a list, and of a line of a watch. The types below see no other field.
-pub(super) const LIST: Keep = Keep::Fields(&list_keeping(Keep::Items(&OBJECT)));
-pub(super) const EVENT: Keep = Keep::Fields(&[("type", Keep::SHORT), ("object", OBJECT)]);
+/// What the filter keeps of a node's pods. Every field has a cap, so no pod is too large to list. The types below see
+/// no other field.
+pub(super) const FIELDS: (Keep, Keep) =
+    watched_fields!(("metadata", METADATA), ("spec", SPEC), ("status", STATUS));
 
-/// A pod, or the `Status` that takes its place in an error. Every field has a cap, so no pod is too large to list.
-const OBJECT: Keep = Keep::Fields(&[
-    ("metadata", METADATA),
-    ("spec", Keep::UpTo(MAX_SPEC_BYTES, &Spec::FIELDS)),
-    ("status", STATUS),
-    ("code", Keep::SHORT),
-    ("message", Keep::SHORT),
-    ("details", Keep::Fields(&[("retryAfterSeconds", Keep::SHORT)])),
-]);
+pub(crate) const SPEC: Keep = Keep::UpTo(MAX_SPEC_BYTES, &Spec::FIELDS);
 
-const METADATA: Keep = Keep::Fields(&[
+pub(crate) const METADATA: Keep = Keep::Fields(&[
     ("uid", Keep::SHORT),
     ("namespace", Keep::SHORT),
     ("name", Keep::SHORT),
@@ -37,7 +29,11 @@ const METADATA: Keep = Keep::Fields(&[
     ("deletionTimestamp", Keep::SHORT),
     (
         "annotations",
-        Keep::Fields(&[("kubernetes.io/config.mirror", Keep::SHORT), ("berth.dev/cpi", Keep::SHORT)]),
+        Keep::Fields(&[
+            ("kubernetes.io/config.mirror", Keep::SHORT),
+            ("berth.dev/cpi", Keep::SHORT),
+            (Prediction::ANNOTATION, Keep::SHORT),
+        ]),
     ),
     ("ownerReferences", Keep::UpTo(16 << 10, &OWNER)),
 ]);
@@ -58,53 +54,8 @@ const OWNER: Keep = Keep::Fields(&[("kind", Keep::All), ("name", Keep::All), ("c
 /// The names and resources of about 2,000 containers. This bounds the longest uninterrupted parse.
 const MAX_SPEC_BYTES: usize = 256 << 10;
 
-/// A line of a watch.
-pub(super) enum Line {
-    /// The watch has reached `version`. Bookmarks and most mirror pods have no event.
-    Progress { version: Option<Version>, event: Option<PodEvent> },
-    /// The server ends the watch.
-    Error(Refusal),
-}
-
-/// A pod of a list, as the event that would have added it.
-pub(super) fn item(json: &[u8]) -> serde_json::Result<Option<PodEvent>> {
-    Ok(serde_json::from_slice::<Pod<'_>>(json)?.change())
-}
-
-pub(super) fn line(json: &[u8]) -> serde_json::Result<Line> {
-    let Envelope { kind, object } = serde_json::from_slice(json)?;
-    if kind == Kind::Error {
-        return Ok(Line::Error(Refusal::from_status(object.get().as_bytes())));
-    }
-    let pod: Pod<'_> = serde_json::from_str(object.get())?;
-    let event = match kind {
-        Kind::Added | Kind::Modified => pod.change(),
-        Kind::Deleted if pod.mirrored().is_none() => Some(PodEvent::Deleted(pod.uid())),
-        Kind::Deleted | Kind::Bookmark | Kind::Error => None,
-    };
-    Ok(Line::Progress { version: pod.metadata.resource_version, event })
-}
-
 #[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(rename = "type")]
-    kind: Kind,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum Kind {
-    Added,
-    Modified,
-    Deleted,
-    Bookmark,
-    Error,
-}
-
-#[derive(Deserialize)]
-struct Pod<'a> {
+pub(crate) struct Pod<'a> {
     metadata: Metadata,
     #[serde(borrow)]
     spec: Option<&'a RawValue>,
@@ -118,7 +69,6 @@ struct Metadata {
     uid: Option<String>,
     namespace: Option<String>,
     name: Option<String>,
-    resource_version: Option<Version>,
     creation_timestamp: Option<String>,
     deletion_timestamp: Option<IgnoredAny>,
     annotations: Option<Annotations>,
@@ -139,6 +89,8 @@ struct Annotations {
     mirror: Option<String>,
     #[serde(rename = "berth.dev/cpi")]
     cpi: Option<String>,
+    #[serde(rename = "berth.dev/numa-nodes")]
+    prediction: Option<String>,
 }
 
 /// Read apart from the rest of the spec, so that a pod with unreadable requests keeps its protection.
@@ -194,11 +146,12 @@ impl PodStatus<'_> {
 
 impl Pod<'_> {
     /// The UID by which the runtime knows the static pod that this one is the mirror of.
-    fn mirrored(&self) -> Option<&str> {
+    pub(crate) fn mirrored(&self) -> Option<&str> {
         self.metadata.annotations.as_ref()?.mirror.as_deref()
     }
 
-    fn change(&self) -> Option<PodEvent> {
+    /// Most mirror pods have no event.
+    pub(super) fn change(&self) -> Option<PodEvent> {
         let pod = self.manifest();
         match self.mirrored() {
             Some(uid) => pod.spec.node_critical.then(|| PodEvent::CriticalMirror(uid.into())),
@@ -206,7 +159,7 @@ impl Pod<'_> {
         }
     }
 
-    fn uid(&self) -> PodUid {
+    pub(super) fn uid(&self) -> PodUid {
         self.metadata.uid.as_deref().unwrap_or_default().into()
     }
 
@@ -236,7 +189,7 @@ impl Pod<'_> {
         }
     }
 
-    fn manifest(&self) -> Manifest {
+    pub(crate) fn manifest(&self) -> Manifest {
         let Metadata { namespace, name, creation_timestamp, deletion_timestamp, .. } = &self.metadata;
         let name = PodName {
             namespace: namespace.clone().unwrap_or_default(),
@@ -271,6 +224,8 @@ impl Pod<'_> {
         manifest.finished =
             matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
         manifest.claims = claims;
+        let prediction = self.metadata.annotations.as_ref().and_then(|all| all.prediction.as_deref());
+        manifest.prediction = prediction.map(Prediction::parse).unwrap_or_default();
         manifest.is_terminating = deletion_timestamp.is_some();
         manifest.is_refused = status.is_some_and(PodStatus::is_refused);
         manifest
