@@ -1,0 +1,11 @@
+//! The cluster's decisions, on nodes that the tests report for.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+
+mod binding;
+mod exactness;
+mod http;
+mod preemption;
+mod reports;
+mod waking;
+mod world;
