@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::args::DaemonArgs;
-use crate::{commands, daemon};
+use crate::{commands, daemon, scheduler};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -13,6 +13,7 @@ Examples:
   berth status                    Show who holds what, in the daemon's container
   berth topology                  Draw this machine
   berth plan pods.yaml            Show where these pods would go on it
+  berth nodes                     Show what is free on each node of the cluster
   berth help plan                 Show one command's options
 
 Exit status:
@@ -39,8 +40,12 @@ enum Command {
     Status(commands::status::Args),
     /// Show a machine's sockets, NUMA nodes, caches, cores and devices
     Topology(commands::topology::Args),
-    /// Show what would happen to some pods on a machine, without a cluster
+    /// Show what would happen to some pods on a machine, or where they fit in a cluster
     Plan(commands::plan::Args),
+    /// Show what is free on each node of a cluster, and who waits
+    Nodes(commands::nodes::Args),
+    /// Tell kube-scheduler where pods fit, until stopped
+    Scheduler(scheduler::Args),
     /// Place this node's containers, until stopped
     Run(Box<daemon::Args>),
     /// Take the node over from the kubelet's static policies, while the kubelet is stopped
@@ -73,6 +78,8 @@ impl Cli {
                 });
             }
             Command::Run(args) => return Ok(daemon::run(*args)),
+            Command::Scheduler(args) => return Ok(scheduler::run(args)),
+            Command::Nodes(args) => commands::nodes::run(&args)?,
             Command::Status(args) => commands::status::run(&args)?,
             Command::Topology(args) => commands::topology::run(&args)?,
             Command::Plan(args) => commands::plan::run(&args)?,

@@ -1,8 +1,8 @@
 //! berth gives each container its place on a Kubernetes node.
 //!
-//! `daemon` wires the edge crates to the controller, and `commands` has everything else that `cli` offers. They share
-//! `args`, `settings` and `input` for what users write, and talk through `api`. `draw` is for what users read, and
-//! `migration` for the kubelet's files.
+//! `daemon` wires the edge crates to the controller, `scheduler` starts the extender, and `commands` has everything else
+//! that `cli` offers. The first two share `service`. All share `args`, `settings` and `input` for what users write, and
+//! the commands talk to the daemon through `api`. `draw` is for what users read, and `migration` for the kubelet's files.
 
 mod api;
 mod args;
@@ -13,6 +13,8 @@ mod draw;
 mod escape;
 mod input;
 mod migration;
+mod scheduler;
+mod service;
 mod settings;
 
 use std::io::{self, Write};

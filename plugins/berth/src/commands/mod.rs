@@ -1,8 +1,10 @@
 //! The commands that print an answer and exit.
 
+mod cluster;
 pub(crate) mod completions;
 pub(crate) mod doctor;
 pub(crate) mod handover;
+pub(crate) mod nodes;
 pub(crate) mod plan;
 pub(crate) mod status;
 pub(crate) mod topology;

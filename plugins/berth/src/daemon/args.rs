@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::logging::LogArgs;
 use crate::args::{DaemonArgs, MachineArgs};
+use crate::service::logging::LogArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,6 +40,12 @@ pub(crate) struct Args {
     /// Serve berth.dev/cpu, through which the kubelet picks devices where CPUs are free; see docs/devices.md
     #[arg(long)]
     pub(super) steer_devices: bool,
+    /// Publish the node's NodeReport, for `berth scheduler` and `berth nodes`; see docs/scheduling.md
+    #[arg(long)]
+    pub(super) report: bool,
+    /// Publish a NodeResourceTopology too, for other schedulers
+    #[arg(long, requires = "report")]
+    pub(super) export_topology: bool,
     /// The folder of the kubelet's state files, for takeover and handback
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
     pub(super) kubelet_dir: PathBuf,

@@ -16,9 +16,9 @@ use tracing::debug;
 
 use super::devices;
 use super::handover::{CommandAsk, is_kubelet_stopped};
-use super::snapshots::Snapshots;
 use super::status::StatusAsk;
 use crate::api::control::{Answer, Request, SOCKET};
+use crate::service::Snapshots;
 
 /// A command that is being carried out is never cut off for a newcomer: a takeover must get its report.
 const LIMITS: Limits = Limits::new(32, Duration::from_secs(10), None);

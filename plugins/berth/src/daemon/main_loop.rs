@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use berth_device::{ClaimsByPod, PlacementsAsk};
 use berth_engine::{Command, Controller, Event, Output};
-use berth_managers::{DeviceId, Token};
+use berth_managers::{DeviceId, Report, Token};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep_until;
@@ -17,13 +18,13 @@ use super::cpi::{Measuring, ThrottleAsk};
 use super::devices::{self, Inquiry};
 use super::gate::Gate;
 use super::handover::{self, CommandAsk};
-use super::health::Health;
 use super::host::LinuxHost;
 use super::reporter::Reporter;
 use super::rescue::Rescues;
 use super::runtime;
 use super::status::{self, StatusAsk};
 use super::uninstall::Stop;
+use crate::service::Health;
 use crate::settings::Admission;
 
 /// Changes reach the gauges and the CPI targets together after this long, so that a burst of pods costs one list.
@@ -52,6 +53,7 @@ pub(super) struct Outlets {
     pub(super) gate: Gate,
     pub(super) rescues: Rescues,
     pub(super) tokens: watch::Sender<Vec<Token>>,
+    pub(super) reports: watch::Sender<Option<Arc<Report>>>,
 }
 
 /// The queues that only the main loop reads.
@@ -207,6 +209,7 @@ impl MainLoop {
                     answer(&mut self.askers.advice, devices);
                 }
                 Output::Tokens(tokens) => _ = self.out.tokens.send_replace(tokens),
+                Output::Report(report) => _ = self.out.reports.send_replace(Some(report)),
                 Output::Command(outcome) => {
                     let report = handover::report(outcome, node, self.host.kubelet_files.dir());
                     // berth may be stopped as soon as it has answered, and the gate must know the new mode by then.

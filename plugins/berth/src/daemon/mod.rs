@@ -9,15 +9,12 @@ mod files;
 mod gate;
 mod gauges;
 mod handover;
-mod health;
 mod host;
-mod logging;
 mod main_loop;
 mod metrics;
 mod reporter;
 mod rescue;
 mod runtime;
-mod snapshots;
 mod status;
 mod translate;
 mod uninstall;
@@ -26,7 +23,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context;
 use berth_cgroup::{Bus, Enforcer, Hierarchy};
 use berth_cluster::{Access, ApiClient, ClaimReader};
 use berth_device::{PodResources, Roots};
@@ -34,13 +30,12 @@ use berth_engine::{Controller, Mode};
 use berth_nri::Plugin;
 use prometheus_client::registry::Registry;
 use tokio::sync::{mpsc, watch};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 pub(crate) use self::args::Args;
 use self::cpi::Measuring;
 use self::events::Events;
 use self::gate::Gate;
-use self::health::Health;
 use self::host::{
     Cgroups, Claims, Devices, Kubelet, KubeletFiles, LinuxHost, LiveSettings, PodWatch, Sources, StateFile,
 };
@@ -48,25 +43,17 @@ use self::main_loop::{Inboxes, MainLoop, Outlets};
 use self::metrics::Metrics;
 use self::reporter::Reporter;
 use self::rescue::Rescues;
-use self::uninstall::Signals;
+use crate::service::{self, Health, Signals, logging};
 
 /// Plugins run in the order of their index. An early one lets later plugins see the placement.
 const PLUGIN_INDEX: u8 = 10;
 
+const NOT_READY: &str = "not synchronized with the container runtime; is NRI enabled?\n";
+
 /// Runs the daemon until it is told to stop. Stopping ends any throttle, and containers stay where they are.
 pub(crate) fn run(args: Args) -> ExitCode {
     let _flush_at_exit = args.log.start();
-    // Through the log, so that this line too is in its format.
-    block_on(args).inspect_err(|error| error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
-}
-
-fn block_on(args: Args) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start the async runtime")?;
-    let outcome = runtime.block_on(serve(args));
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+    service::run(serve(args))
 }
 
 async fn serve(args: Args) -> anyhow::Result<()> {
@@ -90,13 +77,22 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         LiveSettings::load(sources, events.clone(), metrics.settings_valid.clone()).await?;
 
     let claims = Claims::new(ClaimReader::new(args.node_name.clone(), access.clone()));
+    let (reports, latest) = watch::channel(None);
+    if args.report {
+        tokio::spawn(berth_scheduler::publish(
+            args.node_name.clone(),
+            access.clone(),
+            latest,
+            args.export_topology,
+        ));
+    }
     let watch = PodWatch::start(args.node_name, access, args.pod_uid.as_deref().map(Into::into));
     let stop = tokio::spawn(uninstall::await_stop(signals, client.clone(), watch.own_daemon_set()));
     let rescues = Rescues::new(client.clone(), events.clone(), &mut registry);
     let gate = Gate::start(state_dir, args.strict.then_some(args.nri_plugin_dir), &mut registry);
     let (mut measuring, throttles) = Measuring::new(hierarchy, client, &mut registry);
     settings.take_cpi().map(|cpi| measuring.configure(cpi, allocator.machine())).transpose()?;
-    let health = Health::serve(args.listen, registry)?;
+    let health = Health::serve(args.listen, registry, NOT_READY)?;
 
     let kubelet = PodResources::new(args.kubelet_socket);
     let ((command_sender, commands), (status_sender, statuses)) = (mpsc::channel(1), mpsc::channel(1));
@@ -128,6 +124,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let mut controller = Controller::new(allocator, cgroups.nesting(), saved, Instant::now());
     controller.set_strict(args.strict);
     controller.set_steering(args.steer_devices);
+    controller.set_reporting(args.report);
     let (kubelet, devices) = (Kubelet::start(kubelet.clone()), Devices::new(kubelet));
     let kubelet_files = KubeletFiles::new(args.kubelet_dir);
     let mut host = LinuxHost { watch, disk, cgroups, kubelet, devices, claims, kubelet_files, settings };
@@ -140,8 +137,15 @@ async fn serve(args: Args) -> anyhow::Result<()> {
 
     let inboxes =
         Inboxes { runtime, inquiries, throttles, commands, statuses, placements, claims: claim_asks, stop };
-    let outlets =
-        Outlets { reporter: Reporter::new(events, metrics), measuring, health, gate, rescues, tokens };
+    let outlets = Outlets {
+        reporter: Reporter::new(events, metrics),
+        measuring,
+        health,
+        gate,
+        rescues,
+        tokens,
+        reports,
+    };
     MainLoop::new(controller, host, outlets, args.dev_root).run(inboxes).await
 }
 

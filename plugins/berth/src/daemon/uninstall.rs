@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use berth_cluster::{ApiClient, Presence};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::warn;
 
 use super::host::DaemonSet;
+use crate::service::Signals;
 
 /// Leaves most of the pod's grace period for clearing the cpusets.
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -20,24 +19,6 @@ pub(super) enum Stop {
     /// Another berth follows, or may.
     Restart,
     Uninstall,
-}
-
-/// The signals that tell berth to stop.
-pub(super) struct Signals([Signal; 2]);
-
-impl Signals {
-    pub(super) fn listen() -> anyhow::Result<Self> {
-        let listen = |kind| signal(kind).context("cannot listen for signals");
-        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
-    }
-
-    async fn received(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
 }
 
 /// Waits for a signal, and asks the API server why it came. berth goes on answering the runtime meanwhile.

@@ -15,7 +15,7 @@ pub(crate) use self::holders::{Holders, container_row, place};
 pub(crate) use self::map::map;
 pub(crate) use self::page::{Page, column_widths, padded};
 pub(crate) use self::policies::policies;
-pub(crate) use self::room::remainder;
+pub(crate) use self::room::{free_by_node, remainder};
 
 /// The machine's totals, on one line.
 pub(crate) fn summary(machine: &Machine) -> String {

@@ -11,17 +11,22 @@ pub(crate) fn remainder(machine: &Machine, pool: &CpuSet, nodes: &[Room], device
     let size = format!("({} of {} CPUs)", pool.len(), machine.cpus().len());
     page.flow("Shared pool:", "", " ", [pool.to_string(), size]);
 
-    let rows: Vec<_> = nodes.iter().map(row).collect();
-    let widths = column_widths(&rows);
-    for row in &rows {
-        let mut cells = padded(row, &widths);
-        page.flow(&cells.next().unwrap_or_default(), "", "  ", cells);
-    }
+    free_by_node(&mut page, "", nodes);
     devices.lines().for_each(|line| page.line(line));
     if nodes.iter().all(|node| node.memory.is_none()) {
         page.line("Memory is counted by node only under memoryManagerPolicy Static.");
     }
     page.finish()
+}
+
+/// A line for each node, after `indent`.
+pub(crate) fn free_by_node(page: &mut Page, indent: &str, nodes: &[Room]) {
+    let rows: Vec<_> = nodes.iter().map(row).collect();
+    let widths = column_widths(&rows);
+    for row in &rows {
+        let mut cells = padded(row, &widths);
+        page.flow(&format!("{indent}{}", cells.next().unwrap_or_default()), "", "  ", cells);
+    }
 }
 
 fn row(room: &Room) -> Vec<String> {

@@ -24,6 +24,7 @@ pub(in crate::daemon) struct Kubelet {
 pub(in crate::daemon) struct Devices {
     client: PodResources,
     listing: Slot<DeviceLookup>,
+    allocatable: Slot<Event>,
 }
 
 impl Kubelet {
@@ -45,7 +46,7 @@ impl Kubelet {
 
 impl Devices {
     pub(in crate::daemon) fn new(client: PodResources) -> Self {
-        Self { client, listing: Slot::new() }
+        Self { client, listing: Slot::new(), allocatable: Slot::new() }
     }
 
     pub(super) fn list(&mut self, timeout: Duration) {
@@ -54,8 +55,23 @@ impl Devices {
             .start(async move { client.held_devices(timeout).await.map_err(|error| describe(&error)) });
     }
 
-    pub(super) async fn next(&mut self) -> Event {
+    /// The regular poll tells of a kubelet that does not answer.
+    pub(super) fn list_allocatable(&mut self) {
+        let client = self.client.clone();
+        self.allocatable.start(async move {
+            Event::Allocatable(or_never(client.allocatable_devices(POLL_TIMEOUT).await.ok()).await)
+        });
+    }
+
+    pub(super) async fn listed(&mut self) -> Event {
         Event::Devices(self.listing.outcome().await)
+    }
+
+    pub(super) async fn next(&mut self) -> Event {
+        tokio::select! {
+            lookup = self.listing.outcome() => Event::Devices(lookup),
+            event = self.allocatable.outcome() => event,
+        }
     }
 }
 

@@ -82,6 +82,7 @@ impl Host for LinuxHost {
             Job::Save(state) => self.disk.save(state),
             Job::AskKubelet => self.kubelet.ask_now(),
             Job::ListDevices(timeout) => self.devices.list(timeout),
+            Job::ListAllocatable => self.devices.list_allocatable(),
             Job::ReadClaims { pod, uid, claims } => self.claims.read(pod, uid, claims),
             Job::Settle(timeout) => self.cgroups.settle(timeout, None),
             Job::SettleForGood(timeout) => self.cgroups.settle(timeout, Some(timeout * 2)),
@@ -102,7 +103,7 @@ impl Host for LinuxHost {
             match source {
                 Source::Watch => self.watch.next().await,
                 Source::Kubelet => self.kubelet.next().await,
-                Source::Devices => self.devices.next().await,
+                Source::Devices => self.devices.listed().await,
                 Source::Claims => self.claims.next().await,
                 Source::Settings => self.settings.next().await,
                 Source::Disk => self.disk.next().await,

@@ -20,7 +20,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 static QUEUE: LazyLock<Queue> = LazyLock::new(Queue::default);
 
 #[derive(Debug, clap::Args)]
-pub(super) struct LogArgs {
+pub(crate) struct LogArgs {
     /// The least severe messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", env = "BERTH_LOG_LEVEL", default_value = "info")]
     log_level: Level,
@@ -31,11 +31,11 @@ pub(super) struct LogArgs {
 
 /// Waits briefly for the queued lines to be written, when dropped.
 #[must_use]
-pub(super) struct FlushGuard;
+pub(crate) struct FlushGuard;
 
 impl LogArgs {
     /// Sends the log, and any panic's message, to standard error.
-    pub(super) fn start(&self) -> FlushGuard {
+    pub(crate) fn start(&self) -> FlushGuard {
         if let Err(error) = thread::Builder::new().name("log".into()).spawn(|| QUEUE.write_to(io::stderr())) {
             let _ = writeln!(io::stderr(), "cannot start the thread that logs, so there is no log: {error}");
         }
@@ -65,7 +65,7 @@ impl Drop for FlushGuard {
     }
 }
 
-pub(super) fn register(registry: &mut Registry) {
+pub(crate) fn register(registry: &mut Registry) {
     let help = "Log lines that standard error refused or was too slow for";
     registry.register("berth_log_lines_lost", help, QUEUE.lost.clone());
 }

@@ -14,11 +14,11 @@ const MAX_WAITING: usize = 64;
 
 /// A handle on the task that takes the snapshots.
 #[derive(Clone)]
-pub(super) struct Snapshots(mpsc::Sender<oneshot::Sender<Bytes>>);
+pub(crate) struct Snapshots(mpsc::Sender<oneshot::Sender<Bytes>>);
 
 impl Snapshots {
     /// Calls `take` on demand, one call at a time and with `pause` between two.
-    pub(super) fn start<F>(pause: Duration, mut take: impl FnMut() -> F + Send + 'static) -> Self
+    pub(crate) fn start<F>(pause: Duration, mut take: impl FnMut() -> F + Send + 'static) -> Self
     where
         F: Future<Output = Option<Vec<u8>>> + Send,
     {
@@ -44,7 +44,7 @@ impl Snapshots {
 
     /// A snapshot that was begun after this call, or `None` if taking it failed. While slow readers hold
     /// [`MAX_HELD`] of them, it is the newest of those, which is no older than the server lets a reader be.
-    pub(super) async fn get(&self) -> Option<Bytes> {
+    pub(crate) async fn get(&self) -> Option<Bytes> {
         let (reply, snapshot) = oneshot::channel();
         self.0.send(reply).await.ok()?;
         snapshot.await.ok()

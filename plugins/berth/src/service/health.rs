@@ -41,20 +41,26 @@ const SOCKET_BUFFER_BYTES: u32 = 64 << 10;
 const SCRAPE_PAUSE: Duration = Duration::from_millis(10);
 
 /// What the probes are told.
-#[derive(Clone, Default)]
-pub(super) struct Health {
+#[derive(Clone)]
+pub(crate) struct Health {
     synchronized: Arc<AtomicBool>,
+    /// What `/readyz` says until then.
+    not_ready: &'static str,
 }
 
 impl Health {
-    /// Serves on the controller's own thread, so that an answer from `/healthz` shows that it is not stuck.
-    pub(super) fn serve(address: SocketAddr, registry: Registry) -> anyhow::Result<Self> {
+    /// Serves on the thread that does the work, so that an answer from `/healthz` shows that it is not stuck.
+    pub(crate) fn serve(
+        address: SocketAddr,
+        registry: Registry,
+        not_ready: &'static str,
+    ) -> anyhow::Result<Self> {
         let listener = listen(address)
             .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
         debug!("serving probes on {}", listener.local_addr()?);
         let registry = Arc::new(registry);
         let scrapes = Snapshots::start(SCRAPE_PAUSE, move || scrape(registry.clone()));
-        let health = Self::default();
+        let health = Self { synchronized: Arc::default(), not_ready };
         let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
         let routes = routes.route("/metrics", get(metrics).with_state(scrapes)).with_state(health.clone());
         let handle = move |stream, connection| answer(stream, connection, routes.clone());
@@ -66,8 +72,7 @@ impl Health {
         self.synchronized.load(Ordering::Relaxed)
     }
 
-    /// Publishes the controller's view of its connection to the runtime.
-    pub(super) fn set_synchronized(&self, synchronized: bool) {
+    pub(crate) fn set_synchronized(&self, synchronized: bool) {
         self.synchronized.store(synchronized, Ordering::Relaxed);
     }
 }
@@ -118,6 +123,6 @@ async fn ready(State(health): State<Health>) -> (StatusCode, &'static str) {
     if health.is_synchronized() {
         (StatusCode::OK, "ok\n")
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "not synchronized with the container runtime; is NRI enabled?\n")
+        (StatusCode::SERVICE_UNAVAILABLE, health.not_ready)
     }
 }
