@@ -25,6 +25,31 @@ steering:
   # Only these count as devices. With none, every extended resource does.
   resources: []
 
+# A second kube-scheduler that sends pods only to nodes that will admit them; see docs/scheduling.md.
+scheduler:
+  # Pods use it with `schedulerName: berth`.
+  enabled: false
+  # Guaranteed pods in these namespaces are given that name, by a MutatingAdmissionPolicy.
+  namespaces: []
+  # pack keeps room for large pods. spread prefers the emptiest NUMA node.
+  scoring: pack
+  # One is elected, and the others stand by.
+  replicas: 2
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Empty means the cluster's version.
+    tag: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  priorityClassName: system-cluster-critical
+
+reports:
+  # Each node publishes a NodeReport, for `berth nodes` or a scheduler of your own. `scheduler.enabled` implies it.
+  enabled: false
+  # And a NodeResourceTopology, for scheduler-plugins or KAI. Install its CRD first.
+  nodeResourceTopology: false
+
 # Nodes that need other settings, told apart by the value of one label. All other nodes get `settings`.
 #
 #   poolLabel: example.com/pool

@@ -40,3 +40,49 @@ The pools as a YAML map, by the name of their DaemonSet and ConfigMap. Each has 
 {{- define "berth.nriPluginDir" -}}
 {{ .Values.nriPluginDir | default "/opt/nri/plugins" | clean | quote }}
 {{- end }}
+
+{{/* Not empty if nodes publish reports. */}}
+{{- define "berth.reports" -}}
+{{ if or (.Values.scheduler).enabled (.Values.reports).enabled (.Values.reports).nodeResourceTopology }}true{{ end }}
+{{- end }}
+
+{{/* The API version of MutatingAdmissionPolicy, given the root, the value that needs it, and what to do without. */}}
+{{- define "berth.mutationApi" -}}
+{{- $root := first . }}
+{{- $api := "" }}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
+  {{- if $root.Capabilities.APIVersions.Has (print . "/MutatingAdmissionPolicy") }}
+    {{- $api = . }}
+  {{- end }}
+{{- end }}
+{{- if not $api }}
+  {{- fail (printf "%s: the cluster does not serve MutatingAdmissionPolicy; turn that on, or leave the list empty and %s in the pods. For `helm template`, add --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" (index . 1) (index . 2)) }}
+{{- end }}
+{{- $api }}
+{{- end }}
+
+{{/* The part of such a policy that matches new Guaranteed pods in these namespaces. More conditions may follow. */}}
+{{- define "berth.pinnablePods" -}}
+matchConstraints:
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values: {{ toJson . }}
+  resourceRules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [pods]
+matchConditions:
+  - name: not-a-mirror
+    expression: '!("kubernetes.io/config.mirror" in object.metadata.?annotations.orValue({}))'
+  - name: no-pod-level-resources
+    expression: '!has(object.spec.resources) || !(has(object.spec.resources.limits) || has(object.spec.resources.requests))'
+  - name: guaranteed
+    expression: >-
+      (object.spec.?initContainers.orValue([]) + object.spec.containers).all(c, ["cpu", "memory"].all(name,
+        has(c.resources) && has(c.resources.limits) && name in c.resources.limits &&
+        (!has(c.resources.requests) || !(name in c.resources.requests) ||
+         quantity(c.resources.requests[name]) == quantity(c.resources.limits[name]))))
+{{- end }}

@@ -11,6 +11,12 @@
 {{- if (.Values.steering).enabled }}
   {{- $args = append $args "--steer-devices" }}
 {{- end }}
+{{- if include "berth.reports" . }}
+  {{- $args = append $args "--report" }}
+{{- end }}
+{{- if (.Values.reports).nodeResourceTopology }}
+  {{- $args = append $args "--export-topology" }}
+{{- end }}
 {{- range $name, $pool := include "berth.pools" . | fromYaml }}
 ---
 apiVersion: apps/v1

@@ -3,15 +3,7 @@
   {{- fail "steering.namespaces: their pods would ask for a resource that no node has; set steering.enabled" }}
 {{- end }}
 {{- if $steering.namespaces }}
-{{- $api := "" }}
-{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
-  {{- if $.Capabilities.APIVersions.Has (print . "/MutatingAdmissionPolicy") }}
-    {{- $api = . }}
-  {{- end }}
-{{- end }}
-{{- if not $api }}
-  {{- fail "steering.namespaces: the cluster does not serve MutatingAdmissionPolicy; turn that on, or leave the list empty and ask for berth.dev/cpu in the pods. For `helm template`, add --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
-{{- end }}
+{{- $api := include "berth.mutationApi" (list . "steering.namespaces" "ask for berth.dev/cpu") }}
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicy
 metadata:
@@ -23,28 +15,7 @@ spec:
   failurePolicy: Ignore
   # A webhook may add the devices, as SR-IOV's network resources injector does.
   reinvocationPolicy: IfNeeded
-  matchConstraints:
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: In
-          values: {{ toJson $steering.namespaces }}
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: [CREATE]
-        resources: [pods]
-  matchConditions:
-    - name: not-a-mirror
-      expression: '!("kubernetes.io/config.mirror" in object.metadata.?annotations.orValue({}))'
-    - name: no-pod-level-resources
-      expression: '!has(object.spec.resources) || !(has(object.spec.resources.limits) || has(object.spec.resources.requests))'
-    - name: guaranteed
-      expression: >-
-        (object.spec.?initContainers.orValue([]) + object.spec.containers).all(c, ["cpu", "memory"].all(name,
-          has(c.resources) && has(c.resources.limits) && name in c.resources.limits &&
-          (!has(c.resources.requests) || !(name in c.resources.requests) ||
-           quantity(c.resources.requests[name]) == quantity(c.resources.limits[name]))))
+  {{- include "berth.pinnablePods" $steering.namespaces | nindent 2 }}
   variables:
     - name: init
       expression: object.spec.?initContainers.orValue([])
