@@ -10,9 +10,10 @@ SUITE ?= cpu
 NODE_OPTION := $(if $(filter command line,$(origin NODE)),$(if $(NODE),--node $(NODE)))
 
 IMAGE_TAR := $(TARGET)/berth-image.tar
-HARNESS := $(TARGET)/debug/examples/berth-e2e --image $(IMAGE_TAR) --runs $(TARGET)/e2e
-# Only two suites need the foreign device plugin and DRA driver, and with them a gRPC stack.
-HARNESS_FEATURES := $(if $(filter devices alignment,$(SUITE)),,--no-default-features)
+HARNESS := $(TARGET)/debug/examples/berth-e2e --image $(IMAGE_TAR) --berth $(TARGET)/release/berth --runs $(TARGET)/e2e
+# Few suites need the foreign device plugin and DRA driver, with their gRPC stack, or the simulated nodes.
+HARNESS_FEATURES := --no-default-features $(if $(filter devices alignment,$(SUITE)),--features foreign-plugin) \
+	$(if $(filter cluster,$(SUITE)),--features fleet)
 SHELL_SCRIPTS := .ci/run deploy/build-image $(wildcard scripts/* e2e/scripts/* e2e/workload/*)
 
 BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
@@ -49,9 +50,11 @@ lint: build-packages ## Run rustfmt, clippy and shellcheck, and check the chart 
 manifest: ## Generate the plain manifests in deploy/ from the chart
 	scripts/render-manifests deploy
 
-bench: gate ## Measure admission, the daemon and the gate; see docs/performance.md
+bench: gate ## Measure admission, the daemon, the scheduler and the gate; see docs/performance.md
 	$(CARGO) bench --locked --package berth-engine --bench admission
 	$(CARGO) bench --locked --package berth --bench daemon
+	$(CARGO) bench --locked --package berth --bench scheduler
+	$(MAKE) e2e SUITE=cluster CASE=throughput
 	@# Cargo is about to put a dynamically linked gate in the static one's place.
 	cp $(TARGET)/release/berth-gate $(TARGET)/berth-gate
 	BERTH_GATE=$(abspath $(TARGET)/berth-gate) $(CARGO) bench --locked --package berth-gate --bench gate

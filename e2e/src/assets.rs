@@ -20,12 +20,18 @@ impl Assets {
     pub(crate) fn prepare(kind: Kind) -> Result<Self> {
         ensure!(cfg!(target_arch = "x86_64"), "the test node needs an x86-64 host");
         let cache = cache()?;
-        let programs = script("fetch-kubernetes", &[&cache])?;
+        let programs = programs()?;
         let mut guest = script("build-guest", &[&cache, &programs.join("kubelet")])?;
         if kind != Kind::Default {
             guest = script("build-variant", &[&guest, kind.to_string().as_ref()])?;
         }
         Ok(Self { kind, programs, guest })
+    }
+
+    /// Only the programs, for a cluster without a guest.
+    #[cfg(feature = "fleet")]
+    pub(crate) fn without_guest() -> Result<Self> {
+        Ok(Self { kind: Kind::Default, programs: programs()?, guest: PathBuf::new() })
     }
 
     /// A Kubernetes program, or etcd.
@@ -37,6 +43,11 @@ impl Assets {
     pub(crate) fn guest_file(&self, name: &str) -> PathBuf {
         self.guest.join(name)
     }
+}
+
+/// The folder with the Kubernetes programs and etcd.
+pub(crate) fn programs() -> Result<PathBuf> {
+    script("fetch-kubernetes", &[&cache()?])
 }
 
 /// A gRPC client that is not ours. It is fetched on first use, since few cases need it.

@@ -8,6 +8,8 @@ mod chart;
 mod cluster;
 mod demo;
 mod files;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod kind;
 mod metrics;
 mod node;
@@ -37,6 +39,9 @@ struct Cli {
     /// berth's image, as `make image` writes it.
     #[arg(long, default_value = "target/berth-image.tar")]
     image: PathBuf,
+    /// berth's binary, which the cluster suite runs on the host.
+    #[arg(long, default_value = "target/release/berth")]
+    berth: PathBuf,
     /// Where each run gets a folder for its logs.
     #[arg(long, default_value = "target/e2e")]
     runs: PathBuf,
@@ -65,10 +70,15 @@ enum Action {
 }
 
 fn main() -> Result<ExitCode> {
-    let Cli { image, runs, node: kind, action } = Cli::parse();
+    let cli = Cli::parse();
+    let Cli { image, runs, node: kind, action, .. } = cli;
     let image = || image.canonicalize().with_context(|| format!("no {}; run `make image`", image.display()));
 
     match action {
+        #[cfg(feature = "fleet")]
+        Action::Test { suite, cases, .. } if suite == fleet::SUITE => {
+            return fleet::run(&cases, &cli.berth, &runs.join(fleet::SUITE)).map(exit_code);
+        }
         Action::Test { suite, cases, reuse } => {
             // One suite also has cases for a guest of their own, which come first and need no node.
             let (own_guest, cases): (Vec<_>, Vec<_>) =

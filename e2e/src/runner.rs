@@ -14,34 +14,44 @@ use crate::workload::Workload;
 
 /// Runs the cases on berth from `image`, and says whether every case passed.
 pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
-    let start = Instant::now();
     wait::step("loading berth's image", || Berth(node).load(image))?;
-
-    println!("\nrunning {} tests", cases.len());
     let mut in_force = None;
-    let mut failed = 0;
+    tally(
+        cases,
+        |case| case.name,
+        |case| {
+            // A case that fails may have stopped halfway through doing something to berth.
+            let before = in_force.take();
+            let prepared = match case.settings {
+                Some(wanted) if !(case.inherits_pods && before == Some(wanted)) => {
+                    prepare(node, before, wanted).context("cannot prepare the node")
+                }
+                _ => Ok(()),
+            };
+            prepared.and_then(|()| (case.run)(node)).inspect_err(|_| node.save_logs(case.name))?;
+            in_force = case.settings;
+            Ok(())
+        },
+    )
+}
+
+/// Runs each case, prints how it went, and says whether all passed.
+pub(crate) fn tally<C>(
+    cases: &[C],
+    name: fn(&C) -> &str,
+    mut run: impl FnMut(&C) -> Result<()>,
+) -> Result<bool> {
+    let (start, mut failed) = (Instant::now(), 0);
+    println!("\nrunning {} tests", cases.len());
     for case in cases {
-        print!("test {} ... ", case.name);
+        print!("test {} ... ", name(case));
         io::stdout().flush()?;
         let case_start = Instant::now();
-
-        let prepared = match case.settings {
-            Some(wanted) if !(case.inherits_pods && in_force == Some(wanted)) => {
-                prepare(node, in_force, wanted).context("cannot prepare the node")
-            }
-            _ => Ok(()),
-        };
-        match prepared.and_then(|()| (case.run)(node)) {
-            Ok(()) => {
-                println!("ok ({} s)", case_start.elapsed().as_secs());
-                in_force = case.settings;
-            }
+        match run(case) {
+            Ok(()) => println!("ok ({} s)", case_start.elapsed().as_secs()),
             Err(error) => {
                 println!("FAILED\n{error:#}");
-                node.save_logs(case.name);
                 failed += 1;
-                // The case may have stopped halfway through doing something to berth.
-                in_force = None;
             }
         }
     }

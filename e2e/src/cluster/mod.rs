@@ -72,6 +72,17 @@ impl Cluster {
         Ok(Self { node, _lock: lock })
     }
 
+    /// Starts only etcd and the API server. What is called the node then serves for kubectl and Helm alone.
+    #[cfg(feature = "fleet")]
+    pub(crate) fn api_only(assets: &Assets, feature_gates: &[&str], folder: &Path) -> Result<Self> {
+        let (lock, node) = (claim(folder)?, Node::new(assets, folder)?);
+        let ports = Ports::free().context("cannot find free ports")?;
+        let control_plane = ControlPlane::prepare(assets, ports, feature_gates, node.folder())?;
+        control_plane.start_api()?.into_iter().for_each(|service| node.services.add(service));
+        node.await_api_server()?;
+        Ok(Self { node, _lock: lock })
+    }
+
     pub(crate) fn node(&self) -> &Node {
         &self.node
     }

@@ -7,6 +7,7 @@ mod devices;
 mod faults;
 mod migration;
 mod operations;
+mod scheduling;
 mod start_cost;
 mod strict;
 mod topology;
@@ -21,6 +22,7 @@ const SUITES: &[Suite] = &[
     topology::SUITE,
     devices::SUITE,
     alignment::SUITE,
+    scheduling::SUITE,
     cpi::SUITE,
     faults::SUITE,
     migration::SUITE,
@@ -72,22 +74,27 @@ use case;
 pub(crate) fn find(name: &str) -> Result<&'static Suite> {
     SUITES.iter().find(|suite| suite.name == name).with_context(|| {
         let names: Vec<_> = SUITES.iter().map(|suite| suite.name).collect();
-        format!("there is no suite {name:?}; choose from: {}", names.join(", "))
+        format!("there is no suite {name:?}; choose from: cluster, {}", names.join(", "))
     })
 }
 
 impl Suite {
     /// The cases whose names contain one of `filters`, or all of them if there is none.
     pub(crate) fn select(&self, filters: &[String]) -> Result<Vec<&'static Case>> {
-        for filter in filters {
-            let names: Vec<_> = self.cases.iter().map(|case| case.name).collect();
-            ensure!(
-                names.iter().any(|name| name.contains(filter)),
-                "no case matches {filter:?}; choose from:\n  {}",
-                names.join("\n  ")
-            );
-        }
-        let wanted = |case: &&Case| filters.is_empty() || filters.iter().any(|part| case.name.contains(part));
-        Ok(self.cases.iter().filter(wanted).collect())
+        select(self.cases, |case| case.name, filters)
     }
+}
+
+/// The same for cases of any kind.
+pub(crate) fn select<'a, C>(cases: &'a [C], name: fn(&C) -> &str, filters: &[String]) -> Result<Vec<&'a C>> {
+    let names: Vec<_> = cases.iter().map(name).collect();
+    for filter in filters {
+        ensure!(
+            names.iter().any(|name| name.contains(filter)),
+            "no case matches {filter:?}; choose from:\n  {}",
+            names.join("\n  ")
+        );
+    }
+    let wanted = |case: &&C| filters.is_empty() || filters.iter().any(|part| name(case).contains(part));
+    Ok(cases.iter().filter(wanted).collect())
 }
