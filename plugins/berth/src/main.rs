@@ -11,6 +11,7 @@ mod commands;
 mod daemon;
 mod draw;
 mod escape;
+mod executor;
 mod input;
 mod migration;
 mod scheduler;

@@ -35,7 +35,7 @@ impl ClusterArgs {
 
     /// Only the reports are a must. A person who may not list nodes or pods is told what that leaves out.
     pub(super) fn look(&self) -> anyhow::Result<Snapshot> {
-        super::block_on(self.read())?.map_err(|error| anyhow!(escape::text(&error.to_string())))
+        crate::executor::block_on(self.read())?.map_err(|error| anyhow!(escape::text(&error.to_string())))
     }
 
     async fn read(&self) -> Result<Snapshot, RequestError> {

@@ -17,15 +17,6 @@ use serde::Serialize;
 
 use crate::escape;
 
-/// Runs a command's questions. One that hangs does not hold up the exit.
-fn block_on<T>(questions: impl Future<Output = T>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start the async runtime")?;
-    let answers = runtime.block_on(questions);
-    runtime.shutdown_background();
-    Ok(answers)
-}
-
 /// Writes to standard output. A reader that has seen enough, such as `head`, is not an error.
 fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();

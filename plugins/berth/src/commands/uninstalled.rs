@@ -20,6 +20,7 @@ pub(crate) struct Args {
 /// Returns whether the DaemonSet is gone. An uninstall deletes the pod's account and rights too, often first.
 pub(crate) fn run(Args { namespace, name }: &Args) -> anyhow::Result<bool> {
     let client = ApiClient::new(String::new(), Access::InCluster);
-    let presence = super::block_on(async { timeout(ASK_TIMEOUT, client.daemon_set(namespace, name)).await })?;
+    let presence =
+        crate::executor::block_on(async { timeout(ASK_TIMEOUT, client.daemon_set(namespace, name)).await })?;
     Ok(presence.context("the API server did not answer in time")?? != Presence::Present)
 }

@@ -51,14 +51,8 @@ impl Body {
         start
     }
 
-    /// Parses these fields of the body's one object.
+    /// Parses these fields of the body's one object. It is read to its end, so that the connection can be used again.
     pub(crate) async fn object<T: DeserializeOwned>(self, fields: &'static Keep) -> Result<T, Cause> {
-        let (Piece::Object(json) | Piece::Item(json)) = self.reader(Filter::new(fields)).require().await?;
-        Ok(serde_json::from_slice(&json)?)
-    }
-
-    /// The same, read to its end, so that the connection can be used again.
-    pub(crate) async fn whole_object<T: DeserializeOwned>(self, fields: &'static Keep) -> Result<T, Cause> {
         let mut reader = self.reader(Filter::new(fields));
         let (Piece::Object(json) | Piece::Item(json)) = reader.require().await?;
         reader.next().await?;

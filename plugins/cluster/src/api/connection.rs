@@ -32,7 +32,7 @@ impl Connection {
     ) -> Result<Option<String>, Cause> {
         let exchange = async {
             let _turn = self.turns.acquire().await?;
-            let object: Value = self.server().await?.send(request?).await?.whole_object(&UID).await?;
+            let object: Value = self.server().await?.send(request?).await?.object(&UID).await?;
             Ok(object["metadata"]["uid"].as_str().map(str::to_owned))
         };
         let outcome = within(REQUEST_TIMEOUT, exchange).await;

@@ -62,14 +62,10 @@ impl Server {
     }
 
     async fn read(access: &Access) -> Result<Self, Cause> {
-        let config = match access {
-            Access::InCluster => Config::incluster()?,
-            Access::Kubeconfig(path) => {
-                let file = Kubeconfig::read_from(path)?;
-                quietly(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())).await?
-            }
-        };
-        Self::with(config).await
+        match access {
+            Access::InCluster => Self::with(Config::incluster()?).await,
+            Access::Kubeconfig(path) => Self::as_kubectl(Some(path), None).await,
+        }
     }
 
     /// Finds the kubeconfig as kubectl does.

@@ -66,7 +66,7 @@ type Answer<T> = Result<T, String>;
 
 /// Returns whether the node is fit for berth.
 pub(crate) fn run(args: &Args) -> anyhow::Result<bool> {
-    let report = super::block_on(examine(args))?;
+    let report = crate::executor::block_on(examine(args))?;
     match args.output {
         Format::Text => super::print(&report.text())?,
         Format::Json => super::print_json(&report)?,
