@@ -33,6 +33,8 @@ scheduler:
   namespaces: []
   # pack keeps room for large pods. spread prefers the emptiest NUMA node.
   scoring: pack
+  # The search for a pod's node ends once this share has room. 0 is kube-scheduler's default.
+  percentageOfNodesToScore: 0
   # One is elected, and the others stand by.
   replicas: 2
   image:

@@ -4,7 +4,7 @@ leaderElection:
   leaderElect: true
   resourceName: berth-scheduler
   resourceNamespace: {{ .Release.Namespace }}
-# With less, the extender sees a sample of the nodes, and a pod fails if none of those has room.
+# The extender takes the sample. If the scheduler did, a pod would fail when no node in it has room.
 percentageOfNodesToScore: 100
 profiles:
   - schedulerName: berth

@@ -128,6 +128,7 @@ spec:
           image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [berth, scheduler, --scoring, {{ $scheduler.scoring | default "pack" }}]
+          args: [--percentage-of-nodes-to-score, {{ $scheduler.percentageOfNodesToScore | default 0 | quote }}]
           env:
             - name: BERTH_LOG_LEVEL
               value: {{ .Values.log.level }}

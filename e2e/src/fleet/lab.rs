@@ -41,6 +41,8 @@ pub(super) enum Scheduler {
     Berth,
     /// With this `percentageOfNodesToScore`, of which 0 is the default.
     Stock(u8),
+    /// The stock one with its defaults, and an extender that does nothing and does not bind.
+    IdleExtender,
 }
 
 impl<'a> Lab<'a> {
@@ -128,6 +130,10 @@ impl<'a> Lab<'a> {
                 self.await_extender(1).await?;
                 chart.replace("127.0.0.1:9848", &address)
             }
+            Scheduler::IdleExtender => chart
+                .replace("127.0.0.1:9848", &super::idle_extender::serve()?.to_string())
+                .replace("percentageOfNodesToScore: 100", "")
+                .replace("bindVerb: bind", ""),
             Scheduler::Stock(share) => {
                 let (stock, _) =
                     chart.split_once("extenders:").context("the configuration has no extender")?;

@@ -2,6 +2,7 @@
 //! berth's real controller and publisher. It needs no guest, and each run has a control plane of its own.
 
 mod api;
+mod idle_extender;
 mod interfaces;
 mod lab;
 mod node;

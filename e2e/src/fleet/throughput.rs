@@ -17,12 +17,17 @@ const BURST: usize = 600;
 /// The time before these are bound goes into connections and caches.
 const WARM_UP: usize = 50;
 
+/// The schedulers take turns, and each has the median of its rounds.
+const ROUNDS: usize = 3;
+const SCHEDULERS: [Scheduler; 4] =
+    [Scheduler::Stock(0), Scheduler::IdleExtender, Scheduler::Stock(100), Scheduler::Berth];
+
 const TARGET: f64 = 0.8;
 
 /// No node runs, since thousands would not fit here. Each has the report of an empty one.
 pub(super) async fn pods_bound_a_second(bench: &Bench) -> Result<()> {
     println!(
-        "\n| Nodes | Stock | Stock, trying all nodes | berth | Share of the first | Of the second | At least {TARGET} |"
+        "\n| Nodes | Stock | With an idle extender | Trying all nodes | berth | Share of each | At least {TARGET} |"
     );
     println!("|--:|--:|--:|--:|--:|--:|---|");
     let allocator = allocator()?;
@@ -31,13 +36,21 @@ pub(super) async fn pods_bound_a_second(bench: &Bench) -> Result<()> {
         let lab = Lab::empty(bench, nodes).await?;
         let report = |number| json!({"apiVersion": "berth.dev/v1alpha1", "kind": "NodeReport", "metadata": {"name": node_name(number)}, "spec": spec});
         lab.api.create(REPORTS, (0..nodes).map(report)).await?;
-        let stock = rate(&lab, Scheduler::Stock(0)).await?;
-        let (thorough, berth) =
-            (rate(&lab, Scheduler::Stock(100)).await?, rate(&lab, Scheduler::Berth).await?);
+        let mut rates = SCHEDULERS.map(|_| Vec::new());
+        for _ in 0..ROUNDS {
+            for (rates, scheduler) in rates.iter_mut().zip(SCHEDULERS) {
+                rates.push(rate(&lab, scheduler).await?);
+            }
+        }
+        let [stock, idle, thorough, berth] = rates.map(|mut rates| {
+            rates.sort_by(f64::total_cmp);
+            rates[ROUNDS / 2]
+        });
         let verdict = if berth / stock >= TARGET { "met" } else { "**missed**" };
         println!(
-            "| {nodes} | {stock:.0} | {thorough:.0} | {berth:.0} | {:.2} | {:.2} | {verdict} |",
+            "| {nodes} | {stock:.0} | {idle:.0} | {thorough:.0} | {berth:.0} | {:.2}, {:.2}, {:.2} | {verdict} |",
             berth / stock,
+            berth / idle,
             berth / thorough
         );
     }

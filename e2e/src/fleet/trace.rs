@@ -41,7 +41,7 @@ pub(super) async fn strands_no_pod_and_leaves_few_unschedulable(bench: &Bench) -
             println!("| {seed} | {name} | {refused} | {unschedulable} |");
             match scheduler {
                 Scheduler::Berth => is_met &= refused == 0 && unschedulable <= MOST_UNSCHEDULABLE,
-                Scheduler::Stock(_) => {
+                _ => {
                     ensure!(refused > 0, "the nodes refused nothing, so this check is blind")
                 }
             }

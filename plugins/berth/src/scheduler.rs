@@ -37,6 +37,9 @@ pub(crate) struct Args {
     /// Which of the nodes that have room to prefer
     #[arg(long, value_name = "STRATEGY", default_value = "pack")]
     scoring: Scoring,
+    /// The share of the nodes with room that is enough to choose from; 0 is kube-scheduler's default
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=100))]
+    percentage_of_nodes_to_score: u8,
     /// How long a node's report may be overdue before every pod may go there
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
     silence: Duration,
@@ -58,7 +61,7 @@ pub(crate) fn run(args: Args) -> ExitCode {
 }
 
 async fn serve(
-    Args { kubeconfig, extender: address, listen, scoring, silence, .. }: Args,
+    Args { kubeconfig, extender: address, listen, scoring, percentage_of_nodes_to_score, silence, .. }: Args,
 ) -> anyhow::Result<()> {
     let (mut signals, mut registry) = (Signals::listen()?, Registry::default());
     logging::register(&mut registry);
@@ -67,7 +70,8 @@ async fn serve(
         Scoring::Spread => berth_scheduler::Scoring::Spread,
     };
     let access = kubeconfig.map_or(Access::InCluster, Access::Kubeconfig);
-    let extender = Extender::new(Cluster::new(scoring, silence), access, &mut registry);
+    let cluster = Cluster::new(scoring, silence).sampling(percentage_of_nodes_to_score);
+    let extender = Extender::new(cluster, access, &mut registry);
     let health = Health::serve(listen, registry, NOT_READY)?;
 
     let listener = TcpListener::bind(address).await;

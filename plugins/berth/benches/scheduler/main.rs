@@ -23,6 +23,7 @@ struct Figures {
     start: Duration,
     replicas: Duration,
     unlike: Duration,
+    hopeless: Duration,
     peak_mib: f64,
 }
 
@@ -43,6 +44,7 @@ fn main() -> Result<()> {
             Some(millis(TARGET)),
         ),
         ("A pod unlike any before", "ms", millis(small.unlike), millis(large.unlike), Some(millis(TARGET))),
+        ("One that also fits nowhere", "ms", millis(small.hopeless), millis(large.hopeless), None),
         ("Peak resident memory", "MiB", small.peak_mib, large.peak_mib, Some(TARGET_MIB)),
         ("Start to synchronized", "ms", millis(small.start), millis(large.start), None),
     ] {
@@ -66,21 +68,20 @@ fn measure(nodes: usize) -> Result<Figures> {
         Command::new(env!("CARGO_BIN_EXE_berth")).arg("scheduler").arg("--kubeconfig").arg(kubeconfig),
     )?;
     let start = began.elapsed();
-    let mut median = |kind: &str, extra_mib: fn(u64) -> u64| -> Result<Duration> {
-        let mut times = Vec::new();
-        for number in 0..PODS {
+    let mut of_kind = |kind: &str, extra_mib: fn(u64) -> u64| {
+        median(|number| {
             let cpus = SIZES[random.usize(..SIZES.len())];
             let pod = cluster::pod(
                 &format!("{kind}-{number}"),
                 cpus,
                 (cpus << (10 + random.u32(..3))) + extra_mib(number),
             );
-            times.push(extender.schedule(&pod, &names)?);
-        }
-        times.sort();
-        Ok(times[times.len() / 2])
+            extender.schedule(&pod, &names)
+        })
     };
-    let (replicas, unlike) = (median("replica", |_| 0)?, median("unlike", |number| number + 1)?);
+    let (replicas, unlike) = (of_kind("replica", |_| 0)?, of_kind("unlike", |number| number + 1)?);
+    // No NUMA node has as many CPUs.
+    let hopeless = median(|number| extender.reject(&cluster::pod("wide", 34, number + 1), &names))?;
     let status = fs::read_to_string(format!("/proc/{}/status", extender.process.id()))?;
     let peak = status
         .lines()
@@ -90,8 +91,15 @@ fn measure(nodes: usize) -> Result<Figures> {
         start,
         replicas,
         unlike,
+        hopeless,
         peak_mib: peak.context("the process has no VmHWM")? / 1024.0,
     })
+}
+
+fn median(time: impl FnMut(u64) -> Result<Duration>) -> Result<Duration> {
+    let mut times = (0..PODS).map(time).collect::<Result<Vec<_>>>()?;
+    times.sort();
+    Ok(times[times.len() / 2])
 }
 
 struct Extender {
@@ -128,6 +136,13 @@ impl Extender {
         let (bound, _) = self.call("bind", &binding)?;
         ensure!(bound == json!({}), "the binding failed: {bound}");
         Ok(filtering + scoring)
+    }
+
+    /// The time that the filter takes to turn down every node.
+    fn reject(&mut self, pod: &Value, nodes: &[String]) -> Result<Duration> {
+        let (filtered, filtering) = self.call("filter", &json!({"Pod": pod, "NodeNames": nodes}))?;
+        ensure!(filtered["NodeNames"] == json!([]), "some nodes have passed");
+        Ok(filtering)
     }
 
     /// The time is from the first byte sent to the last received.

@@ -41,11 +41,11 @@ pub enum Obstacle {
     Nominee,
 }
 
-/// The nodes that pass, and those that do not.
+/// The nodes that pass, and those that do not. Once enough have passed, the rest are in neither list.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Filtered<'n> {
-    /// In the order given.
+    /// In the order in which they were tried.
     pub passed: Vec<&'n str>,
     /// Likewise.
     pub refused: Vec<(&'n str, Obstacle)>,
@@ -100,16 +100,20 @@ impl Cluster {
     pub fn filter<'n>(&mut self, pod: ClusterPod, nodes: &[&'n str], now: Instant) -> Filtered<'n> {
         let (pod, mut filtered, mut refused_by) =
             (self.attempts.candidate(pod), Filtered::default(), Slots::new());
-        for &name in nodes {
+        self.sample.take(nodes, |&name| {
             let slot = self.nodes.slot(name).filter(|_| pod.is_judged());
             match slot.map(|slot| (slot, self.nodes.verdict(slot, &pod, now))) {
                 Some((slot, Err(obstacle))) => {
                     refused_by.insert(slot);
                     filtered.refused.push((name, obstacle));
+                    false
                 }
-                _ => filtered.passed.push(name),
+                _ => {
+                    filtered.passed.push(name);
+                    true
+                }
             }
-        }
+        });
         self.attempts.put(pod, filtered.passed.is_empty().then_some(refused_by), self.pods.latest);
         filtered
     }

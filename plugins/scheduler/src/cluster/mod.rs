@@ -6,6 +6,7 @@ mod attempts;
 mod decisions;
 mod node;
 mod nodes;
+mod sample;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -19,11 +20,13 @@ pub use self::decisions::{Filtered, Obstacle, Outcome, Scoring, Veto};
 use self::node::Node;
 pub use self::node::{NodeMode, NodeSummary};
 use self::nodes::Nodes;
+use self::sample::Sample;
 
 /// Decides where pods fit. It is given the time, and all that the API server says.
 #[derive(Debug)]
 pub struct Cluster {
     scoring: Scoring,
+    sample: Sample,
     nodes: Nodes,
     attempts: Attempts,
     /// The bindings that the pod watch has yet to show.
@@ -62,6 +65,7 @@ impl Cluster {
         let (attempts, assumed, nominations, reports, pods) = Default::default();
         Self {
             scoring,
+            sample: Sample::new(100),
             nodes: Nodes::new(silence),
             attempts,
             assumed,
@@ -70,6 +74,12 @@ impl Cluster {
             pods,
             arrivals: 0,
         }
+    }
+
+    /// Has the filter stop once this percentage of the nodes has passed, and at least 100. With 0 it goes by
+    /// kube-scheduler's default, from 50 down to 5.
+    pub fn sampling(self, percentage: u8) -> Self {
+        Self { sample: Sample::new(percentage), ..self }
     }
 
     /// Whether the reports have been listed.

@@ -7,5 +7,6 @@ mod exactness;
 mod http;
 mod preemption;
 mod reports;
+mod sampling;
 mod waking;
 mod world;
