@@ -12,10 +12,10 @@ use super::lab::{EXTENDER, Lab, REPORTS, SCHEDULER, Scheduler, node_name};
 use super::node::allocator;
 use super::trace::{self, Step};
 
-const BURST: usize = 600;
+const BURST: usize = 1200;
 
 /// The time before these are bound goes into connections and caches.
-const WARM_UP: usize = 50;
+const WARM_UP: usize = 200;
 
 /// The schedulers take turns, and each has the median of its rounds.
 const ROUNDS: usize = 3;
