@@ -6,6 +6,7 @@ mod bytes;
 mod hints;
 #[cfg(feature = "hwloc")]
 mod hwloc;
+mod kinds;
 mod machine;
 mod pci;
 mod set;
@@ -15,6 +16,7 @@ pub use bytes::Bytes;
 pub use hints::{Affinity, Hints, Merger, Need, PerNode, Ranking};
 #[cfg(feature = "hwloc")]
 pub use hwloc::{LoadError, Source};
+pub use kinds::{CoreType, MemoryTraits, MemoryType};
 pub use machine::{Cache, Core, InvalidMachine, Machine, NumaNode, Parts, Socket};
 pub use pci::PciDevice;
 pub use set::{CpuId, CpuSet, Id, IdSet, NodeId, NodeSet, ParseSetError};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use crate::{CpuSet, NodeId, NodeSet};
+use crate::{CpuSet, MemoryTraits, NodeId, NodeSet};
 
 /// The distances that the kernel assumes when the firmware gives none.
 const LOCAL_DISTANCE: u32 = 10;
@@ -22,6 +22,8 @@ pub struct Machine {
     cores: Vec<Core>,
     /// One row for each of `nodes`, or empty.
     distances: Vec<Vec<u32>>,
+    memory_traits: BTreeMap<NodeId, MemoryTraits>,
+    isolated: CpuSet,
 }
 
 /// What [`Machine::new`] builds a machine from, in any order.
@@ -122,7 +124,28 @@ impl Machine {
         check_covered("core", &disjoint_union("L3 cache", caches.iter().map(|cache| &cache.cpus))?, &cpus)?;
 
         let distances = matrix(&nodes, &distances)?;
-        Ok(Self { cpus, sockets, nodes, caches, cores, distances })
+        let (memory_traits, isolated) = Default::default();
+        Ok(Self { cpus, sockets, nodes, caches, cores, distances, memory_traits, isolated })
+    }
+
+    /// The same machine, with more known of some NUMA nodes.
+    pub fn with_memory_traits(self, memory_traits: BTreeMap<NodeId, MemoryTraits>) -> Self {
+        Self { memory_traits, ..self }
+    }
+
+    /// The same machine, booted with these `isolcpus`.
+    pub fn with_isolated_cpus(self, isolated: &CpuSet) -> Self {
+        Self { isolated: isolated & &self.cpus, ..self }
+    }
+
+    /// What is known of the NUMA nodes that have no CPUs, or a special kind of memory.
+    pub fn memory_traits(&self) -> &BTreeMap<NodeId, MemoryTraits> {
+        &self.memory_traits
+    }
+
+    /// The online CPUs among which the kernel does not balance load.
+    pub fn isolated_cpus(&self) -> &CpuSet {
+        &self.isolated
     }
 
     /// The online CPUs.

@@ -4,6 +4,7 @@ mod cgroup;
 mod claim;
 mod error;
 mod gate;
+mod metadata;
 mod pod;
 mod prediction;
 mod quantity;
@@ -15,6 +16,7 @@ pub use cgroup::{Bandwidth, CgroupSettings, Occupancy, SettingsByCgroup};
 pub use claim::{ClaimError, ClaimedDevice, PodClaim};
 pub use error::describe;
 pub use gate::{GateRules, Unanswered};
+pub use metadata::PodMetadata;
 pub use pod::{
     CgroupPath, ContainerId, ContainerName, ContainerSpec, DeviceId, Owner, PodName, PodSpec, PodTraits,
     PodUid, Qos, Requests, ResourceName, Role, SandboxId,

@@ -1,6 +1,6 @@
 //! A node's pods as the API server shows them.
 
-use crate::{PodClaim, PodSpec, PodTraits, PodUid, Prediction};
+use crate::{PodClaim, PodMetadata, PodSpec, PodTraits, PodUid, Prediction};
 
 /// All that berth reads of a pod in the API server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Manifest {
     pub claims: Vec<PodClaim>,
     /// Where the scheduler expects it.
     pub prediction: Prediction,
+    /// What decides its class. Empty unless it can be pinned.
+    pub metadata: PodMetadata,
 }
 
 impl Manifest {
@@ -40,6 +42,7 @@ impl Manifest {
             is_refused: false,
             claims: Vec::new(),
             prediction: Prediction::default(),
+            metadata: PodMetadata::default(),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::{Machine, NodeSet};
 ///
 /// Up to 8 nodes every answer is the kubelet's. Beyond that the work is bounded: a preferred set of one node is
 /// always found, and a wider one is searched for with a fixed budget and then greedily.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Merger {
     pub(super) nodes: NodeSet,
     /// By node id: the distance to each other node and back, and to itself once. Empty unless it matters.

@@ -8,7 +8,9 @@ use hwlocality::object::attributes::{NUMANodeAttributes, ObjectAttributes};
 use hwlocality::object::distance::DistancesKind;
 use hwlocality::object::types::ObjectType;
 
-use crate::{Cache, Core, CpuId, CpuSet, InvalidMachine, Machine, NodeId, NumaNode, Parts, Socket};
+use crate::{
+    Cache, Core, CpuId, CpuSet, InvalidMachine, Machine, MemoryTraits, NodeId, NumaNode, Parts, Socket,
+};
 
 /// No Linux architecture has larger ordinary pages.
 const MAX_BASE_PAGE: u64 = 64 << 10;
@@ -21,7 +23,18 @@ pub(super) fn machine(topology: &Topology) -> Result<Machine, InvalidMachine> {
         numbered(topology, ObjectType::L3Cache, &online).map(|(id, cpus)| Cache { id, cpus }).collect();
     let cores = cores(topology, &online, &nodes);
     let distances = distances(topology, nodes.len()).unwrap_or_default();
-    Machine::new(Parts { sockets, nodes, caches, cores, distances })
+    let traits = memory_traits(topology, &nodes);
+    Ok(Machine::new(Parts { sockets, nodes, caches, cores, distances })?.with_memory_traits(traits))
+}
+
+fn memory_traits(topology: &Topology, nodes: &[NumaNode]) -> BTreeMap<NodeId, MemoryTraits> {
+    let traits = |object: &TopologyObject| {
+        let node = nodes.iter().find(|node| os_id(object) == Some(node.id.0) && !node.gpu_memory)?;
+        let subtype = object.subtype().map(|subtype| subtype.to_string_lossy().into_owned());
+        (node.cpus.is_empty() || subtype.is_some())
+            .then(|| (node.id, MemoryTraits::new(subtype.unwrap_or_default(), cpus_of(object))))
+    };
+    topology.objects_with_type(ObjectType::NUMANode).filter_map(traits).collect()
 }
 
 /// CPUs outside every package make up one more socket.

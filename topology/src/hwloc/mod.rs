@@ -10,8 +10,8 @@ mod synthetic;
 mod xml;
 
 use std::error::Error;
-use std::fmt;
 use std::path::PathBuf;
+use std::{fmt, fs};
 
 use hwlocality::Topology;
 use hwlocality::object::types::ObjectType;
@@ -19,7 +19,7 @@ use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
 use hwlocality::topology::export::xml::XMLExportFlags;
 use roxmltree::Document;
 
-use crate::{InvalidMachine, Machine, PciDevice};
+use crate::{CpuSet, InvalidMachine, Machine, PciDevice};
 
 /// Linux can be built for no more CPUs and NUMA nodes than these.
 const MAX_CPUS: u16 = 8192;
@@ -80,7 +80,7 @@ impl fmt::Display for Source {
 
 fn load(source: &Source) -> Result<Machine, Fault> {
     match source {
-        Source::Live => build(builder()?),
+        Source::Live => Ok(build(builder()?)?.with_isolated_cpus(&live_isolated_cpus())),
         Source::Xml(path) => from_document(&xml::parse(&xml::read(path)?)?),
         Source::Synthetic(description) => {
             let description = synthetic::screen(description)?;
@@ -108,11 +108,17 @@ fn live_with_devices() -> Result<(Machine, Vec<PciDevice>), Fault> {
     let builder = builder()?.with_io_type_filter(TypeFilter::KeepImportant).map_err(library)?;
     let builder = builder.with_type_filter(ObjectType::PCIDevice, TypeFilter::KeepAll).map_err(library)?;
     let topology = builder.build().map_err(library)?;
-    let machine = convert::machine(&topology)?;
+    let machine = convert::machine(&topology)?.with_isolated_cpus(&live_isolated_cpus());
     let export = topology.export_xml(XMLExportFlags::empty()).map_err(library)?;
     let mut devices = pci::devices(&xml::parse(&export)?, &machine)?;
     devices.iter_mut().for_each(|device| device.driver = pci::live_driver(&device.address));
     Ok((machine, devices))
+}
+
+/// hwloc does not report them.
+fn live_isolated_cpus() -> CpuSet {
+    let list = fs::read_to_string("/sys/devices/system/cpu/isolated");
+    list.ok().and_then(|list| list.parse().ok()).unwrap_or_default()
 }
 
 fn from_document(document: &Document) -> Result<Machine, Fault> {
@@ -121,9 +127,7 @@ fn from_document(document: &Document) -> Result<Machine, Fault> {
 
 fn builder() -> Result<TopologyBuilder, Fault> {
     // Without the second flag hwloc hops from CPU to CPU to run CPUID, disturbing pinned work. sysfs is enough.
-    let flags = BuildFlags::INCLUDE_DISALLOWED
-        | BuildFlags::DONT_CHANGE_BINDING
-        | BuildFlags::IGNORE_MEMORY_ATTRIBUTES;
+    let flags = BuildFlags::INCLUDE_DISALLOWED | BuildFlags::DONT_CHANGE_BINDING;
     Topology::builder().with_flags(flags).map_err(library)
 }
 

@@ -169,8 +169,10 @@ fn numa_node(element: Node) -> Result<Subtree, Fault> {
         }
     }
     let memory = copy_number::<u64>(element, "local_memory")?;
-    let subtype =
-        if element.attribute("subtype") == Some("GPUMemory") { r#" subtype="GPUMemory""# } else { "" };
+    let is_plain =
+        |word: &&str| word.len() <= 32 && word.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+    let subtype = element.attribute("subtype").filter(is_plain).map(|word| format!(" subtype=\"{word}\""));
+    let subtype = subtype.unwrap_or_default();
     Ok(node.enclose(&format!("type=\"NUMANode\" os_index=\"{id}\"{memory}{subtype}")))
 }
 
