@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use berth_topology::{Affinity, CpuSet, NodeId, NodeSet};
 
+use crate::best_fit::Aim;
 use crate::cpu::Grain;
 use crate::explain::{Failure, Problem, Subject};
 use crate::ledger::Usage;
 use crate::memory::{Amounts, Claim};
 use crate::{
     Allocation, Allocator, Charge, ContainerName, ContainerSpec, CpuOption, Grant, Ledger, MemoryKind,
-    PodDevices, PodUid, Prediction, Reason, Refusal, Requests, Role, Scope,
+    Placement, PodAllocator, PodDevices, PodUid, Prediction, Reason, Refusal, Requests, Role, Scope,
 };
 
 /// Containers of a Guaranteed pod, to be placed.
@@ -41,13 +42,25 @@ pub(crate) struct Demand {
 }
 
 pub(crate) struct Admission<'a> {
+    pub(crate) allocators: &'a PodAllocator<'a>,
+    /// That of the container whose turn it is.
     pub(crate) allocator: &'a Allocator,
     pub(crate) request: &'a Request<'a>,
+    coarsest: Grain,
+    /// Of that container.
     pub(crate) grain: Grain,
     pub(crate) prediction: &'a Prediction,
     /// Of the whole node, with the pod as far as it is placed.
     pub(crate) usage: Usage,
     pod: Allocation,
+}
+
+/// The NUMA nodes that have been chosen for a container, or for its pod.
+#[derive(Clone)]
+enum Choice {
+    /// With none, each manager chooses for itself.
+    Kubelet(Option<Affinity>),
+    BestFit(Aim),
 }
 
 impl<'a> Request<'a> {
@@ -66,12 +79,12 @@ impl<'a> Request<'a> {
 
 impl<'a> Admission<'a> {
     pub(crate) fn new(
-        allocator: &'a Allocator,
+        allocators: &'a PodAllocator<'a>,
         ledger: &Ledger,
         request: &'a Request<'a>,
-        grain: Grain,
+        coarsest: Grain,
     ) -> Self {
-        let mut usage = ledger.usage().clone();
+        let (allocator, mut usage) = (allocators.first(), ledger.usage().clone());
         for (&(node, kind), &free) in request.free_hugepages.into_iter().flatten() {
             let unaccounted = allocator.memory.free(&usage, node, kind).saturating_sub(free);
             usage.charge(Charge { node, kind, bytes: unaccounted });
@@ -80,7 +93,19 @@ impl<'a> Admission<'a> {
             usage.subtract(held);
         }
         usage.add(&request.kept);
-        Self { allocator, request, grain, prediction: Prediction::NONE, usage, pod: request.kept.clone() }
+        let (grain, pod) = (allocator.cpu.grain_up_to(coarsest), request.kept.clone());
+        Self { allocators, allocator, request, coarsest, grain, prediction: Prediction::NONE, usage, pod }
+    }
+
+    /// Goes on under a container's class.
+    pub(crate) fn turn_to(&mut self, container: &ContainerName) {
+        self.allocator = self.allocators.of(container);
+        self.grain = self.allocator.cpu.grain_up_to(self.coarsest);
+    }
+
+    /// Whether a container is of the class whose turn it is. Pod scope aligns those as one.
+    pub(crate) fn is_peer(&self, container: &ContainerName) -> bool {
+        self.allocators.of(container).class.name == self.allocator.class.name
     }
 
     pub(crate) fn following(self, prediction: &'a Prediction) -> Self {
@@ -109,49 +134,66 @@ impl<'a> Admission<'a> {
     }
 
     fn place_all(&mut self) -> Result<(), Failure<'a>> {
-        let (allocator, request) = (self.allocator, self.request);
+        let request = self.request;
         // An init container passes what it holds only to those after it. Until its turn it counts as lasting.
         let kept: BTreeMap<&ContainerName, usize> =
             request.kept.grants.iter().map(|grant| &grant.container).zip(0..).collect();
         for &at in request.containers.iter().filter_map(|container| kept.get(&container.name)) {
             self.pod.grants[at].role = Role::Sidecar;
         }
-        let (mut affinity, mut is_first) = (None, true);
+        let mut by_class: BTreeMap<&str, Choice> = BTreeMap::new();
         for container in request.containers {
             if let Some(&at) = kept.get(&container.name) {
                 self.pod.grants[at].role = container.role;
                 continue;
             }
+            self.turn_to(&container.name);
+            let allocator = self.allocator;
             if !allocator.pins(container) {
                 continue;
             }
             let (subject, demand) = (Subject::Container(&container.name), self.demand(container));
             let failure = |problem| Failure { subject, demand: demand.clone(), problem };
-            match allocator.policy.scope {
-                Scope::Container => affinity = self.align(subject, &demand).map_err(failure)?,
-                Scope::Pod if std::mem::take(&mut is_first) => {
+            let choice = match (allocator.policy.scope, by_class.get(allocator.class.name.as_str())) {
+                (Scope::Container, _) => self.choose(subject, &demand).map_err(failure)?,
+                (Scope::Pod, Some(earlier)) => earlier.clone(),
+                (Scope::Pod, None) => {
                     let (subject, demand) = (Subject::Pod, self.pod_demand());
-                    affinity = self.align(subject, &demand).map_err(|problem| Failure {
+                    let choice = self.choose(subject, &demand).map_err(|problem| Failure {
                         subject,
                         demand,
                         problem,
                     })?;
+                    by_class.entry(&allocator.class.name).or_insert(choice).clone()
                 }
-                Scope::Pod => {}
-            }
-            self.place(container, &demand, affinity.as_ref()).map_err(failure)?;
+            };
+            self.place(container, &demand, &choice).map_err(failure)?;
         }
         Ok(())
     }
 
+    fn choose(&self, subject: Subject<'_>, demand: &Demand) -> Result<Choice, Problem> {
+        match self.allocator.placement() {
+            Placement::Kubelet => self.align(subject, demand).map(Choice::Kubelet),
+            Placement::BestFit => self.aim(subject, demand).map(Choice::BestFit),
+        }
+    }
+
     /// The CPUs that the next container may be given.
     pub(crate) fn candidates(&self, reusable: &CpuSet) -> CpuSet {
-        self.allocator.cpu.usable(self.allocator.cpu.free(&(&self.usage.cpus - reusable)), self.grain)
+        self.allocator.cpu.usable(self.allocator.cpu.on_offer(&(&self.usage.cpus - reusable)), self.grain)
     }
 
     /// The pod's CPUs that count towards the subject's demand.
     pub(crate) fn own_cpus(&self, subject: Subject<'_>) -> CpuSet {
-        if subject == Subject::Pod { self.pod.cpus() } else { self.pod.reusable_cpus() }
+        &self.tying_cpus(subject) | &self.pod.reusable_cpus()
+    }
+
+    /// Those of them on whose NUMA nodes the subject has to be. What another class holds ties it to nothing.
+    pub(crate) fn tying_cpus(&self, subject: Subject<'_>) -> CpuSet {
+        let peers = self.pod.grants.iter().filter(|grant| self.is_peer(&grant.container));
+        let held = peers.map(|grant| &grant.cpus).collect();
+        if subject == Subject::Pod { held } else { &held & &self.pod.reusable_cpus() }
     }
 
     pub(crate) fn demand(&self, container: &ContainerSpec) -> Demand {
@@ -159,10 +201,10 @@ impl<'a> Admission<'a> {
         Demand { cpus: self.allocator.cpu.demand(container.cpu), memory }
     }
 
-    /// The most that the pod's containers hold at one time.
+    /// The most that the pod's containers of one class hold at one time.
     pub(crate) fn pod_demand(&self) -> Demand {
         let (mut lasting, mut peak) = (Demand::default(), Demand::default());
-        for container in self.request.containers {
+        for container in self.request.containers.iter().filter(|container| self.is_peer(&container.name)) {
             let mut running = self.demand(container);
             running.combine(&lasting, u64::saturating_add);
             peak.combine(&running, u64::max);
@@ -180,24 +222,25 @@ impl<'a> Admission<'a> {
 
     /// Goes on as if the container were placed on `nodes`, if it can be.
     pub(crate) fn assume(&mut self, container: &ContainerSpec, demand: &Demand, nodes: NodeSet) {
-        self.place(container, demand, Some(&Affinity { nodes, preferred: false })).ok();
+        self.place(container, demand, &Choice::Kubelet(Some(Affinity { nodes, preferred: false }))).ok();
     }
 
-    fn place(
-        &mut self,
-        container: &ContainerSpec,
-        demand: &Demand,
-        affinity: Option<&Affinity>,
-    ) -> Result<(), Problem> {
+    fn place(&mut self, container: &ContainerSpec, demand: &Demand, choice: &Choice) -> Result<(), Problem> {
         let Allocator { machine, memory, .. } = self.allocator;
-        let near = affinity.map(|affinity| &affinity.nodes).filter(|nodes| !nodes.is_empty());
-        let cpus = if demand.cpus > 0 { self.take_cpus(demand.cpus, near)? } else { CpuSet::new() };
+        let cpus =
+            if demand.cpus > 0 { self.take_cpus(container, demand.cpus, choice)? } else { CpuSet::new() };
         let mut mems = NodeSet::new();
         if !demand.memory.is_empty() {
             let reusable =
                 |nodes: &NodeSet, kind| self.own_bytes(Subject::Container(&container.name), nodes, kind);
             let claim = Claim { amounts: &demand.memory, usage: &self.usage, reusable: &reusable };
-            let preferred = affinity.is_some_and(|affinity| affinity.preferred);
+            let (near, preferred) = match choice {
+                Choice::Kubelet(None) => (NodeSet::new(), false),
+                Choice::Kubelet(Some(affinity)) => (affinity.nodes.clone(), affinity.preferred),
+                Choice::BestFit(aim) if !aim.memory.is_empty() => (aim.memory.clone(), false),
+                Choice::BestFit(_) => (self.memory_beside(&claim, &cpus), false),
+            };
+            let near = Some(&near).filter(|nodes| !nodes.is_empty());
             mems = memory.choose(machine, &claim, near, preferred).map_err(Problem::Memory)?;
         }
         // Only init containers pass charges on, so the pod's other grants need not be counted again.
@@ -215,7 +258,7 @@ impl<'a> Admission<'a> {
         Ok(())
     }
 
-    fn take_cpus(&self, count: usize, near: Option<&NodeSet>) -> Result<CpuSet, Problem> {
+    fn take_cpus(&self, container: &ContainerSpec, count: usize, choice: &Choice) -> Result<CpuSet, Problem> {
         let Allocator { machine, cpu, .. } = self.allocator;
         let candidates = self.candidates(&self.pod.reusable_cpus());
         if cpu.has(CpuOption::FullCores) {
@@ -223,11 +266,19 @@ impl<'a> Admission<'a> {
                 return Err(Problem::PartOfCore);
             }
             let available = cpu.free_of_system(&self.usage.cpus).len();
-            if available < count {
+            if available < count && matches!(choice, Choice::Kubelet(_)) {
                 return Err(Problem::TooFewCores { available });
             }
         }
-        match cpu.take(machine, &candidates, count, near, self.grain) {
+        let taken = match choice {
+            Choice::Kubelet(affinity) => {
+                let near =
+                    affinity.as_ref().map(|affinity| &affinity.nodes).filter(|nodes| !nodes.is_empty());
+                cpu.take(machine, &candidates, count, near, self.grain)
+            }
+            Choice::BestFit(aim) => self.take_as_aimed(&container.name, &candidates, count, aim),
+        };
+        match taken {
             Some(cpus) if cpu.empties_pool(&(&self.usage.cpus | &cpus)) => Err(Problem::LastCpu),
             Some(cpus) => Ok(cpus),
             None => Err(self.too_few(candidates.len())),
@@ -243,14 +294,14 @@ impl<'a> Admission<'a> {
 
     /// The pod's bytes on exactly `nodes` that count towards the subject's demand.
     pub(crate) fn own_bytes(&self, subject: Subject<'_>, nodes: &NodeSet, kind: MemoryKind) -> u64 {
-        let counts =
-            |grant: &&Grant| grant.mems == *nodes && (subject == Subject::Pod || grant.role == Role::Init);
+        let is_part = |grant: &Grant| subject == Subject::Pod && self.is_peer(&grant.container);
+        let counts = |grant: &&Grant| grant.mems == *nodes && (grant.role == Role::Init || is_part(grant));
         self.pod.grants.iter().filter(counts).fold(0, |sum, grant| sum.saturating_add(grant.bytes(kind)))
     }
 }
 
 impl Demand {
-    fn combine(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
+    pub(crate) fn combine(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
         self.cpus = usize::try_from(combine(self.cpus as u64, other.cpus as u64)).unwrap_or(usize::MAX);
         for (&kind, &bytes) in &other.memory {
             let own = self.memory.entry(kind).or_default();

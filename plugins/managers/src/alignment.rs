@@ -9,8 +9,8 @@ use crate::{Allocator, Device, Devices, Prediction, Role, TopologyPolicy, device
 
 /// Where CPUs and memory could come from. A resource that is `None` has no say.
 pub(crate) struct Offer {
-    cpus: Option<Hints>,
-    memory: Option<Hints>,
+    pub(crate) cpus: Option<Hints>,
+    pub(crate) memory: Option<Hints>,
     memory_kinds: usize,
 }
 
@@ -53,9 +53,9 @@ impl Admission<'_> {
     pub(crate) fn devices(&self, subject: Subject<'_>) -> Devices {
         let containers = self.request.devices.into_iter().flatten();
         let mut all = Devices::new();
-        for (_, devices) in
-            containers.filter(|(name, _)| subject == Subject::Pod || subject == Subject::Container(name))
-        {
+        let is_part =
+            |name| subject == Subject::Container(name) || (subject == Subject::Pod && self.is_peer(name));
+        for (_, devices) in containers.filter(|(name, _)| is_part(name)) {
             for (resource, devices) in devices {
                 all.entry(resource.clone()).or_default().extend_from_slice(devices);
             }
@@ -65,9 +65,10 @@ impl Admission<'_> {
 
     pub(crate) fn offer(&self, subject: Subject<'_>, demand: &Demand, follows_devices: bool) -> Offer {
         let Allocator { machine, cpu, memory, .. } = self.allocator;
-        let own = self.own_cpus(subject);
-        let mut cpus = (demand.cpus > 0)
-            .then(|| cpu.hints(machine, demand.cpus, &self.candidates(&own), &own, self.grain));
+        let mut cpus = (demand.cpus > 0).then(|| {
+            let candidates = self.candidates(&self.own_cpus(subject));
+            cpu.hints(machine, demand.cpus, &candidates, &self.tying_cpus(subject), self.grain)
+        });
         // An init container was placed without its devices being known, and must not tie the next to its nodes.
         if let Some(cpus) = cpus.as_mut().filter(|_| follows_devices && subject != Subject::Pod) {
             cpus.required = NodeSet::new();
@@ -82,12 +83,21 @@ impl Admission<'_> {
 
     /// A device on each of the predicted nodes, which is how those enter a merge.
     pub(crate) fn stand_ins(&self, subject: Subject<'_>) -> Vec<Device> {
-        let nodes = self.prediction.nodes(match subject {
-            Subject::Pod => None,
-            Subject::Container(name) => Some(name),
-        });
         let on = |node| Device { id: "".into(), nodes: [node].into_iter().collect() };
-        (&nodes & self.allocator.merger.nodes()).iter().map(on).collect()
+        self.predicted_nodes(subject).iter().map(on).collect()
+    }
+
+    pub(crate) fn predicted_nodes(&self, subject: Subject<'_>) -> NodeSet {
+        let nodes = match subject {
+            _ if self.prediction.is_empty() => NodeSet::new(),
+            Subject::Container(name) => self.prediction.nodes(Some(name)),
+            Subject::Pod if self.allocators.iter().count() == 1 => self.prediction.nodes(None),
+            Subject::Pod => {
+                let peers = self.request.containers.iter().filter(|container| self.is_peer(&container.name));
+                peers.fold(NodeSet::new(), |all, peer| &all | &self.prediction.nodes(Some(&peer.name)))
+            }
+        };
+        &nodes & self.allocator.merger.nodes()
     }
 
     /// The predicted nodes, if they are among the preferred.
@@ -143,7 +153,7 @@ impl Admission<'_> {
 
     /// For an init container, whose own devices the kubelet does not list: those of the first later container that
     /// has some. They are likely the same, and it can then pass its CPUs and memory on.
-    fn heirs_devices(&self, subject: Subject<'_>) -> Option<&Devices> {
+    pub(crate) fn heirs_devices(&self, subject: Subject<'_>) -> Option<&Devices> {
         let (listed, mut containers) = (self.request.devices?, self.request.containers.iter());
         let init = containers.find(|container| {
             subject == Subject::Container(&container.name) && container.role == Role::Init

@@ -1,26 +1,41 @@
 //! A policy applied to one machine.
 
 mod adaptation;
+mod classes;
 mod resize;
+
+use std::sync::Arc;
 
 use berth_topology::{CpuSet, Machine, Merger, NodeId, NodeSet, Ranking};
 
-use crate::admission::Admission;
+pub use self::classes::ClassError;
 use crate::cpu::{CpuManager, Grain};
 use crate::memory::MemoryManager;
 use crate::{
-    Allocation, CgroupSettings, ContainerSpec, CpuPolicy, Grant, Ledger, MemoryKind, MilliCpu, PodDevices,
-    PodSpec, Policy, PolicyError, Prediction, Reason, Refusal, Request, Requests, Role, TopologyPolicy,
+    Allocation, CgroupSettings, Class, Classes, ContainerSpec, CpuPolicy, Grant, Ledger, MemoryKind,
+    MilliCpu, PodClasses, PodDevices, PodSpec, Policy, PolicyError, Refusal, Request, Requests, Role,
+    TopologyPolicy,
 };
 
 /// Decides what pods get, and changes nothing.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Allocator {
-    pub(crate) machine: Machine,
+    pub(crate) machine: Arc<Machine>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) class: Class,
+    /// The settings' policy with the class's changes.
     pub(crate) policy: Policy,
     pub(crate) cpu: CpuManager,
     pub(crate) memory: MemoryManager,
     pub(crate) merger: Merger,
+}
+
+/// What the allocators of all classes are derived from.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    /// A manager is static here if it is for any class.
+    pub(crate) policy: Policy,
+    pub(crate) classes: Classes,
 }
 
 impl Allocator {
@@ -28,12 +43,10 @@ impl Allocator {
     pub fn new(machine: Machine, policy: &Policy) -> Result<Self, PolicyError> {
         let cpu = CpuManager::new(&machine, policy)?;
         let memory = MemoryManager::new(&machine, &policy.memory)?;
-        // The kubelet ignores distances under this policy.
-        let is_closest = policy.prefer_closest && policy.topology != TopologyPolicy::SingleNode;
-        let nodes = &machine.nodes_of(machine.cpus()) | memory.nodes();
-        let merger =
-            Merger::new(&machine, nodes, if is_closest { Ranking::Closest } else { Ranking::Lowest });
-        Ok(Self { machine, policy: policy.clone(), cpu, memory, merger })
+        let merger = merger(&machine, policy, &memory);
+        let settings = Arc::new(Settings { policy: policy.clone(), classes: Classes::default() });
+        let (machine, class) = (Arc::new(machine), Class::default());
+        Ok(Self { machine, settings, class, policy: policy.clone(), cpu, memory, merger })
     }
 
     /// The machine that pods are placed on.
@@ -51,9 +64,13 @@ impl Allocator {
         self.cpu.reserved()
     }
 
-    /// The CPUs that can be given out, held or not. There are none unless the CPU policy is static.
+    /// The CPUs that can be given out, held or not. There are none unless the CPU policy is static for some class.
     pub fn allocatable_cpus(&self) -> CpuSet {
-        if self.policy.cpu == CpuPolicy::None { CpuSet::new() } else { self.cpu.free(&CpuSet::new()) }
+        if self.settings.policy.cpu == CpuPolicy::None {
+            CpuSet::new()
+        } else {
+            self.cpu.free(&CpuSet::new())
+        }
     }
 
     /// Those of them that a new pod could get. Under `full-pcpus-only` they are whole cores.
@@ -66,7 +83,7 @@ impl Allocator {
         self.cpu.shared_pool(ledger.exclusive_cpus())
     }
 
-    /// The nodes that memory is given from. There are none unless the memory policy is static.
+    /// The nodes that memory is given from. There are none unless the memory policy is static for some class.
     pub fn memory_nodes(&self) -> &NodeSet {
         self.memory.nodes()
     }
@@ -104,34 +121,12 @@ impl Allocator {
 
     /// Places all of a new pod's containers beside their `devices`, or none.
     pub fn admit(&self, ledger: &Ledger, pod: &PodSpec, devices: &PodDevices) -> Result<Allocation, Refusal> {
-        let containers = if pod.is_pinnable() { pod.containers.as_slice() } else { &[] };
-        self.extend(ledger, &Request { devices: Some(devices), ..Request::new(&pod.uid, containers) })
+        self.for_pod(PodClasses::NONE).admit(ledger, pod, devices)
     }
 
     /// What the pod holds once each of the request's containers has its grant.
     pub fn extend(&self, ledger: &Ledger, request: &Request<'_>) -> Result<Allocation, Refusal> {
-        self.place(ledger, request, Admission::run)
-    }
-
-    /// The same, on the predicted NUMA nodes if no other place is better.
-    pub fn extend_as_predicted(
-        &self,
-        ledger: &Ledger,
-        request: &Request<'_>,
-        prediction: &Prediction,
-    ) -> Result<Allocation, Refusal> {
-        self.as_predicted(ledger, request, prediction).map_or_else(|| self.extend(ledger, request), Ok)
-    }
-
-    /// The same without the words of a refusal, which take longer than the decision.
-    pub fn trial(
-        &self,
-        ledger: &Ledger,
-        request: &Request<'_>,
-        prediction: &Prediction,
-    ) -> Result<Allocation, Reason> {
-        self.as_predicted(ledger, request, prediction)
-            .map_or_else(|| self.place(ledger, request, Admission::trial), Ok)
+        self.for_pod(PodClasses::NONE).extend(ledger, request)
     }
 
     /// A grant for an init container that runs again after its pod gave back what it had.
@@ -149,7 +144,7 @@ impl Allocator {
         let cpus = || {
             let idle = self.cpu.usable(idle & &self.allocatable_cpus(), grain);
             let own = self.cpu.take(&self.machine, &idle, count.min(idle.len()), None, grain)?;
-            let free = self.cpu.usable(self.cpu.free(ledger.exclusive_cpus()), grain);
+            let free = self.cpu.usable(self.cpu.on_offer(ledger.exclusive_cpus()), grain);
             let more = self.cpu.take(
                 &self.machine,
                 &free,
@@ -168,7 +163,9 @@ impl Allocator {
                 .grants
                 .last()
                 .map(|grant| grant.mems.clone())
-                .filter(|mems| self.pins(container) && mems.is_subset(self.memory.nodes()))
+                .filter(|mems| {
+                    self.memory.pins() && self.pins(container) && mems.is_subset(self.memory.nodes())
+                })
                 .unwrap_or_default(),
             charges: Vec::new(),
         };
@@ -206,32 +203,6 @@ impl Allocator {
         Some(grant).filter(|grant| !grant.is_empty() && !lacks_cpus)
     }
 
-    fn as_predicted(
-        &self,
-        ledger: &Ledger,
-        request: &Request<'_>,
-        prediction: &Prediction,
-    ) -> Option<Allocation> {
-        (!prediction.is_empty())
-            .then(|| self.place(ledger, request, |admission| admission.following(prediction).trial()).ok())?
-    }
-
-    fn place<'a, E>(
-        &'a self,
-        ledger: &Ledger,
-        request: &'a Request<'a>,
-        run: impl Fn(Admission<'a>) -> Result<Allocation, E>,
-    ) -> Result<Allocation, E> {
-        // The kubelet counts the free threads of a broken core even under full-pcpus-only. That steers its choice
-        // of nodes, so berth does the same unless it would end in giving such a thread away.
-        let allocation = run(Admission::new(self, ledger, request, Grain::Threads))?;
-        let mut granted = allocation.grants.iter().skip(request.kept.grants.len());
-        if self.cpu.grain() == Grain::Threads || granted.all(|grant| self.cpu.is_whole_cores(&grant.cpus)) {
-            return Ok(allocation);
-        }
-        run(Admission::new(self, ledger, request, Grain::Cores))
-    }
-
     fn pins_any(&self, cpu: MilliCpu, has_memory: bool) -> bool {
         self.cpu.demand(cpu) > 0 || (self.memory.pins() && has_memory)
     }
@@ -240,4 +211,14 @@ impl Allocator {
     fn cpus_due(&self, grant: &Grant, request: MilliCpu) -> usize {
         if grant.cpus.is_empty() { self.cpu.demand(request) } else { request.whole().map_or(0, usize::from) }
     }
+}
+
+fn merger(machine: &Machine, policy: &Policy, memory: &MemoryManager) -> Merger {
+    // The kubelet ignores distances under this policy.
+    let is_closest = policy.prefer_closest && policy.topology != TopologyPolicy::SingleNode;
+    let mut nodes = machine.nodes_of(machine.cpus());
+    if memory.pins() {
+        nodes |= memory.nodes();
+    }
+    Merger::new(machine, nodes, if is_closest { Ranking::Closest } else { Ranking::Lowest })
 }

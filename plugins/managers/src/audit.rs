@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_topology::{Bytes, CpuId, CpuSet, Machine, NodeId, NodeSet};
 
-use crate::{CpuOption, CpuPolicy, Grant, Ledger, MemoryKind, MemoryPolicy, PodUid, Policy, Role};
+use crate::{
+    Allocator, CpuOption, CpuPolicy, Grant, Ledger, MemoryKind, MemoryPolicy, PodClasses, PodUid, Policy,
+    Role,
+};
 
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,14 +54,36 @@ impl Violation {
 ///
 /// The allocator never causes a violation. A change of settings or hardware can, under a running container.
 pub fn audit(machine: &Machine, policy: &Policy, reserved: &CpuSet, ledger: &Ledger) -> Vec<Violation> {
+    audit_with(machine, policy, reserved, ledger, |_, _| has(policy, CpuOption::FullCores))
+}
+
+impl Allocator {
+    /// [`audit`] under these settings, where each pod has its `classes`.
+    pub fn audit<'a>(&self, ledger: &Ledger, classes: impl Fn(&PodUid) -> &'a PodClasses) -> Vec<Violation> {
+        let policy = &self.settings.policy;
+        audit_with(&self.machine, policy, self.reserved_cpus(), ledger, |pod, grant| {
+            let class = classes(pod).of(&grant.container).unwrap_or(&self.class);
+            class.options(policy).contains(&CpuOption::FullCores)
+        })
+    }
+}
+
+fn has(policy: &Policy, option: CpuOption) -> bool {
+    matches!(&policy.cpu, CpuPolicy::Static { options, .. } if options.contains(&option))
+}
+
+fn audit_with(
+    machine: &Machine,
+    policy: &Policy,
+    reserved: &CpuSet,
+    ledger: &Ledger,
+    needs_whole_cores: impl Fn(&PodUid, &Grant) -> bool,
+) -> Vec<Violation> {
     let grants =
         ledger.iter().flat_map(|(pod, allocation)| allocation.grants.iter().map(move |grant| (pod, grant)));
     let mut audit = Audit { machine, ledger, grants: grants.collect(), violations: Vec::new() };
-    let has = |option| matches!(&policy.cpu, CpuPolicy::Static { options, .. } if options.contains(&option));
-    audit.cpus(reserved, has(CpuOption::StrictReservation));
-    if has(CpuOption::FullCores) {
-        audit.cores();
-    }
+    audit.cpus(reserved, has(policy, CpuOption::StrictReservation));
+    audit.cores(needs_whole_cores);
     if let MemoryPolicy::Static { reserved } = &policy.memory {
         audit.groups();
         audit.amounts(reserved);
@@ -107,8 +132,8 @@ impl Audit<'_> {
         }
     }
 
-    fn cores(&mut self) {
-        for &(pod, grant) in &self.grants {
+    fn cores(&mut self, needs_whole: impl Fn(&PodUid, &Grant) -> bool) {
+        for &(pod, grant) in self.grants.iter().filter(|(pod, grant)| needs_whole(pod, grant)) {
             let cores = self.machine.cores().iter().map(|core| &core.cpus);
             let broken = cores.filter(|core| core.intersects(&grant.cpus) && !core.is_subset(&grant.cpus));
             self.violations.extend(broken.map(|core| Violation::PartOfCore(core.clone(), pod.clone())));

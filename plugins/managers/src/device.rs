@@ -8,7 +8,7 @@ use std::fmt;
 use berth_topology::{Hints, Machine, Need, NodeSet, PerNode};
 use itertools::Itertools;
 
-use crate::{ContainerName, DeviceId, Grant, PodName, ResourceName};
+use crate::{ContainerName, DeviceId, Grant, PodName, PodSpec, ResourceName, Role};
 
 /// One unit of an extended resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +66,13 @@ impl fmt::Display for Misalignment {
             write!(f, "it is on NUMA nodes {nodes}, {partly}away from {resource} {id} on {near}")
         }
     }
+}
+
+/// The pod's `devices` as the daemon would learn of them from the kubelet.
+pub fn as_listed(pod: &PodSpec, devices: &PodDevices) -> PodDevices {
+    let mut listed = devices.clone();
+    pod.containers.iter().filter(|it| it.role == Role::Init).for_each(|init| drop(listed.remove(&init.name)));
+    listed
 }
 
 /// The sets of `nodes` that are near each of `held` and have `more` of `free`. `None` is no preference.

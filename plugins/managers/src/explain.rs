@@ -5,12 +5,14 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use berth_topology::{Bytes, NodeSet};
+use berth_topology::{Bytes, CpuSet, NodeSet};
 use itertools::Itertools;
 
 use crate::admission::{Admission, Demand};
 use crate::memory::Shortage;
-use crate::{Allocator, ContainerName, CpuOption, MemoryKind, Reason, Refusal, TopologyPolicy, device};
+use crate::{
+    Allocator, ContainerName, CpuOption, MemoryKind, Placement, Reason, Refusal, TopologyPolicy, device,
+};
 
 /// What did not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,9 +104,37 @@ impl Admission<'_> {
         let Failure { subject, demand, .. } = failure;
         let places = device::whereabouts(&self.devices(*subject));
         let near = if places.is_empty() { places } else { format!(" near {places}") };
-        let (cause, remedy) = self.cause_and_remedy(failure);
+        let (cause, remedy) = self.lack_of_kind(demand).unwrap_or_else(|| self.cause_and_remedy(failure));
         let wait = if fits_alone { "Wait until other pods end, or" } else { "Waiting will not help;" };
-        format!("{subject} needs {demand}{near}: {cause}. {wait} {remedy}")
+        format!("{subject}{} needs {demand}{near}: {cause}. {wait} {remedy}", self.of_class())
+    }
+
+    /// The class, with those of its fields that narrow the choice.
+    fn of_class(&self) -> String {
+        let class = &self.allocator.class;
+        let limits = [
+            class.core_type.map(|wanted| format!("{} cores only", wanted.name())),
+            class.is_isolated.then(|| "isolated CPUs only".to_owned()),
+            class.idles_siblings.then(|| "whole cores, for idle siblings".to_owned()),
+            class.memory_type.map(|wanted| format!("{} memory only", wanted.name())),
+        ];
+        match (class.name.escape_debug(), limits.into_iter().flatten().join(", ")) {
+            _ if class.name.is_empty() => String::new(),
+            (name, limits) if limits.is_empty() => format!(" of class {name}"),
+            (name, limits) => format!(" of class {name} ({limits})"),
+        }
+    }
+
+    /// For a class that asks for what this machine does not have at all.
+    fn lack_of_kind(&self, demand: &Demand) -> Option<(String, String)> {
+        let Allocator { class, cpu, memory, .. } = self.allocator;
+        if class.is_isolated && demand.cpus > 0 && cpu.on_offer(&CpuSet::new()).is_empty() {
+            let cause = "the kernel has no isolated CPUs that it could be given";
+            return Some((cause.into(), "boot the node with isolcpus, or use another class".into()));
+        }
+        let wanted = class.memory_type.filter(|_| !demand.memory.is_empty() && memory.nodes().is_empty())?;
+        let remedy = "have the class only prefer that type, or use another class";
+        Some((format!("the machine has no {} memory", wanted.name()), remedy.into()))
     }
 
     fn cause_and_remedy(&self, failure: &Failure<'_>) -> (String, String) {
@@ -128,10 +158,14 @@ impl Admission<'_> {
             ),
             Problem::PartOfCore => (
                 format!("requested {requested} cpus not multiple cpus per core = {core}"),
-                format!("ask for {}, or turn full-pcpus-only off", requested.next_multiple_of(core)),
+                format!(
+                    "ask for {}, or turn {} off",
+                    requested.next_multiple_of(core),
+                    if self.allocator.class.idles_siblings { "siblingThreads" } else { "full-pcpus-only" }
+                ),
             ),
             Problem::TooFewCores { available } => {
-                let has_init = !self.own_cpus(failure.subject).is_empty();
+                let has_init = self.is_as_kubelet() && !self.own_cpus(failure.subject).is_empty();
                 let cause = format!(
                     "not enough free physical CPUs: available physical CPUs = {available}, requested CPUs = \
                      {requested}, CPUs per core = {core}{}",
@@ -179,7 +213,7 @@ impl Admission<'_> {
         cpu_width: Option<usize>,
         memory_width: Option<usize>,
     ) -> (String, &'static str) {
-        let own = self.own_cpus(failure.subject);
+        let (own, tying) = (self.own_cpus(failure.subject), self.tying_cpus(failure.subject));
         let width = cpu_width.max(memory_width).unwrap_or(1);
         match (cpu_width, memory_width) {
             _ if failure.demand.cpus > self.candidates(&own).len() => {
@@ -189,7 +223,7 @@ impl Admission<'_> {
                 "that is more than any one NUMA node has".into(),
                 "ask for less, or set the policy to best-effort",
             ),
-            (Some(cpus), Some(memory)) if cpus != memory => (
+            (Some(cpus), Some(memory)) if cpus != memory && self.is_as_kubelet() => (
                 format!(
                     "its CPUs fit on {} and its memory on {}, and the two must match",
                     Nodes(cpus),
@@ -197,11 +231,11 @@ impl Admission<'_> {
                 ),
                 "ask for CPUs and memory in the proportion that a node has them, or set the policy to best-effort",
             ),
-            (Some(_), _) if !own.is_empty() && failure.subject != Subject::Pod => (
+            (Some(_), _) if !tying.is_empty() && failure.subject != Subject::Pod && self.is_as_kubelet() => (
                 format!(
                     "it must share {} with the CPUs that an init container has on {}",
                     Nodes(width),
-                    self.allocator.machine.nodes_of(&own)
+                    self.allocator.machine.nodes_of(&tying)
                 ),
                 "set topologyManagerScope to pod, or ask for less",
             ),
@@ -210,6 +244,10 @@ impl Admission<'_> {
                 "ask for less, or set the policy to best-effort",
             ),
         }
+    }
+
+    fn is_as_kubelet(&self) -> bool {
+        self.allocator.placement() == Placement::Kubelet
     }
 
     fn short_of_memory(&self, demand: &Demand, shortage: Shortage) -> (String, String) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use berth_topology::{CpuSet, NodeId, NodeSet, PerNode};
+use berth_topology::{CpuSet, Machine, NodeId, NodeSet, PerNode};
 
 use crate::{ContainerName, MemoryKind, PodUid, Role};
 
@@ -107,6 +107,11 @@ impl Allocation {
         self.grants.iter().map(|grant| &grant.cpus).collect()
     }
 
+    /// The NUMA nodes of all the pod's CPUs and memory.
+    pub fn nodes(&self, machine: &Machine) -> NodeSet {
+        self.grants.iter().fold(NodeSet::new(), |all, grant| &all | &grant.nodes(machine))
+    }
+
     /// The CPUs that only init containers hold, which later containers of the pod may take.
     pub(crate) fn reusable_cpus(&self) -> CpuSet {
         let lasting = self.grants.iter().filter(|grant| grant.role != Role::Init);
@@ -121,6 +126,11 @@ impl Grant {
             .iter()
             .filter(|charge| charge.kind == kind)
             .fold(0, |sum, charge| sum.saturating_add(charge.bytes))
+    }
+
+    /// The NUMA nodes of its CPUs and memory.
+    pub fn nodes(&self, machine: &Machine) -> NodeSet {
+        &machine.nodes_of(&self.cpus) | &self.mems
     }
 
     /// Whether its charges are its container's memory. An init container's pass to the containers after it.

@@ -8,12 +8,16 @@ mod admission;
 mod alignment;
 mod allocator;
 mod audit;
+mod best_fit;
+mod class;
 mod compat;
 mod cpu;
 mod device;
 mod explain;
 mod ledger;
 mod memory;
+mod place;
+mod pod_allocator;
 mod policy;
 mod readmission;
 mod refusal;
@@ -21,12 +25,15 @@ mod report;
 mod steering;
 
 pub use admission::{FreeHugepages, Request};
-pub use allocator::Allocator;
+pub use allocator::{Allocator, ClassError};
 pub use audit::{Violation, audit};
 pub use berth_model::*;
+pub use class::{Class, ClassOffer, Classes, LabelRule, Placement, PodClasses};
 pub use compat::*;
-pub use device::{Device, DeviceListing, Devices, Misalignment, PodDevices};
+pub use device::{Device, DeviceListing, Devices, Misalignment, PodDevices, as_listed};
 pub use ledger::{Allocation, Charge, Grant, Ledger};
+pub use place::Place;
+pub use pod_allocator::PodAllocator;
 pub use policy::{
     CpuOption, CpuPolicy, MemoryPolicy, Policy, PolicyError, Reservation, Scope, TopologyPolicy,
 };

@@ -4,20 +4,24 @@
 //! form a group, and while it lasts they serve others only as that same group.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use berth_topology::{Hints, Machine, Need, NodeId, NodeSet, NumaNode, PerNode};
 
 use crate::ledger::Usage;
-use crate::{Allocation, Charge, Grant, MemoryKind, MemoryPolicy, PolicyError, Role};
+use crate::{Allocation, Charge, Class, Grant, MemoryKind, MemoryPolicy, Policy, PolicyError, Role};
 
 /// Bytes by kind.
 pub(crate) type Amounts = BTreeMap<MemoryKind, u64>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct MemoryManager {
-    /// Empty unless the policy is static.
-    allocatable: BTreeMap<MemoryKind, PerNode>,
-    /// The nodes that have memory for pods.
+    pins: bool,
+    /// The class asks for a type of memory.
+    is_typed: bool,
+    /// Empty unless the policy is static for some class.
+    allocatable: Arc<BTreeMap<MemoryKind, PerNode>>,
+    /// The nodes that have memory for the class's pods.
     nodes: NodeSet,
     /// Those and the nodes with CPUs alone, which can be part of a hint and add nothing to it.
     hinted: NodeSet,
@@ -66,11 +70,28 @@ impl MemoryManager {
                 present: *bytes,
             })?;
         }
-        Ok(Self { allocatable, hinted: &nodes | &machine.nodes_of(machine.cpus()), nodes })
+        let hinted = &nodes | &machine.nodes_of(machine.cpus());
+        Ok(Self { pins: true, is_typed: false, allocatable: Arc::new(allocatable), hinted, nodes })
+    }
+
+    /// The manager of a class.
+    pub(crate) fn under(&self, machine: &Machine, class: &Class, policy: &Policy) -> Self {
+        let nodes = match class.memory_type {
+            _ if self.allocatable.is_empty() => return Self::default(),
+            Some(wanted) => machine.nodes_of_type(wanted),
+            None => machine.nodes().iter().filter(|node| has_pod_memory(node)).map(|node| node.id).collect(),
+        };
+        Self {
+            pins: policy.memory != MemoryPolicy::None,
+            is_typed: class.memory_type.is_some(),
+            allocatable: self.allocatable.clone(),
+            hinted: &nodes | &machine.nodes_of(machine.cpus()),
+            nodes,
+        }
     }
 
     pub(crate) fn pins(&self) -> bool {
-        !self.nodes.is_empty()
+        self.pins
     }
 
     /// The nodes that have memory for pods, if the policy is static.
@@ -92,9 +113,10 @@ impl MemoryManager {
 
     /// The node sets that could serve the claim: any of the unused nodes together, or a group as it is.
     pub(crate) fn hints(&self, claim: &Claim<'_>) -> Hints {
-        let need = |(kind, &amount)| Need {
-            amount,
-            supply: self.allocatable.get(kind).cloned().unwrap_or_default(),
+        let need = |(&kind, &amount)| {
+            let mut supply = PerNode::default();
+            self.nodes.iter().for_each(|node| *supply.at(node) = self.allocatable(node, kind));
+            Need { amount, supply }
         };
         let idle: Vec<Need> = claim.amounts.iter().map(need).collect();
         let width = Hints::fewest_nodes(&self.nodes, &idle);
@@ -202,7 +224,7 @@ impl MemoryManager {
             let more = amount.saturating_sub(grant.bytes(kind));
             let free =
                 grant.mems.iter().map(|node| self.free(usage, node, kind)).fold(0, u64::saturating_add);
-            if self.pins() && more > free {
+            if !self.allocatable.is_empty() && more > free {
                 return None;
             }
             for added in self.charge(usage, &mut Allocation::default(), &grant.mems, &[(kind, more)].into()) {
@@ -229,12 +251,28 @@ impl MemoryManager {
 
     /// Those of `nodes` that have memory for pods, or else the nearest that has.
     pub(crate) fn with_memory(&self, machine: &Machine, nodes: &NodeSet) -> NodeSet {
+        if self.is_typed {
+            return nodes.iter().filter_map(|node| self.local_to(machine, node)).collect();
+        }
         if nodes.intersects(&self.nodes) {
             return nodes & &self.nodes;
         }
         let distance =
             |to: &NodeId| nodes.iter().map(|from| u64::from(machine.distance(from, *to))).sum::<u64>();
         self.nodes.iter().min_by_key(distance).into_iter().collect()
+    }
+
+    /// Memory without CPUs often comes with no distances, so hwloc's word on where it is attached counts first.
+    fn local_to(&self, machine: &Machine, from: NodeId) -> Option<NodeId> {
+        let cpus = &machine.node(from)?.cpus;
+        self.nodes.iter().min_by_key(|&to| {
+            let near = machine
+                .memory_traits()
+                .get(&to)
+                .map(|traits| &traits.near)
+                .filter(|near| near.intersects(cpus));
+            (to != from, near.map_or(usize::MAX, |near| near.len()), machine.distance(from, to))
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use berth_topology::{Bytes, CpuSet, NodeId};
+use serde::{Deserialize, Serialize};
 
 use crate::MemoryKind;
 
@@ -46,7 +47,7 @@ pub enum Reservation {
 }
 
 /// An option of the static CPU policy. It displays under the kubelet's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CpuOption {
     /// Give out whole cores only.
     FullCores,
@@ -77,7 +78,7 @@ pub enum MemoryPolicy {
 
 /// How hard berth tries to take a container's resources from the same NUMA nodes. It displays under the
 /// kubelet's name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TopologyPolicy {
     /// Each manager chooses for itself.
     #[default]
@@ -91,7 +92,7 @@ pub enum TopologyPolicy {
 }
 
 /// What is aligned as one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scope {
     /// Each container by itself.
     #[default]
@@ -133,6 +134,11 @@ impl CpuOption {
 impl TopologyPolicy {
     /// Every policy.
     pub const ALL: [Self; 4] = [Self::None, Self::BestEffort, Self::Restricted, Self::SingleNode];
+
+    /// Whether it refuses what is not aligned.
+    pub const fn is_strict(self) -> bool {
+        matches!(self, Self::Restricted | Self::SingleNode)
+    }
 
     /// Its value for `topologyManagerPolicy`.
     pub const fn name(self) -> &'static str {

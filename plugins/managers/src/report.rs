@@ -2,7 +2,7 @@
 
 use berth_topology::{Machine, NodeSet};
 
-use crate::{Allocation, Charge, PodName, PodUid, Policy, ResourceName};
+use crate::{Allocation, Allocator, Charge, Classes, PodName, PodUid, Policy, ResourceName};
 
 /// A node as a newly bound pod would find it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub struct Report {
     pub machine: Machine,
     /// The policy, as adapted to the machine.
     pub policy: Policy,
+    /// What the settings say beyond it.
+    pub classes: Classes,
     /// The pods that are accounted for, whether or not they hold anything. Those that wait come in their order.
     pub pods: Vec<ReportedPod>,
     /// The healthy devices of all plugins.
@@ -63,8 +65,14 @@ pub struct DeviceLot {
 impl Report {
     /// A node that berth enforces on, with no pod and no device.
     pub fn new(machine: Machine, policy: Policy) -> Self {
-        let (pods, devices, other_hugepages) = Default::default();
-        Self { is_enforcing: true, machine, policy, pods, devices, other_hugepages }
+        let (classes, pods, devices, other_hugepages) = Default::default();
+        Self { is_enforcing: true, machine, policy, classes, pods, devices, other_hugepages }
+    }
+
+    /// The same, with the machine and the settings of `allocator`.
+    pub fn of(allocator: &Allocator) -> Self {
+        let idle = Self::new(allocator.machine().clone(), allocator.settings.policy.clone());
+        Self { classes: allocator.classes().clone(), ..idle }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Advice on which devices a pod should get: together, and where its CPUs and memory will fit too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use berth_topology::{Hints, NodeSet};
 use itertools::Itertools;
@@ -9,8 +9,8 @@ use crate::admission::{Admission, Demand};
 use crate::cpu::Grain;
 use crate::explain::Subject;
 use crate::{
-    Allocator, ContainerSpec, Device, Devices, Ledger, PodDevices, PodSpec, Prediction, Request, Role, Scope,
-    device,
+    Allocator, ContainerSpec, Device, Devices, Ledger, Placement, PodAllocator, PodClasses, PodDevices,
+    PodSpec, Request, Role, Scope, device,
 };
 
 impl Allocator {
@@ -25,35 +25,41 @@ impl Allocator {
         held: &PodDevices,
         free: &Devices,
     ) -> PodDevices {
-        self.choose_devices_as_predicted(ledger, pod, held, free, Prediction::NONE)
+        self.for_pod(PodClasses::NONE).choose_devices(ledger, pod, held, free)
     }
+}
 
-    /// The same, on the predicted NUMA nodes if no other place is better.
-    pub fn choose_devices_as_predicted(
+impl PodAllocator<'_> {
+    /// As [`Allocator::choose_devices`], with each container under its class.
+    pub fn choose_devices(
         &self,
         ledger: &Ledger,
         pod: &PodSpec,
         held: &PodDevices,
         free: &Devices,
-        prediction: &Prediction,
     ) -> PodDevices {
         let pinned = if pod.is_pinnable() { pod.containers.as_slice() } else { &[] };
         let request = Request::new(&pod.uid, pinned);
-        let admission = Admission::new(self, ledger, &request, Grain::Threads).following(prediction);
+        let admission = Admission::new(self, ledger, &request, Grain::Threads).following(self.prediction);
         let mut steering = Steering { admission, chosen: held.clone(), free: free.clone() };
 
         let is_init = |container: &&ContainerSpec| container.role == Role::Init;
-        let lasting: Vec<_> = pod.containers.iter().filter(|container| !is_init(container)).collect();
-        if self.policy.scope == Scope::Pod {
-            let nodes = steering.nodes(Subject::Pod, &steering.admission.pod_demand(), &lasting);
-            lasting.iter().for_each(|container| steering.take(container, &nodes));
-        } else {
-            for container in &lasting {
-                let demand =
-                    if pod.is_pinnable() { steering.admission.demand(container) } else { Demand::default() };
-                let nodes = steering.nodes(Subject::Container(&container.name), &demand, &[container]);
-                steering.take(container, &nodes);
-                steering.admission.assume(container, &demand, nodes);
+        let mut lasting: VecDeque<_> =
+            pod.containers.iter().filter(|container| !is_init(container)).collect();
+        while let Some(first) = lasting.pop_front() {
+            let admission = &mut steering.admission;
+            admission.turn_to(&first.name);
+            let (mut together, mut subject) = (vec![first], Subject::Container(&first.name));
+            let mut demand = if pod.is_pinnable() { admission.demand(first) } else { Demand::default() };
+            if admission.allocator.policy.scope == Scope::Pod {
+                together.extend(lasting.iter().filter(|other| admission.is_peer(&other.name)));
+                lasting.retain(|other| !admission.is_peer(&other.name));
+                (subject, demand) = (Subject::Pod, admission.pod_demand());
+            }
+            let nodes = steering.nodes(subject, &demand, &together);
+            together.iter().for_each(|container| steering.take(container, &nodes));
+            if !lasting.is_empty() {
+                steering.admission.assume(first, &demand, nodes);
             }
         }
         for (position, init) in pod.containers.iter().enumerate().filter(|(_, container)| is_init(container))
@@ -84,8 +90,14 @@ impl Steering<'_> {
         let predicted = device::hints(merger.nodes(), self.admission.stand_ins(subject).iter(), 0, &[]);
         let predicted =
             predicted.and_then(|hints| merger.preferred(&[all.as_slice(), &[&hints]].concat(), usize::MAX));
-        let together =
-            predicted.or_else(|| merger.preferred(&all, usize::MAX)).or_else(|| merger.narrow_common(&all));
+        let fits_best = self.admission.allocator.placement() == Placement::BestFit;
+        let snug = || {
+            fits_best
+                .then(|| self.admission.best_single(subject, demand, &all, !devices.is_empty()))
+                .flatten()
+        };
+        let together = predicted.or_else(snug).or_else(|| merger.preferred(&all, usize::MAX));
+        let together = together.or_else(|| merger.narrow_common(&all));
         together.unwrap_or_else(|| merger.best_effort(&devices).nodes)
     }
 

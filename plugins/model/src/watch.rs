@@ -50,6 +50,7 @@ impl Manifest {
 /// A change in the node's pods, or in the watch on them. Mirror pods are not among the pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a change, which a box would only slow")]
 pub enum PodEvent {
     /// A list is about to be asked for. This is in the queue before the request goes out, and comes again
     /// with each attempt, but not with an attempt's later pages.

@@ -4,20 +4,39 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{Adjustment, Container, ContainerState, Created, Pod, Resources, Update, proto};
+use crate::gatekeeper::MARK;
+use crate::{Additions, Adjustment, Container, ContainerState, Created, Pod, Resources, Update, proto};
+
+const CLASS_ANNOTATIONS: &str = "berth.dev/class";
+
+/// More than any pod may have, so that one with too many still shows as such.
+const MAX_CLASS_ANNOTATIONS: usize = 80;
+const MAX_ANNOTATION_BYTES: usize = 256;
+const MAX_LABEL_BYTES: usize = 16 << 10;
 
 pub(crate) fn encode_created(created: Created) -> Vec<u8> {
-    encode_annotated(created, BTreeMap::new())
+    encode_with(created, Additions::default())
 }
 
-pub(crate) fn encode_annotated(
+pub(crate) fn encode_with(
     Created { adjust, updates }: Created,
-    annotations: BTreeMap<String, String>,
+    Additions { mark, env, mounts }: Additions,
 ) -> Vec<u8> {
     let linux = (adjust != Adjustment::default())
         .then(|| proto::LinuxContainerAdjustment { resources: Some(adjust.into()) });
-    let adjust = (linux.is_some() || !annotations.is_empty())
-        .then_some(proto::ContainerAdjustment { annotations, linux });
+    let mount = |(destination, source)| proto::Mount {
+        destination,
+        r#type: "bind".into(),
+        source,
+        options: ["rbind", "rprivate", "ro", "nosuid", "nodev", "noexec"].map(String::from).into(),
+    };
+    let adjust = proto::ContainerAdjustment {
+        annotations: mark.map(|id| (MARK.into(), id)).into_iter().collect(),
+        mounts: mounts.into_iter().map(mount).collect(),
+        env: env.into_iter().map(|(key, value)| proto::KeyValue { key, value }).collect(),
+        linux,
+    };
+    let adjust = Some(adjust).filter(|adjust| *adjust != proto::ContainerAdjustment::default());
     let update = updates.into_iter().map(Into::into).collect();
     proto::CreateContainerResponse { adjust, update }.encode_to_vec()
 }
@@ -32,14 +51,27 @@ pub(crate) fn encode_synchronized(updates: Vec<Update>) -> Vec<u8> {
 }
 
 impl proto::PodSandbox {
-    pub(crate) fn drop_other_annotations(&mut self) {
-        self.annotations.retain(|key, _| key == Pod::SOURCE);
+    /// Leaves only as much of the labels and annotations as is kept.
+    pub(crate) fn trim(&mut self) {
+        let mut room = 0..MAX_CLASS_ANNOTATIONS;
+        self.annotations.retain(|key, value| {
+            let is_class = key.starts_with(CLASS_ANNOTATIONS) && key.len() <= MAX_ANNOTATION_BYTES;
+            if is_class {
+                *value = value[..value.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();
+            }
+            key == Pod::SOURCE || (is_class && room.next().is_some())
+        });
+        // As in JSON, where the same limit holds, each label has quotes and separators too.
+        if self.labels.iter().map(|(key, value)| key.len() + value.len() + 6).sum::<usize>() > MAX_LABEL_BYTES
+        {
+            self.labels.clear();
+        }
     }
 }
 
 impl From<proto::PodSandbox> for Pod {
     fn from(mut pod: proto::PodSandbox) -> Self {
-        pod.drop_other_annotations();
+        pod.trim();
         let linux = pod.linux.unwrap_or_default();
         Self {
             id: pod.id,
@@ -200,8 +232,8 @@ mod tests {
         let (entry, annotations) =
             ([text(1, "k"), text(2, "v")].concat(), BTreeMap::from([("k".into(), "v".into())]));
         assert_eq!(
-            encode_annotated(Created::default(), annotations.clone()),
-            field(1, &[&field(2, &[&entry])])
+            encode_with(Created::default(), Additions { mark: Some("c".into()), ..Additions::default() }),
+            field(1, &[&field(2, &[&text(1, MARK), &text(2, "c")])])
         );
         let request =
             proto::AnnotatedRequest::decode(&field(2, &[&text(1, "c"), &field(6, &[&entry])])[..]).unwrap();
@@ -209,6 +241,34 @@ mod tests {
             request.container,
             Some(proto::annotated_request::Container { id: "c".into(), annotations })
         );
+    }
+
+    #[test]
+    fn variables_and_mounts_are_sent_with_nris_field_numbers() {
+        let additions = Additions {
+            mark: None,
+            env: vec![("A".into(), "1".into())],
+            mounts: [("/in".into(), "/out".into())].into(),
+        };
+        let options =
+            ["rbind", "rprivate", "ro", "nosuid", "nodev", "noexec"].map(|option| text(4, option)).concat();
+        let mount = field(3, &[&text(1, "/in"), &text(2, "bind"), &text(3, "/out"), &options]);
+        let expected = field(1, &[&mount, &field(4, &[&text(1, "A"), &text(2, "1")])]);
+        assert_eq!(encode_with(Created::default(), additions), expected);
+    }
+
+    #[test]
+    fn labels_and_class_annotations_are_kept_within_bounds() {
+        let label = field(5, &[&text(1, "app"), &text(2, "db")]);
+        let mut pod = proto::PodSandbox::decode(&label[..]).unwrap();
+        pod.annotations
+            .extend((0..1000).map(|number| (format!("berth.dev/class.{number}"), "é".repeat(1000))));
+        pod.trim();
+        assert_eq!(pod.labels, [("app".into(), "db".into())].into());
+        assert!(pod.annotations.len() == 80 && pod.annotations.values().all(|value| value.len() == 256));
+        pod.labels.insert("long".into(), "x".repeat(16 << 10));
+        pod.trim();
+        assert!(pod.labels.is_empty());
     }
 
     #[test]

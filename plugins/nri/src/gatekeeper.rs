@@ -28,7 +28,7 @@ pub struct Gatekeeper<S> {
 
 impl<S: Read + Write> Gatekeeper<S> {
     /// Registers with the runtime at the other end of `socket`. The index must be above that of the plugin whose
-    /// [marks](crate::Reply::send_marked) count.
+    /// [marks](crate::Additions::mark) count.
     pub fn register(mut socket: S, name: &str, index: u8) -> io::Result<Self> {
         socket.write_all(&mux::frames(Channel::Runtime, &registration(name, index)))?;
         Ok(Self { socket, decoder: Decoder::default(), is_synchronized: false })

@@ -49,4 +49,6 @@ pub use event::Event;
 pub use gatekeeper::Gatekeeper;
 pub use reply::Reply;
 pub use serve::{Plugin, serve};
-pub use types::{Adjustment, Container, ContainerState, Created, Pod, Resources, RuntimeInfo, Update};
+pub use types::{
+    Additions, Adjustment, Container, ContainerState, Created, Labels, Pod, Resources, RuntimeInfo, Update,
+};

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::Created;
-use crate::convert::encode_annotated;
-use crate::gatekeeper::MARK;
+use crate::convert::encode_with;
 use crate::ttrpc::{Code, Outcome, failure};
+use crate::{Additions, Created, Labels};
 
 /// The way to answer one call, from any task.
 ///
@@ -18,6 +17,7 @@ pub struct Reply<T> {
     call: Call,
     encode: fn(T) -> Vec<u8>,
     fragile: Vec<String>,
+    labels: Vec<Labels>,
 }
 
 impl<T> Reply<T> {
@@ -40,6 +40,15 @@ impl<T> Reply<T> {
         Self { fragile, ..self }
     }
 
+    /// For a `Synchronize`, a `Create` or a `Start`: the labels of its pods, in their order.
+    pub fn labels(&self) -> &[Labels] {
+        &self.labels
+    }
+
+    pub(crate) fn with_labels(self, labels: Vec<Labels>) -> Self {
+        Self { labels, ..self }
+    }
+
     /// How long until the runtime gives up on the plugin and carries on without it.
     pub fn time_left(&self) -> Duration {
         self.call.timeout.saturating_sub(self.call.received.elapsed())
@@ -47,10 +56,9 @@ impl<T> Reply<T> {
 }
 
 impl Reply<Created> {
-    /// Answers with success, and marks the container with this id so that a [`Gatekeeper`](crate::Gatekeeper) lets
-    /// it pass.
-    pub fn send_marked(mut self, created: Created, container_id: &str) {
-        self.call.outcome = Ok(encode_annotated(created, [(MARK.into(), container_id.into())].into()));
+    /// Answers with success, and with more for the new container.
+    pub fn send_with(mut self, created: Created, additions: Additions) {
+        self.call.outcome = Ok(encode_with(created, additions));
     }
 }
 
@@ -82,7 +90,7 @@ impl Call {
 
     /// Hands the call over to the plugin.
     pub(crate) fn reply<T>(self, encode: fn(T) -> Vec<u8>) -> Reply<T> {
-        Reply { call: self, encode, fragile: Vec::new() }
+        Reply { call: self, encode, fragile: Vec::new(), labels: Vec::new() }
     }
 
     pub(crate) fn finish(mut self, outcome: Outcome) {

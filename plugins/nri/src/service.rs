@@ -100,8 +100,8 @@ impl Service {
             call.finish(Ok(proto::SynchronizeResponse { update: Vec::new(), more: true }.encode_to_vec()));
             return Ok(None);
         }
-        let Snapshot { pods, containers, fragile, .. } = std::mem::take(&mut self.snapshot);
-        let reply = call.reply(encode_synchronized).with_fragile(fragile);
+        let Snapshot { pods, containers, fragile, labels, .. } = std::mem::take(&mut self.snapshot);
+        let reply = call.reply(encode_synchronized).with_fragile(fragile).with_labels(labels);
         let event = Event::Synchronize { runtime: self.runtime.clone(), pods, containers, reply };
         Ok(Some(Delivery { event, acknowledge: None }))
     }
@@ -113,14 +113,17 @@ fn delivery(
     call: Call,
     fragile: impl FnOnce() -> Option<String>,
 ) -> Option<Delivery> {
-    let pod = Pod::from(request.pod.unwrap_or_default());
+    let mut pod = request.pod.unwrap_or_default();
+    pod.trim();
+    let (labels, pod) = (vec![std::mem::take(&mut pod.labels)], Pod::from(pod));
     let container = Container::from(request.container.unwrap_or_default());
     let (event, acknowledge) = match kind {
         proto::Event::CreateContainer => {
-            (Event::Create { pod, container, reply: call.reply(encode_created) }, None)
+            (Event::Create { pod, container, reply: call.reply(encode_created).with_labels(labels) }, None)
         }
         proto::Event::StartContainer => {
-            let reply = call.reply(|()| Vec::new()).with_fragile(Vec::from_iter(fragile()));
+            let reply =
+                call.reply(|()| Vec::new()).with_fragile(Vec::from_iter(fragile())).with_labels(labels);
             (Event::Start { pod, container, reply }, None)
         }
         proto::Event::UpdateContainer => {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::error::{Error, decode};
-use crate::{Container, Pod, fragile, proto};
+use crate::{Container, Labels, Pod, fragile, proto};
 
 /// For what is kept of all chunks together. A full node takes one or two MiB.
 const MAX_BYTES: usize = 64 << 20;
@@ -18,6 +18,8 @@ pub(crate) struct Snapshot {
     pub(crate) pods: Vec<Pod>,
     pub(crate) containers: Vec<Container>,
     pub(crate) fragile: Vec<String>,
+    /// One for each pod.
+    pub(crate) labels: Vec<Labels>,
     bytes: usize,
 }
 
@@ -34,9 +36,10 @@ impl Snapshot {
         self.charge((1 + outline.pods.len() + outline.containers.len()).saturating_mul(ITEM_BYTES))?;
         let mut chunk: proto::SynchronizeRequest = decode("Synchronize", payload.clone())?;
         // Only what is kept is charged, or large annotations and environments could lock the plugin out.
-        chunk.pods.iter_mut().for_each(proto::PodSandbox::drop_other_annotations);
+        chunk.pods.iter_mut().for_each(proto::PodSandbox::trim);
         self.charge(chunk.encoded_len())?;
         self.fragile.extend(fragile::in_list(payload));
+        self.labels.extend(chunk.pods.iter_mut().map(|pod| std::mem::take(&mut pod.labels)));
         self.pods.extend(chunk.pods.into_iter().map(Pod::from));
         self.containers.extend(chunk.containers.into_iter().map(Container::from));
         Ok(if chunk.more { Chunk::More } else { Chunk::Last })

@@ -22,8 +22,8 @@ pub struct Pod {
     pub namespace: String,
     /// The Kubernetes name.
     pub name: String,
-    /// Only `kubernetes.io/config.source`, which tells a static pod. The others are dropped, since
-    /// a pod's author could fill the plugin's memory with them.
+    /// Only `kubernetes.io/config.source`, which tells a static pod, and a few short ones that begin with
+    /// `berth.dev/class`. The others are dropped, since a pod's author could fill the plugin's memory with them.
     pub annotations: BTreeMap<String, String>,
     /// The pod's cgroup, as a path or a systemd slice name.
     pub cgroup_parent: String,
@@ -123,4 +123,19 @@ pub struct Created {
     pub adjust: Adjustment,
     /// Changes to others, applied first. Naming the new container here fails its creation.
     pub updates: Vec<Update>,
+}
+
+/// A pod's labels. There are none if they take over 16 KiB.
+pub type Labels = BTreeMap<String, String>;
+
+/// What a container can be given only at its creation.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Additions {
+    /// The container's id, to mark it so that a [`Gatekeeper`](crate::Gatekeeper) lets it pass.
+    pub mark: Option<String>,
+    /// Environment variables, which replace the container's own of the same names.
+    pub env: Vec<(String, String)>,
+    /// Folders of the host to mount read-only, by their paths in the container.
+    pub mounts: BTreeMap<String, String>,
 }

@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_managers::{
-    Allocation, Charge, ContainerName, CpuOption, CpuPolicy, DeviceLot, Grant, MemoryKind, MemoryPolicy,
-    PodName, PodUid, Policy, Report, ReportedPod, Reservation, ResourceName, Role, Scope, Standing,
-    TopologyPolicy,
+    Allocation, Charge, Classes, ContainerName, CpuOption, CpuPolicy, DeviceLot, Grant, MemoryKind,
+    MemoryPolicy, PodName, PodUid, Policy, Report, ReportedPod, Reservation, ResourceName, Role, Scope,
+    Standing, TopologyPolicy,
 };
 use berth_topology::{
-    Cache, Core, CpuId, Id, IdSet, InvalidMachine, Machine, NodeId, NumaNode, Parts, Socket,
+    Cache, Core, CpuId, Id, IdSet, InvalidMachine, Machine, MemoryTraits, NodeId, NumaNode, Parts, Socket,
 };
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Value, json};
@@ -45,7 +45,10 @@ pub fn encode(report: &Report) -> Value {
     json!(Spec {
         enforcing: report.is_enforcing,
         machine: Hardware::from(&report.machine),
-        policy: Rules::from(&report.policy),
+        policy: Rules {
+            classes: (report.classes != Classes::default()).then(|| json!(report.classes)),
+            ..Rules::from(&report.policy)
+        },
         pods: report.pods.iter().map(Pod::from).collect(),
         devices: report.devices.iter().map(Lot::from).collect(),
         other_hugepages: report.other_hugepages.iter().map(Amount::from).collect(),
@@ -53,16 +56,28 @@ pub fn encode(report: &Report) -> Value {
 }
 
 pub(crate) fn decode(json: &str) -> Result<Report, DecodeError> {
-    let spec: Spec = serde_json::from_str(json)?;
+    let mut spec: Spec = serde_json::from_str(json)?;
     if spec.memory_kinds().len() > MAX_MEMORY_KINDS {
         return Err(DecodeError::TooManyKinds);
     }
+    let classes = spec.policy.classes.take().as_ref().map(read_classes).transpose()?;
     let mut report = Report::new(spec.machine.try_into()?, spec.policy.try_into()?);
+    report.classes = classes.unwrap_or_default();
     report.is_enforcing = spec.enforcing;
     report.pods = spec.pods.into_iter().map(ReportedPod::from).collect();
     report.devices = spec.devices.into_iter().map(DeviceLot::from).collect();
     report.other_hugepages = spec.other_hugepages.into_iter().map(Charge::from).collect();
     Ok(report)
+}
+
+/// Their own form lets unknown fields pass, for the state file's sake.
+fn read_classes(json: &Value) -> Result<Classes, DecodeError> {
+    let classes = Classes::deserialize(json)?;
+    if json!(classes) == *json {
+        Ok(classes)
+    } else {
+        Err(DecodeError::UnknownPolicy("of one of its classes".into()))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,6 +110,8 @@ struct Hardware {
     caches: Vec<Part>,
     /// The CPUs of each core, by the kind of core.
     cores: BTreeMap<u8, Vec<Set<CpuId>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    isolated_cpus: Option<Set<CpuId>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,6 +130,14 @@ struct Numa {
     gpu_memory: bool,
     /// To each node in turn, if they are known.
     distances: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    traits: Option<Traits>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Traits {
+    subtype: String,
+    near: Set<CpuId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -127,6 +152,8 @@ struct Rules {
     topology: String,
     pod_scope: bool,
     prefer_closest: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    classes: Option<Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -215,6 +242,10 @@ impl From<&Machine> for Hardware {
                 hugepages: node.hugepages.clone(),
                 gpu_memory: node.gpu_memory,
                 distances: known.map(|to| machine.distance(node.id, to.id)).collect(),
+                traits: machine
+                    .memory_traits()
+                    .get(&node.id)
+                    .map(|it| Traits { subtype: it.subtype.clone(), near: Set(it.near.clone()) }),
             }
         };
         let mut cores: BTreeMap<u8, Vec<Set<CpuId>>> = BTreeMap::new();
@@ -235,6 +266,8 @@ impl From<&Machine> for Hardware {
                 .map(|it| Part { id: it.id, cpus: Set(it.cpus.clone()) })
                 .collect(),
             cores,
+            isolated_cpus: (!machine.isolated_cpus().is_empty())
+                .then(|| Set(machine.isolated_cpus().clone())),
         }
     }
 }
@@ -242,7 +275,9 @@ impl From<&Machine> for Hardware {
 impl TryFrom<Hardware> for Machine {
     type Error = DecodeError;
 
-    fn try_from(Hardware { sockets, numa_nodes, caches, cores }: Hardware) -> Result<Self, DecodeError> {
+    fn try_from(
+        Hardware { sockets, mut numa_nodes, caches, cores, isolated_cpus }: Hardware,
+    ) -> Result<Self, DecodeError> {
         if numa_nodes.len() > MAX_NUMA_NODES {
             return Err(DecodeError::TooManyNodes);
         }
@@ -251,6 +286,10 @@ impl TryFrom<Hardware> for Machine {
             distances
                 .extend(numa_nodes.iter().map(|to| (from.id.0, to.id.0)).zip(from.distances.iter().copied()));
         }
+        let traits = |node: &mut Numa| {
+            node.traits.take().map(|it| (node.id.0, MemoryTraits::new(it.subtype, it.near.0)))
+        };
+        let traits = numa_nodes.iter_mut().filter_map(traits).collect();
         let node = |Numa { id, cpus, memory, hugepages, gpu_memory, .. }| NumaNode {
             id: id.0,
             cpus: cpus.0,
@@ -261,13 +300,16 @@ impl TryFrom<Hardware> for Machine {
         let of_kind = |(kind, cores): (u8, Vec<Set<CpuId>>)| {
             cores.into_iter().map(move |Set(cpus)| Core { cpus, kind })
         };
-        Ok(Self::new(Parts {
+        let machine = Self::new(Parts {
             sockets: sockets.into_iter().map(|Part { id, cpus }| Socket { id, cpus: cpus.0 }).collect(),
             nodes: numa_nodes.into_iter().map(node).collect(),
             caches: caches.into_iter().map(|Part { id, cpus }| Cache { id, cpus: cpus.0 }).collect(),
             cores: cores.into_iter().flat_map(of_kind).collect(),
             distances,
-        })?)
+        })?;
+        Ok(machine
+            .with_memory_traits(traits)
+            .with_isolated_cpus(&isolated_cpus.map(|it| it.0).unwrap_or_default()))
     }
 }
 
@@ -298,6 +340,7 @@ impl From<&Policy> for Rules {
             topology: policy.topology.to_string(),
             pod_scope: policy.scope == Scope::Pod,
             prefer_closest: policy.prefer_closest,
+            classes: None,
         }
     }
 }

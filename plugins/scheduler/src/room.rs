@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_managers::{
-    Allocation, Allocator, ContainerSpec, Device, DeviceLot, Devices, Grant, Ledger, MemoryKind, MilliCpu,
-    PodDevices, PodName, PodSpec, PodUid, PolicyError, Prediction, Qos, Reason, Refusal, Report, Request,
-    ResourceName, Role, TopologyPolicy,
+    Allocation, Allocator, ContainerSpec, CpuPolicy, Device, DeviceLot, Devices, Grant, Ledger, MemoryKind,
+    MilliCpu, PodAllocator, PodClasses, PodDevices, PodMetadata, PodName, PodSpec, PodUid, PolicyError,
+    Prediction, Qos, Reason, Refusal, Report, Request, ResourceName, Role, as_listed,
 };
 use berth_topology::{CpuSet, NodeId, NodeSet};
 use itertools::Itertools;
@@ -27,6 +27,7 @@ pub struct Room {
 pub(crate) struct Fit {
     allocation: Allocation,
     devices: PodDevices,
+    classes: PodClasses,
 }
 
 /// How snugly a pod fits.
@@ -51,7 +52,7 @@ pub struct LargestPod {
 impl Room {
     /// The node as it has reported itself.
     pub fn new(report: Report) -> Result<Self, PolicyError> {
-        let Report { machine, policy, pods, devices, other_hugepages, .. } = report;
+        let Report { machine, policy, classes, pods, devices, other_hugepages, .. } = report;
         let mut ledger = Ledger::default();
         pods.into_iter().for_each(|pod| drop(ledger.insert(pod.uid, pod.allocation)));
         if !other_hugepages.is_empty() {
@@ -59,7 +60,11 @@ impl Room {
             let grant = Grant { container: "".into(), role: Role::App, cpus, mems, charges: other_hugepages };
             ledger.insert("".into(), Allocation { grants: vec![grant] });
         }
-        Ok(Self { allocator: Arc::new(Allocator::new(machine, &policy)?), ledger, devices })
+        Ok(Self {
+            allocator: Arc::new(Allocator::new(machine, &policy)?.with_classes(classes)),
+            ledger,
+            devices,
+        })
     }
 
     /// The machine and the policy.
@@ -78,17 +83,21 @@ impl Room {
     }
 
     /// What the node would give the pod, or the words in which it would refuse.
-    pub fn admit(&self, pod: &PodSpec) -> Result<Allocation, Refusal> {
-        let devices = self.choose_devices(pod, Prediction::NONE).map_err(|resource| Refusal {
+    pub fn admit(&self, pod: &PodSpec, metadata: &PodMetadata) -> Result<Allocation, Refusal> {
+        let classes = self.classes(pod, metadata)?;
+        let allocators = self.allocator.for_pod(&classes).among(&self.devices);
+        let devices = self.choose_devices(pod, &allocators).map_err(|resource| Refusal {
             reason: Reason::UnexpectedAdmission,
             message: format!("too few of {resource} are free"),
         })?;
-        self.allocator.admit(&self.ledger, pod, &as_listed(pod, &devices))
+        allocators.admit(&self.ledger, pod, &as_listed(pod, &devices))
     }
 
-    /// The most CPUs that one more container could get. `None` if it could get none.
+    /// The most CPUs that one more container without a class could get. `None` if it could get none.
     pub fn largest_pod(&self) -> Option<LargestPod> {
-        let (machine, free) = (self.allocator.machine(), self.allocator.free_cpus(&self.ledger));
+        (self.allocator.policy().cpu != CpuPolicy::None).then_some(())?;
+        let machine = self.allocator.machine();
+        let free = &self.allocator.free_cpus(&self.ledger) - self.allocator.kept_cpus();
         let cpus_on = |node: NodeId| machine.node(node).map_or(0, |node| node.cpus.overlap(&free));
         let fullest_last = machine
             .nodes()
@@ -108,28 +117,44 @@ impl Room {
             [0, 1, core].map(|kept| LargestPod { cpus: cpus.saturating_sub(kept), memory })
         });
         let sizes = sizes.filter(|size| size.cpus > 0 && size.memory != Some(0)).sorted().rev();
-        sizes.into_iter().find(|&size| self.fit(&pod_of(size), Prediction::NONE).is_ok())
+        sizes
+            .into_iter()
+            .find(|&size| self.fit(&pod_of(size), PodClasses::default(), Prediction::NONE).is_ok())
     }
 
     pub(crate) fn holds(&self, uid: &PodUid) -> bool {
         self.ledger.get(uid).is_some()
     }
 
+    /// The classes that the node would give the pod.
+    pub(crate) fn classes(&self, pod: &PodSpec, metadata: &PodMetadata) -> Result<PodClasses, Refusal> {
+        self.allocator.classes().choose_for(pod, metadata)
+    }
+
     /// Whatever the pod holds already counts as free.
-    pub(crate) fn fit(&self, pod: &PodSpec, prediction: &Prediction) -> Result<Fit, Reason> {
-        let devices = self.choose_devices(pod, prediction).map_err(|_| Reason::UnexpectedAdmission)?;
+    pub(crate) fn fit(
+        &self,
+        pod: &PodSpec,
+        classes: PodClasses,
+        prediction: &Prediction,
+    ) -> Result<Fit, Reason> {
+        let allocators = self.allocator.for_pod(&classes).following(prediction).among(&self.devices);
+        let devices = self.choose_devices(pod, &allocators).map_err(|_| Reason::UnexpectedAdmission)?;
         let (listed, pinned) =
             (as_listed(pod, &devices), if pod.is_pinnable() { pod.containers.as_slice() } else { &[] });
         let request = Request { devices: Some(&listed), ..Request::new(&pod.uid, pinned) };
-        Ok(Fit { allocation: self.allocator.trial(&self.ledger, &request, prediction)?, devices })
+        let allocation = allocators.trial(&self.ledger, &request)?;
+        Ok(Fit { allocation, devices, classes })
     }
 
     /// Places the pod if it fits, and returns whether it does.
-    pub(crate) fn place(&mut self, pod: &PodSpec, prediction: &Prediction) -> bool {
-        self.fit(pod, prediction).map(|fit| self.take(&pod.uid, fit)).is_ok()
+    pub(crate) fn place(&mut self, pod: &PodSpec, metadata: &PodMetadata, prediction: &Prediction) -> bool {
+        let fit =
+            self.classes(pod, metadata).ok().and_then(|classes| self.fit(pod, classes, prediction).ok());
+        fit.map(|fit| self.take(&pod.uid, fit)).is_some()
     }
 
-    pub(crate) fn take(&mut self, uid: &PodUid, Fit { allocation, devices }: Fit) {
+    pub(crate) fn take(&mut self, uid: &PodUid, Fit { allocation, devices, .. }: Fit) {
         self.release(uid);
         self.ledger.insert(uid.clone(), allocation);
         let taken = devices
@@ -161,7 +186,7 @@ impl Room {
 
     /// `None` for a pod that gets no grant.
     pub(crate) fn snugness(&self, Fit { allocation, .. }: &Fit) -> Option<Snugness> {
-        let nodes = allocation.grants.iter().fold(NodeSet::new(), |all, grant| &all | &self.nodes_of(grant));
+        let nodes = allocation.nodes(self.allocator.machine());
         let cpus: CpuSet = nodes
             .iter()
             .filter_map(|node| self.allocator.machine().node(node))
@@ -174,15 +199,10 @@ impl Room {
     }
 
     /// Without a topology policy the node would not follow one.
-    pub(crate) fn prediction(&self, Fit { allocation, .. }: &Fit) -> Prediction {
-        let grants =
-            allocation.grants.iter().filter(|_| self.allocator.policy().topology != TopologyPolicy::None);
-        grants.map(|grant| (grant.container.clone(), self.nodes_of(grant))).collect()
-    }
-
-    /// The NUMA nodes of a grant's CPUs and memory.
-    pub fn nodes_of(&self, grant: &Grant) -> NodeSet {
-        &self.allocator.machine().nodes_of(&grant.cpus) | &grant.mems
+    pub(crate) fn prediction(&self, Fit { allocation, classes, .. }: &Fit) -> Prediction {
+        let allocators = self.allocator.for_pod(classes);
+        let grants = allocation.grants.iter().filter(|grant| allocators.of(&grant.container).aligns());
+        grants.map(|grant| (grant.container.clone(), grant.nodes(self.allocator.machine()))).collect()
     }
 
     fn free_memory(&self, nodes: &NodeSet) -> Option<u64> {
@@ -195,18 +215,16 @@ impl Room {
     }
 
     /// As berth would advise the kubelet, or steer it. Fails with a resource of which too few are free.
-    fn choose_devices(&self, pod: &PodSpec, prediction: &Prediction) -> Result<PodDevices, ResourceName> {
+    fn choose_devices(
+        &self,
+        pod: &PodSpec,
+        allocators: &PodAllocator<'_>,
+    ) -> Result<PodDevices, ResourceName> {
         let free = self.free_devices(pod);
         if free.is_empty() {
             return Ok(PodDevices::new());
         }
-        let chosen = self.allocator.choose_devices_as_predicted(
-            &self.ledger,
-            pod,
-            &PodDevices::new(),
-            &free,
-            prediction,
-        );
+        let chosen = allocators.choose_devices(&self.ledger, pod, &PodDevices::new(), &free);
         for container in &pod.containers {
             for (resource, &count) in
                 container.devices.iter().filter(|(resource, _)| free.contains_key(resource))
@@ -248,13 +266,6 @@ impl Room {
         };
         free.into_iter().map(stand_ins).collect()
     }
-}
-
-/// The daemon learns of devices from the kubelet, which does not list those of init containers.
-fn as_listed(pod: &PodSpec, devices: &PodDevices) -> PodDevices {
-    let mut listed = devices.clone();
-    pod.containers.iter().filter(|it| it.role == Role::Init).for_each(|init| drop(listed.remove(&init.name)));
-    listed
 }
 
 fn pod_of(LargestPod { cpus, memory }: LargestPod) -> PodSpec {

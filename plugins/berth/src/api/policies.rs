@@ -1,6 +1,6 @@
 //! The policies in force, by the names that the settings give them.
 
-use berth_managers::{CpuPolicy, MemoryPolicy, Policy, Scope, TopologyPolicy};
+use berth_managers::{Allocator, CpuPolicy, MemoryPolicy, Placement, Policy, Scope, TopologyPolicy};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -12,17 +12,32 @@ pub(crate) struct Policies {
     pub(crate) topology: String,
     pub(crate) topology_options: Vec<String>,
     pub(crate) pod_scope: bool,
+    #[serde(default)]
+    pub(crate) placement: Placement,
+    /// The names of those on offer.
+    #[serde(default)]
+    pub(crate) classes: Vec<String>,
 }
 
 impl Policies {
+    /// Those of the pods that have no class.
+    pub(crate) fn of(allocator: &Allocator) -> Self {
+        let classes = allocator.classes().offers.iter().map(|offer| offer.class.name.clone()).collect();
+        Self { classes, ..Self::placed_by(allocator.policy(), allocator.placement()) }
+    }
+
     pub(crate) fn new(policy: &Policy) -> Self {
+        Self::placed_by(policy, Placement::Kubelet)
+    }
+
+    fn placed_by(policy: &Policy, placement: Placement) -> Self {
+        let aligns = policy.topology != TopologyPolicy::None || placement == Placement::BestFit;
         let (cpu, cpu_options) = match &policy.cpu {
             CpuPolicy::None => ("none", Vec::new()),
             CpuPolicy::Static { options, .. } => {
                 ("static", options.iter().map(|one| one.name().into()).collect())
             }
         };
-        let aligns = policy.topology != TopologyPolicy::None;
         let closest = (aligns && policy.prefer_closest).then(|| "prefer-closest-numa-nodes".into());
         Self {
             cpu: cpu.into(),
@@ -31,6 +46,8 @@ impl Policies {
             topology: policy.topology.name().into(),
             topology_options: closest.into_iter().collect(),
             pod_scope: aligns && policy.scope == Scope::Pod,
+            placement,
+            classes: Vec::new(),
         }
     }
 }

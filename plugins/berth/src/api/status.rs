@@ -3,7 +3,7 @@
 use berth_topology::{CpuSet, NodeSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, Policies, Room};
+use super::{InClass, Layout, Policies, Room};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +22,9 @@ pub(crate) struct Report {
     pub(crate) conflicts: Vec<String>,
     pub(crate) policies: Policies,
     pub(crate) reserved_cpus: CpuSet,
+    /// The isolated CPUs that are only for the classes which ask for them.
+    #[serde(default)]
+    pub(crate) kept_cpus: CpuSet,
     /// This and `numa_nodes` are unknown while berth only observes, since the kubelet may be giving out CPUs.
     pub(crate) shared_pool: Option<CpuSet>,
     pub(crate) numa_nodes: Option<Vec<Room>>,
@@ -71,6 +74,8 @@ pub(crate) struct Container {
     pub(crate) cpus: Option<CpuSet>,
     /// Null if its memory comes from anywhere.
     pub(crate) mems: Option<NodeSet>,
+    #[serde(flatten)]
+    pub(crate) in_class: InClass,
 }
 
 /// Names a container of a pod.

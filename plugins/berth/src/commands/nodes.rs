@@ -95,7 +95,7 @@ impl<'a> Node<'a> {
         Self {
             name,
             mode: node.mode.name(),
-            policies: node.room.map(|room| Policies::new(room.allocator().policy())),
+            policies: node.room.map(|room| Policies::of(room.allocator())),
             numa_nodes: node.room.map(|room| Room::list(room.allocator(), room.ledger())).unwrap_or_default(),
             devices: devices
                 .into_iter()

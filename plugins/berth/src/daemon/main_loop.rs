@@ -16,6 +16,7 @@ use tracing::{debug, info, warn};
 
 use super::cpi::{Measuring, ThrottleAsk};
 use super::devices::{self, Inquiry};
+use super::exposure::Exposure;
 use super::gate::Gate;
 use super::handover::{self, CommandAsk};
 use super::host::LinuxHost;
@@ -51,6 +52,7 @@ pub(super) struct Outlets {
     pub(super) measuring: Measuring,
     pub(super) health: Health,
     pub(super) gate: Gate,
+    pub(super) exposure: Exposure,
     pub(super) rescues: Rescues,
     pub(super) tokens: watch::Sender<Vec<Token>>,
     pub(super) reports: watch::Sender<Option<Arc<Report>>>,
@@ -107,8 +109,7 @@ impl MainLoop {
                 event = self.host.next_event() => event,
                 event = inboxes.runtime.recv() => {
                     let event = event.context("the NRI task has ended")?;
-                    let is_strict = self.out.gate.is_strict();
-                    runtime::handle(event, is_strict, &self.dev_root, &mut self.controller, &mut self.host, &mut self.out.reporter).await;
+                    runtime::handle(event, &self.dev_root, &mut self.controller, &mut self.host, &mut self.out).await;
                     // Let the reply go out before the work that it does not depend on.
                     tokio::task::yield_now().await;
                     continue;
@@ -175,6 +176,7 @@ impl MainLoop {
         self.pass_on_outputs();
         let node = self.controller.view();
         self.out.health.set_synchronized(node.is_synchronized());
+        self.out.exposure.publish(node);
         self.host.cgroups.take_repairs().iter().for_each(|cgroup| self.out.reporter.repair(cgroup, node));
         if let Some(cpi) = self.host.settings.take_cpi() {
             self.out

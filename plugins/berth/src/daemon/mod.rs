@@ -5,6 +5,7 @@ mod control;
 mod cpi;
 mod devices;
 mod events;
+mod exposure;
 mod files;
 mod gate;
 mod gauges;
@@ -35,6 +36,7 @@ use tracing::{info, warn};
 pub(crate) use self::args::Args;
 use self::cpi::Measuring;
 use self::events::Events;
+use self::exposure::Exposure;
 use self::gate::Gate;
 use self::host::{
     Cgroups, Claims, Devices, Kubelet, KubeletFiles, LinuxHost, LiveSettings, PodWatch, Sources, StateFile,
@@ -142,6 +144,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         measuring,
         health,
         gate,
+        exposure: Exposure::start(state_dir),
         rescues,
         tokens,
         reports,

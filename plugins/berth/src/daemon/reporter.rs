@@ -10,6 +10,7 @@ use tracing::{debug, info, warn};
 
 use super::events::Events;
 use super::metrics::Metrics;
+use crate::api::InClass;
 
 /// The kubelet sets a pod's quota at every resize. Clearing it again within this time is no repair.
 const RESIZE_WAKE: Duration = Duration::from_secs(10);
@@ -31,7 +32,7 @@ impl Reporter {
 
     pub(super) fn notice(&self, notice: &Notice, is_repeat: bool, node: NodeView<'_>) {
         self.metrics.count(notice, node.allocator().machine());
-        let beside = claimed_devices(notice, node);
+        let beside = class(notice, node) + &claimed_devices(notice, node);
         self.events.notice(notice, &beside);
         match (is_repeat, notice.is_warning()) {
             (true, _) => debug!("{notice}"),
@@ -64,6 +65,16 @@ impl Reporter {
         let pod = owner.map(|(pod, _)| (pod.name.clone(), pod.uid.clone()));
         self.events.send(Event { pod, is_warning: true, reason: "PlacementRepaired", message });
     }
+}
+
+/// For a notice of a place: a clause on the container's class, if it has one.
+fn class(notice: &Notice, node: NodeView<'_>) -> String {
+    use PodNotice::{Adopted, Moved, Placed, Resized};
+    let Notice::Pod(_, uid, Placed(grant) | Moved(grant) | Adopted(grant) | Resized(grant)) = notice else {
+        return String::new();
+    };
+    let place = node.place(uid, &grant.container).filter(|place| place.class.is_some());
+    place.map(|place| format!("; {}", InClass::new(&place))).unwrap_or_default()
 }
 
 /// For a notice of a new place: a clause on the container's DRA devices, if it has any.

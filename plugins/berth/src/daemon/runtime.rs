@@ -3,28 +3,32 @@
 use std::path::Path;
 use std::time::Instant;
 
-use berth_engine::{Change, Controller, Denied, Event, Host};
+use berth_engine::{Change, Controller, Denied, Event, Host, Sandbox};
 use berth_managers::ContainerId;
 use berth_nri::{self as nri, Created, Reply};
 use tracing::info;
 
-use super::reporter::Reporter;
+use super::main_loop::Outlets;
 use super::translate;
 
 /// A reply that is dropped here lets the runtime go on with nothing changed. In strict mode each creation that
 /// is allowed is marked for the gate.
 pub(super) async fn handle(
     event: nri::Event,
-    is_strict: bool,
     dev_root: &Path,
     controller: &mut Controller,
     host: &mut impl Host,
-    reporter: &mut Reporter,
+    Outlets { reporter, gate, exposure, .. }: &mut Outlets,
 ) {
     let began = Instant::now();
     let (call, updates) = match event {
         nri::Event::Synchronize { runtime, pods, containers, reply } => {
             controller.expect_fragile(fragile(&reply, dev_root));
+            let sandboxes: Vec<_> = pods.iter().map(translate::sandbox).collect();
+            let described = sandboxes.iter().zip(pods.iter().zip(reply.labels()));
+            controller.expect_metadata(described.filter_map(|(sandbox, (pod, labels))| {
+                Some((sandbox.as_ref()?, translate::metadata(pod, labels)))
+            }));
             let updates =
                 controller.synchronize(translate::listing(&pods, &containers), deadline(&reply), host).await;
             reply.send(translate::updates(&updates));
@@ -38,7 +42,9 @@ pub(super) async fn handle(
         }
         nri::Event::Create { pod, container, reply } => {
             let Some(sandbox) = translate::sandbox(&pod) else { return };
+            describe(controller, &sandbox, &pod, &reply);
             let new = translate::container(&container);
+            let key = (sandbox.uid.clone(), new.name.clone());
             let created = controller.create_container(&sandbox, new, deadline(&reply), host).await;
             let updates = created.as_ref().map_or(0, |created| created.updates.len());
             let created = created.map(|created| Created {
@@ -46,14 +52,20 @@ pub(super) async fn handle(
                 updates: translate::updates(&created.updates),
             });
             match created {
-                Ok(created) if is_strict => reply.send_marked(created, &container.id),
-                created => answer(reply, created),
+                Ok(created) => {
+                    let mut additions =
+                        exposure.additions(controller.view(), key, reply.time_left() / 2).await;
+                    additions.mark = gate.is_strict().then_some(container.id);
+                    reply.send_with(created, additions);
+                }
+                denied => answer(reply, denied),
             }
             ("create", updates)
         }
         nri::Event::Start { pod, container, reply } => {
             let Some(sandbox) = translate::sandbox(&pod) else { return };
             controller.expect_fragile(fragile(&reply, dev_root));
+            describe(controller, &sandbox, &pod, &reply);
             controller
                 .start_container(&sandbox, translate::container(&container), deadline(&reply), host)
                 .await;
@@ -108,6 +120,11 @@ fn fragile<T>(reply: &Reply<T>, dev_root: &Path) -> impl Iterator<Item = Contain
     let ids = reply.fragile_containers();
     let has_driver = !ids.is_empty() && dev_root.join("nvidiactl").exists();
     ids.iter().filter(move |_| has_driver).map(|id| id.as_str().into())
+}
+
+fn describe<T>(controller: &mut Controller, sandbox: &Sandbox, pod: &nri::Pod, reply: &Reply<T>) {
+    controller
+        .expect_metadata(reply.labels().first().map(|labels| (sandbox, translate::metadata(pod, labels))));
 }
 
 fn deadline<T>(reply: &Reply<T>) -> Instant {

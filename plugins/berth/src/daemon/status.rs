@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_engine::{Inventory, Mode, NodeView};
-use berth_managers::{Allocation, ContainerName, PodName, Violation};
+use berth_managers::{ContainerName, Place, PodName, Violation};
 use itertools::Itertools;
 use tokio::sync::oneshot;
 
@@ -11,7 +11,7 @@ use super::cpi::Measuring;
 use super::gate::Gate;
 use super::host::LiveSettings;
 use crate::api::status::{self as report, ClaimedDevice, Container, Cpi, Device, Pod, Report, Waiter, Who};
-use crate::api::{Layout, Policies, Room};
+use crate::api::{InClass, Layout, Policies, Room};
 
 /// A request for the status, with the kubelet's part already looked up.
 pub(super) struct StatusAsk {
@@ -29,7 +29,7 @@ pub(super) fn answer(
     let cpi = measuring.metrics().latest_cpi(|pod, container, cpi| Cpi { who: who(pod, container), cpi });
     let (allocator, ledger) = (node.allocator(), node.ledger());
     let enforces = node.mode() == Mode::Enforce;
-    let holders = node.allocations().filter(|(_, held)| node.is_ledger_current() && !held.grants.is_empty());
+    let holders = node.places().filter(|(_, places)| node.is_ledger_current() && !places.is_empty());
     let waiting = node.unplaced().map(|unplaced| Waiter {
         who: who(unplaced.pod, unplaced.container),
         reason: unplaced.reason.into(),
@@ -46,11 +46,12 @@ pub(super) fn answer(
         settings_missing: settings.is_missing(),
         strict: gate.status(),
         conflicts: node.audit().iter().map(|conflict| by_name(conflict, node)).collect(),
-        policies: Policies::new(allocator.policy()),
+        policies: Policies::of(allocator),
         reserved_cpus: allocator.reserved_cpus().clone(),
+        kept_cpus: allocator.kept_cpus().clone(),
         shared_pool: enforces.then(|| allocator.shared_pool(ledger)),
         numa_nodes: enforces.then(|| Room::list(allocator, ledger)),
-        pods: holders.sorted_by_key(|&(name, _)| name).map(|(name, held)| pod(name, held)).collect(),
+        pods: holders.sorted_by_key(|&(name, _)| name).map(|(name, places)| pod(name, &places)).collect(),
         waiting: waiting.sorted_by(|a, b| a.who.cmp(&b.who)).collect(),
         devices: ask.inventory.as_ref().ok().map(devices),
         devices_unavailable: ask.inventory.err(),
@@ -69,11 +70,12 @@ fn by_name(conflict: &Violation, node: NodeView<'_>) -> String {
     owner.map_or(text.clone(), |(pod, _)| text.replace(pod.uid.as_str(), &pod.name.to_string()))
 }
 
-fn pod(name: &PodName, allocation: &Allocation) -> Pod {
-    let containers = allocation.grants.iter().map(|grant| Container {
-        name: grant.container.as_str().into(),
-        cpus: (!grant.cpus.is_empty()).then(|| grant.cpus.clone()),
-        mems: (!grant.mems.is_empty()).then(|| grant.mems.clone()),
+fn pod(name: &PodName, places: &[(&ContainerName, Place)]) -> Pod {
+    let containers = places.iter().map(|(container, place)| Container {
+        name: container.as_str().into(),
+        cpus: Some(&place.cpus | &place.offline_cpus).filter(|cpus| !cpus.is_empty()),
+        mems: (!place.mems.is_empty()).then(|| place.mems.clone()),
+        in_class: InClass::new(place),
     });
     Pod { namespace: name.namespace.clone(), name: name.name.clone(), containers: containers.collect() }
 }

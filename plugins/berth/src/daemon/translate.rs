@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_cgroup::{PodCgroup, container_path};
 use berth_engine::{Container, Listed, Sandbox, Update};
-use berth_managers::{CgroupSettings, MemoryKind, MilliCpu, PodName, Requests};
+use berth_managers::{CgroupSettings, MemoryKind, MilliCpu, PodMetadata, PodName, Requests};
 use berth_nri::{self as nri, ContainerState, Resources};
 use berth_topology::{Id, IdSet};
 
@@ -21,6 +21,13 @@ pub(super) fn sandbox(pod: &nri::Pod) -> Option<Sandbox> {
         tiers,
         totals: requests(&pod.resources),
     })
+}
+
+pub(super) fn metadata(pod: &nri::Pod, labels: &nri::Labels) -> PodMetadata {
+    PodMetadata::new(
+        labels.clone(),
+        pod.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str())),
+    )
 }
 
 pub(super) fn container(container: &nri::Container) -> Container {

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use berth_topology::{CpuId, CpuSet, Machine, NodeSet};
 
 use super::{Page, map};
+use crate::api::InClass;
 
+const KEPT_MARK: char = '_';
 const RESERVED_MARK: char = 'R';
 
 /// For the pods that come after the letters have run out.
@@ -41,24 +43,39 @@ impl Holders {
     }
 
     /// The marked map, and its legend.
-    pub(crate) fn draw(&self, machine: &Machine, reserved: &CpuSet) -> String {
+    pub(crate) fn draw(&self, machine: &Machine, reserved: &CpuSet, kept: &CpuSet) -> String {
         let legend = (!reserved.is_empty()).then(|| format!("{RESERVED_MARK} reserved")).into_iter();
         let legend = legend
+            .chain((!kept.is_empty()).then(|| format!("{KEPT_MARK} isolated and free")))
             .chain(self.named.iter().cloned())
             .chain(self.has_others.then(|| format!("{OTHER_MARK} other pods")))
             .chain(["· or no mark: shared".to_owned()]);
         let mut page = Page::default();
         page.flow("Held by:", "", "  ", legend);
-        let mark = |cpu| self.marks.get(&cpu).copied().or(reserved.contains(cpu).then_some(RESERVED_MARK));
+        let mark = |cpu| {
+            let unheld = [(reserved, RESERVED_MARK), (kept, KEPT_MARK)]
+                .into_iter()
+                .find(|(cpus, _)| cpus.contains(cpu));
+            self.marks.get(&cpu).copied().or(unheld.map(|(_, mark)| mark))
+        };
         map(machine, &[], &mark) + &page.finish()
     }
 }
 
-/// A container's name, its exclusive CPUs and the nodes that its memory is bound to.
-pub(crate) fn container_row(name: String, cpus: Option<&CpuSet>, mems: Option<&NodeSet>) -> [String; 3] {
+/// A container's name, its exclusive CPUs, the nodes that its memory is bound to, and its class.
+pub(crate) fn container_row(
+    name: String,
+    cpus: Option<&CpuSet>,
+    mems: Option<&NodeSet>,
+    in_class: &InClass,
+) -> [String; 3] {
     let cpus = cpus.map(|cpus| format!("CPU{} {cpus}", if cpus.len() == 1 { "" } else { "s" }));
     let mems = mems.map_or_else(|| "anywhere".to_owned(), place);
-    [name, cpus.unwrap_or_else(|| "shared pool".to_owned()), format!("memory {mems}")]
+    [
+        name,
+        cpus.unwrap_or_else(|| "shared pool".to_owned()),
+        format!("memory {mems}  {in_class}").trim_end().to_owned(),
+    ]
 }
 
 /// Words that follow a device or a count, as in `2 on node 0`.

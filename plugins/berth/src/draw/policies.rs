@@ -1,7 +1,10 @@
-//! The policies in force, on one line.
+//! The policies in force, and the classes on offer.
+
+use berth_managers::Placement;
 
 use super::Page;
 use crate::api::Policies;
+use crate::escape;
 
 pub(crate) fn policies(policies: &Policies) -> String {
     let with = |name: &str, options: &[String]| {
@@ -11,6 +14,15 @@ pub(crate) fn policies(policies: &Policies) -> String {
     let options: Vec<_> = scope.into_iter().chain(policies.topology_options.clone()).collect();
     let (cpu, topology) = (with(&policies.cpu, &policies.cpu_options), with(&policies.topology, &options));
     let mut page = Page::default();
-    page.prose("Policies:", &format!("CPU {cpu}, memory {}, topology {topology}", policies.memory));
+    let placement = (policies.placement != Placement::Kubelet)
+        .then(|| format!(", placement {}", policies.placement.name()));
+    let placement = placement.unwrap_or_default();
+    page.prose(
+        "Policies:",
+        &format!("CPU {cpu}, memory {}, topology {topology}{placement}", policies.memory),
+    );
+    if !policies.classes.is_empty() {
+        page.prose("Classes:", &escape::text(&policies.classes.join(", ")));
+    }
     page.finish()
 }

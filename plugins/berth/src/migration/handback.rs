@@ -8,7 +8,8 @@ use berth_checkpoint::kubelet::{
     Block, ByContainer, CpuState, MemoryState, MemoryTable, NodeState, StateFile,
 };
 use berth_managers::{
-    Allocator, CpuPolicy, Entry, MemoryKind, MemoryPolicy, Readmission, Resident, TopologyPolicy,
+    Allocator, Class, ContainerSpec, CpuPolicy, Entry, MemoryKind, MemoryPolicy, PodClasses, PodName, PodUid,
+    Readmission, Resident, Role, TopologyPolicy,
 };
 use berth_topology::{NodeId, NumaNode};
 use itertools::Itertools;
@@ -22,12 +23,21 @@ pub(crate) struct Files {
 }
 
 /// Files on which a kubelet with the settings of `allocator` starts and admits every running pod where it is.
-pub(crate) fn prepare(allocator: &Allocator, pods: &[Resident]) -> anyhow::Result<Files> {
+pub(crate) fn prepare(
+    allocator: &Allocator,
+    pods: &[Resident],
+    classes: &BTreeMap<PodUid, PodClasses>,
+) -> anyhow::Result<Files> {
     let plan = Readmission::plan(allocator, pods);
+    let by_class = pods.iter().filter_map(|pod| {
+        Some((&pod.spec.name, class_obstacle(allocator, pod, classes.get(&pod.spec.uid)?)?))
+    });
+    let others = plan.refused.iter().map(|(pod, obstacle)| (pod, obstacle.to_string()));
+    let refused: Vec<(&PodName, String)> = by_class.chain(others).unique_by(|&(pod, _)| pod).collect();
     ensure!(
-        plan.refused.is_empty(),
+        refused.is_empty(),
         "the kubelet cannot take these pods back as they run:\n{}",
-        plan.refused.iter().map(|(pod, obstacle)| format!("  pod {pod}: {obstacle}")).join("\n")
+        refused.iter().map(|(pod, obstacle)| format!("  pod {pod}: {obstacle}")).join("\n")
     );
     let policy = allocator.policy();
     let cpu = (policy.cpu != CpuPolicy::None)
@@ -55,6 +65,33 @@ impl Files {
     }
 }
 
+/// How a kubelet, which knows no classes, would change where one of a running pod's containers runs.
+fn class_obstacle(kubelet: &Allocator, pod: &Resident, classes: &PodClasses) -> Option<String> {
+    let is_static = kubelet.policy().cpu != CpuPolicy::None;
+    let harm = |container: &ContainerSpec, class: &Class| {
+        let has_cpus = pod.allocation.grant(&container.name).is_some_and(|grant| !grant.cpus.is_empty());
+        let is_due = is_static && container.cpu.whole().is_some() && container.role != Role::Init;
+        match has_cpus {
+            true if !is_static => Some("take its CPUs away"),
+            true if class.idles_siblings => Some("run it on its idle siblings too"),
+            true if class.shares_pool => Some("take the shared pool from it"),
+            false if is_due && class.pins_cpus == Some(false) => {
+                Some("pin it, or reject it for want of CPUs")
+            }
+            _ => None,
+        }
+    };
+    pod.spec.containers.iter().filter(|_| pod.is_running).find_map(|container| {
+        let class = classes.of(&container.name)?;
+        Some(format!(
+            "container {} is of class {}, and the kubelet would {}; delete the pod, or create it anew without the class",
+            container.name,
+            class.name.escape_debug(),
+            harm(container, class)?
+        ))
+    })
+}
+
 /// Keeps the file that is there if it has other placements.
 fn replace<T: StateFile + PartialEq>(state: &T, kubelet_dir: &Path) -> anyhow::Result<PathBuf> {
     if T::read(kubelet_dir).is_ok_and(|old| old.is_some_and(|old| old.is_static() && old != *state)) {
@@ -67,9 +104,8 @@ fn warnings(plan: &Readmission, topology: TopologyPolicy, pods: &[Resident]) -> 
     let waiting = plan.doubtful.iter().map(|(pod, obstacle)| {
         format!("pod {pod} has not started, and the kubelet may reject it: {obstacle}")
     });
-    let is_strict = matches!(topology, TopologyPolicy::Restricted | TopologyPolicy::SingleNode);
     let has_devices = |pod: &&Resident| pod.spec.containers.iter().any(|spec| !spec.devices.is_empty());
-    let unchecked = pods.iter().filter(|pod| is_strict && pod.spec.is_pinnable()).filter(has_devices).map(|pod| {
+    let unchecked = pods.iter().filter(|pod| topology.is_strict() && pod.spec.is_pinnable()).filter(has_devices).map(|pod| {
         format!(
             "pod {} has devices, which were not checked: under topologyManagerPolicy {topology} the kubelet \
              rejects it unless they lie on the nodes of its CPUs and memory",

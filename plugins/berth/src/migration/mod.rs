@@ -5,5 +5,5 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::handback::prepare;
+pub(crate) use self::handback::{Files, prepare};
 pub(crate) use self::takeover::{read, set_aside};

@@ -2,8 +2,9 @@ use std::fs;
 
 use berth_checkpoint::kubelet::{Block, MemoryState, StateFile};
 use berth_managers::{
-    Allocator, CgroupSettings, ContainerSpec, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu,
-    PodDevices, PodName, PodSpec, Policy, Qos, Reservation, Resident, Role,
+    Allocator, CgroupSettings, Class, ClassOffer, Classes, ContainerSpec, CpuPolicy, Ledger, MemoryKind,
+    MemoryPolicy, MilliCpu, PodDevices, PodMetadata, PodName, PodSpec, Policy, Qos, Reservation, Resident,
+    Role,
 };
 use berth_topology::{Machine, NodeId, Shape};
 use tempfile::TempDir;
@@ -159,7 +160,7 @@ fn setting_aside_can_be_finished_after_an_interruption() {
 #[test]
 fn handback_writes_the_bytes_that_the_kubelet_wrote_for_the_same_pods() {
     let dir = folder(OFF);
-    let files = prepare(&allocator(|_| ()), &residents()).unwrap();
+    let files = prepare(&allocator(|_| ()), &residents(), &[].into()).unwrap();
     for _ in 0..2 {
         assert_eq!(files.write(dir.path()).unwrap(), NAMES.map(|name| dir.path().join(name)));
     }
@@ -170,7 +171,10 @@ fn handback_writes_the_bytes_that_the_kubelet_wrote_for_the_same_pods() {
 #[test]
 fn handback_keeps_a_static_file_and_leaves_a_manager_that_is_off_alone() {
     let dir = folder([STATIC[0], OFF[1]]);
-    prepare(&allocator(|policy| policy.memory = MemoryPolicy::None), &[]).unwrap().write(dir.path()).unwrap();
+    prepare(&allocator(|policy| policy.memory = MemoryPolicy::None), &[], &[].into())
+        .unwrap()
+        .write(dir.path())
+        .unwrap();
     assert_eq!(fs::read_to_string(dir.path().join("cpu_manager_state.kept.1")).unwrap(), STATIC[0]);
     assert_eq!(contents(&dir)[1], OFF[1]);
     assert_eq!(read(dir.path()).unwrap(), Some([].into()));
@@ -180,9 +184,37 @@ fn handback_keeps_a_static_file_and_leaves_a_manager_that_is_off_alone() {
 fn handback_names_a_running_pod_that_is_in_the_way_and_warns_of_a_waiting_one() {
     let reserved = Reservation::List("3".parse().unwrap());
     let changed = allocator(|policy| policy.cpu = CpuPolicy::Static { reserved, options: [].into() });
-    let error = prepare(&changed, &residents()).unwrap_err().to_string();
+    let error = prepare(&changed, &residents(), &[].into()).unwrap_err().to_string();
     assert!(error.contains(&format!("pod default/{PINNED}: container c0 holds CPUs 3")), "{error}");
 
-    let files = prepare(&changed, &[waiting("small", 6000), waiting("late", 2000)]).unwrap();
+    let files = prepare(&changed, &[waiting("small", 6000), waiting("late", 2000)], &[].into()).unwrap();
     assert!(matches!(files.warnings(), [only] if only.starts_with("pod default/late has not started")));
+}
+
+#[test]
+fn handback_names_a_pod_whose_class_the_kubelet_would_undo() {
+    let handback = |pod: &Resident, change: fn(&mut Class)| {
+        let (mut classes, mut class) = (Classes::default(), Class::default());
+        class.name = "odd".into();
+        change(&mut class);
+        classes.offers.push(ClassOffer::new(class, vec!["*".into()], Some(Vec::new())));
+        let chosen = [(pod.spec.uid.clone(), classes.choose("default", PodMetadata::NONE).unwrap())].into();
+        prepare(&allocator(|_| ()), std::slice::from_ref(pod), &chosen).err().map(|error| error.to_string())
+    };
+    let [pinned, shared] = residents();
+    let opted_out = Resident { spec: waiting(SHARED, 1000).spec, ..shared };
+    assert_eq!(handback(&pinned, |class| class.is_isolated = true), None);
+    for (error, pod, harm) in [
+        (handback(&pinned, |class| class.idles_siblings = true), PINNED, "run it on its idle siblings too"),
+        (handback(&pinned, |class| class.shares_pool = true), PINNED, "take the shared pool from it"),
+        (handback(&opted_out, |class| class.pins_cpus = Some(false)), SHARED, "pin it"),
+    ] {
+        let error = error.unwrap();
+        assert!(
+            error.contains(&format!(
+                "pod default/{pod}: container c0 is of class odd, and the kubelet would {harm}"
+            )),
+            "{error}"
+        );
+    }
 }

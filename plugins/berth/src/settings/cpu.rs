@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_managers::{CpuOption, CpuPolicy, MilliCpu, Reservation};
+use berth_managers::{Classes, CpuOption, CpuPolicy, MilliCpu, Reservation};
 use berth_topology::CpuSet;
 
 use super::Kind;
@@ -10,37 +10,47 @@ use super::fields::{FieldError, Fields};
 use super::reserved::Reserved;
 
 const POLICY: &str = "cpuManagerPolicy";
-const OPTIONS: &str = "cpuManagerPolicyOptions";
+pub(super) const OPTIONS: &str = "cpuManagerPolicyOptions";
 
 /// The fields as written, before defaults.
 pub(super) struct CpuFields {
-    name: Option<PolicyName>,
+    is_static: Option<bool>,
     options: BTreeMap<CpuOption, bool>,
     reserved_list: Option<CpuSet>,
 }
 
-#[derive(Clone, Copy)]
-enum PolicyName {
-    None,
-    Static,
+/// Whether the policy is static, and the options that are turned on or off.
+pub(super) fn stated(fields: &mut Fields) -> Result<(Option<bool>, BTreeMap<CpuOption, bool>), FieldError> {
+    Ok((fields.choice(POLICY, &[("none", false), ("static", true)])?, options(fields.section(OPTIONS)?)?))
 }
 
 impl CpuFields {
     pub(super) fn take(fields: &mut Fields) -> Result<Self, FieldError> {
+        let (is_static, options) = stated(fields)?;
         Ok(Self {
-            name: fields.choice(POLICY, &[("none", PolicyName::None), ("static", PolicyName::Static)])?,
-            options: options(fields.section(OPTIONS)?)?,
+            is_static,
+            options,
             reserved_list: fields.parse::<CpuSet>("reservedSystemCPUs")?.filter(|cpus| !cpus.is_empty()),
         })
     }
 
-    pub(super) fn policy(self, kind: Kind, reserved: &Reserved) -> Result<CpuPolicy, FieldError> {
-        if let (Some(PolicyName::None), _) | (None, Kind::Kubelet) = (self.name, kind) {
-            if self.options.is_empty() {
+    /// Where only some `classes` pin, the policy is static, and the other pods opt out.
+    pub(super) fn policy(
+        self,
+        kind: Kind,
+        reserved: &Reserved,
+        classes: &mut Classes,
+    ) -> Result<CpuPolicy, FieldError> {
+        if !self.is_static.unwrap_or(kind == Kind::Berth) {
+            if !self.options.is_empty() {
+                let problem =
+                    format!("the policy none takes no options; remove them, or set {POLICY} to static");
+                return Err(FieldError::new(OPTIONS, problem));
+            }
+            if classes.iter().all(|class| class.pins_cpus != Some(true)) {
                 return Ok(CpuPolicy::None);
             }
-            let problem = format!("the policy none takes no options; remove them, or set {POLICY} to static");
-            return Err(FieldError::new(OPTIONS, problem));
+            classes.default.pins_cpus = Some(false);
         }
         let count = reserved.cpu.map(|amount| MilliCpu(amount.milli()).rounded_up());
         let reserved = match (self.reserved_list, count) {

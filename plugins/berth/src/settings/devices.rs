@@ -206,7 +206,7 @@ mod tests {
     use crate::settings::tests::load_all;
 
     fn resources(text: &str) -> Result<Vec<Resource>, String> {
-        load_all(text).map(|(_, resources, ..)| resources)
+        load_all(text).map(|contents| contents.resources)
     }
 
     fn selector(pci: &str) -> Result<Selector, String> {

@@ -41,6 +41,10 @@ impl Fields {
         self.rest.get(key).is_some_and(is_present)
     }
 
+    pub(super) fn has_section(&self, key: &str) -> bool {
+        self.rest.get(key).is_some_and(Value::is_object)
+    }
+
     pub(super) fn keys_starting_with(&self, start: &str) -> Vec<String> {
         self.rest.keys().filter(|key| key.starts_with(start)).cloned().collect()
     }

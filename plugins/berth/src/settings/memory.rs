@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_managers::{MemoryKind, MemoryPolicy};
+use berth_managers::{Classes, MemoryKind, MemoryPolicy};
 use berth_topology::{Bytes, NodeId};
 
 use super::Kind;
@@ -21,19 +21,32 @@ pub(super) struct MemoryFields {
     threshold: Threshold,
 }
 
+/// Whether the policy is static.
+pub(super) fn stated(fields: &mut Fields) -> Result<Option<bool>, FieldError> {
+    fields.choice("memoryManagerPolicy", &[("None", false), ("Static", true)])
+}
+
 impl MemoryFields {
     pub(super) fn take(fields: &mut Fields, kind: Kind) -> Result<Self, FieldError> {
-        let is_static = fields.choice("memoryManagerPolicy", &[("None", false), ("Static", true)])?;
         Ok(Self {
-            is_static: is_static.unwrap_or(false),
+            is_static: stated(fields)?.unwrap_or(false),
             by_node: by_node(fields.list(RESERVED)?)?,
             threshold: Threshold::take(fields, kind)?,
         })
     }
 
-    pub(super) fn policy(self, kind: Kind, reserved: &Reserved) -> Result<MemoryPolicy, FieldError> {
+    /// Where only some `classes` bind memory, the policy is static, and the other pods opt out.
+    pub(super) fn policy(
+        self,
+        kind: Kind,
+        reserved: &Reserved,
+        classes: &mut Classes,
+    ) -> Result<MemoryPolicy, FieldError> {
         if !self.is_static {
-            return Ok(MemoryPolicy::None);
+            if classes.iter().all(|class| class.pins_memory != Some(true)) {
+                return Ok(MemoryPolicy::None);
+            }
+            classes.default.pins_memory = Some(false);
         }
         let mut to_check: BTreeSet<_> = reserved.memory.keys().copied().collect();
         if kind == Kind::Kubelet || !matches!(self.threshold, Threshold::Implied(_)) {

@@ -1,5 +1,6 @@
 //! The settings file: berth's own kind, or a whole `KubeletConfiguration`. See `docs/settings.md`.
 
+mod classes;
 mod cpi;
 mod cpu;
 mod devices;
@@ -20,7 +21,7 @@ use std::path::Path;
 use anyhow::Context;
 use berth_device::Resource;
 use berth_engine::{ClaimAlignment, QueueSettings};
-use berth_managers::{Allocator, CpuPolicy, Policy, Reservation};
+use berth_managers::{Allocator, Classes, CpuPolicy, Policy, Reservation};
 use berth_topology::{Bytes, CpuSet, Machine};
 use serde_json::Value;
 
@@ -93,8 +94,10 @@ impl Text {
     }
 
     pub(crate) fn apply(&self, machine: Machine) -> anyhow::Result<Settings> {
-        let (policy, resources, cpi, admission) = self.contents()?;
-        let allocator = Allocator::new(machine, &policy).with_context(|| self.misfit())?;
+        let Contents { policy, classes, resources, cpi, admission } = self.contents()?;
+        let allocator =
+            Allocator::new(machine, &policy).with_context(|| self.misfit())?.with_classes(classes);
+        allocator.check_classes().with_context(|| self.misfit())?;
         Ok(Settings { allocator, resources, cpi, admission })
     }
 
@@ -106,19 +109,19 @@ impl Text {
         machine: Machine,
         picked: Option<CpuSet>,
     ) -> anyhow::Result<(Settings, Vec<String>)> {
-        let (mut policy, resources, cpi, admission) = self.contents()?;
+        let Contents { mut policy, classes, resources, cpi, admission } = self.contents()?;
         if let (CpuPolicy::Static { reserved: reserved @ Reservation::Count(_), .. }, Some(picked)) =
             (&mut policy.cpu, picked)
         {
             *reserved = Reservation::List(picked);
         }
         let (allocator, adjustments) = Allocator::adapted(machine, &policy).with_context(|| self.misfit())?;
-        Ok((Settings { allocator, resources, cpi, admission }, adjustments))
+        Ok((Settings { allocator: allocator.with_classes(classes), resources, cpi, admission }, adjustments))
     }
 
     /// As they are written, for any machine.
     pub(crate) fn policy_and_resources(&self) -> anyhow::Result<(Policy, Vec<Resource>)> {
-        self.contents().map(|(policy, resources, ..)| (policy, resources))
+        self.contents().map(|Contents { policy, resources, .. }| (policy, resources))
     }
 
     fn contents(&self) -> anyhow::Result<Contents> {
@@ -131,7 +134,14 @@ impl Text {
 }
 
 /// What a file says, whatever the machine.
-type Contents = (Policy, Vec<Resource>, Cpi, Admission);
+#[derive(Debug, Default)]
+struct Contents {
+    policy: Policy,
+    classes: Classes,
+    resources: Vec<Resource>,
+    cpi: Cpi,
+    admission: Admission,
+}
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
@@ -179,6 +189,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
     let reserved = Reserved::take(&mut fields, kind)?;
     let memory = MemoryFields::take(&mut fields, kind)?;
     let TopologyFields { policy: topology, scope, prefer_closest } = TopologyFields::take(&mut fields)?;
+    let mut classes = classes::take(&mut fields)?;
     let resources = devices::take(&mut fields)?;
     let cpi = cpi::take(&mut fields)?;
     let admission = Admission { queue: queue::take(&mut fields)?, claims: dra::take(&mut fields)? };
@@ -188,8 +199,14 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
     if kind == Kind::Berth {
         fields.refuse_unknown()?;
     }
-    let (cpu, memory) = (cpu.policy(kind, &reserved)?, memory.policy(kind, &reserved)?);
-    Ok((Policy { cpu, memory, topology, scope, prefer_closest }, resources, cpi, admission))
+    let policy = Policy {
+        cpu: cpu.policy(kind, &reserved, &mut classes)?,
+        memory: memory.policy(kind, &reserved, &mut classes)?,
+        topology: topology.unwrap_or_default(),
+        scope: scope.unwrap_or_default(),
+        prefer_closest: prefer_closest.unwrap_or_default(),
+    };
+    Ok(Contents { policy, classes, resources, cpi, admission })
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

@@ -15,7 +15,7 @@ pub(super) fn load_all(text: &str) -> Result<Contents, String> {
 }
 
 fn load(text: &str) -> Result<Policy, String> {
-    load_all(text).map(|(policy, ..)| policy)
+    load_all(text).map(|contents| contents.policy)
 }
 
 fn policy(text: &str) -> Result<CpuPolicy, String> {

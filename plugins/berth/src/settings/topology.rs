@@ -9,22 +9,22 @@ const MAX_NODES: &str = "max-allowable-numa-nodes";
 /// The lowest value that the kubelet accepts for [`MAX_NODES`].
 const LEAST_MAX_NODES: u64 = 8;
 
-/// The fields, with their defaults, which are the same in both kinds of file.
+/// The fields as written. Their defaults are the same in both kinds of file.
 pub(super) struct TopologyFields {
-    pub(super) policy: TopologyPolicy,
-    pub(super) scope: Scope,
-    pub(super) prefer_closest: bool,
+    pub(super) policy: Option<TopologyPolicy>,
+    pub(super) scope: Option<Scope>,
+    pub(super) prefer_closest: Option<bool>,
 }
 
 impl TopologyFields {
     pub(super) fn take(fields: &mut Fields) -> Result<Self, FieldError> {
         let policies = TopologyPolicy::ALL.map(|policy| (policy.name(), policy));
-        let policy = fields.choice("topologyManagerPolicy", &policies)?.unwrap_or_default();
+        let policy = fields.choice("topologyManagerPolicy", &policies)?;
         let scopes = [("container", Scope::Container), ("pod", Scope::Pod)];
-        let scope = fields.choice("topologyManagerScope", &scopes)?.unwrap_or_default();
+        let scope = fields.choice("topologyManagerScope", &scopes)?;
 
         let mut options = fields.section("topologyManagerPolicyOptions")?;
-        let prefer_closest = options.switch("prefer-closest-numa-nodes")?.unwrap_or(false);
+        let prefer_closest = options.switch("prefer-closest-numa-nodes")?;
         // berth has no limit on the number of nodes, so the value is only checked.
         if let Some(text) = options.text(MAX_NODES)?
             && !text.parse().is_ok_and(|nodes: u64| nodes >= LEAST_MAX_NODES)

@@ -13,7 +13,7 @@ use std::mem;
 pub(crate) enum Keep {
     /// The whole value.
     All,
-    /// These fields of an object, or of each object in an array.
+    /// These fields of an object, or of each object in an array. A `*` at the end of a name stands for any rest.
     Fields(&'static [(&'static str, Keep)]),
     /// `null` takes the field's place once more than this many bytes are held for it. Caps do not nest.
     UpTo(usize, &'static Keep),
@@ -192,7 +192,8 @@ impl Filter {
         let Some(level) = self.levels.last_mut() else { return };
         let Kind::Object(fields) = level.kind else { return };
         let key = serde_json::from_slice::<String>(&self.kept[level.start..]).unwrap_or_default();
-        match fields.iter().find(|(name, _)| *name == key) {
+        let is_it = |name: &str| name.strip_suffix('*').map_or(name == key, |start| key.starts_with(start));
+        match fields.iter().find(|(name, _)| is_it(name)) {
             Some((_, Keep::UpTo(bytes, value))) => {
                 level.value = value;
                 self.cap = Some(Cap { depth: self.depth, start: self.kept.len() + 1, bytes: *bytes });

@@ -1,8 +1,9 @@
 //! The objects in a document, and the pods that each of them makes.
 
 use std::fmt;
+use std::sync::Arc;
 
-use berth_model::PodName;
+use berth_model::{PodMetadata, PodName};
 use serde_json::Value;
 
 use super::field::{Field, ManifestError};
@@ -21,6 +22,10 @@ pub struct Object {
     pub(super) is_generated: bool,
     pub(super) owners: Vec<Key>,
     pub(super) content: Content,
+    /// That of its pods.
+    pub(super) metadata: Arc<PodMetadata>,
+    /// It names a class in its own metadata, which its pods do not inherit.
+    pub(super) names_class_itself: bool,
 }
 
 /// What tells one object from another.
@@ -71,7 +76,22 @@ impl Object {
         if name.is_none() && !matches!(content, Content::Other) {
             return Err(field.error_at("metadata.name", format!("is missing; name the {kind}")));
         }
-        Ok(Self { key, is_generated: stated.is_none(), owners, content })
+        let metadata = match content {
+            Content::Pod(_) => validate::metadata(&field.at("metadata")),
+            Content::Replicas { .. } => validate::metadata(&spec_of(field, kind).at("template.metadata")),
+            _ => Ok(PodMetadata::default()),
+        };
+        let metadata = Arc::new(metadata.map_err(|error| error.in_object(key.to_string()))?);
+        let is_misplaced = !metadata.names_class()
+            && validate::metadata(&field.at("metadata")).is_ok_and(|own| own.names_class());
+        Ok(Self {
+            key,
+            is_generated: stated.is_none(),
+            owners,
+            content,
+            metadata,
+            names_class_itself: is_misplaced,
+        })
     }
 }
 
@@ -112,7 +132,7 @@ fn content(object: &Field<'_>, kind: &str) -> Result<Content, ManifestError> {
     if group.is_some_and(|(group, _)| !WORKLOAD_GROUPS.contains(&group)) {
         return Ok(Content::Other);
     }
-    let spec = object.at(if kind == "CronJob" { "spec.jobTemplate.spec" } else { "spec" });
+    let spec = spec_of(object, kind);
     let count = match kind {
         "Pod" | "DaemonSet" => 1,
         "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" => {
@@ -136,6 +156,10 @@ fn content(object: &Field<'_>, kind: &str) -> Result<Content, ManifestError> {
             first: number(&spec.at("ordinals.start"))?.unwrap_or(0).into(),
         },
     })
+}
+
+fn spec_of<'a>(object: &Field<'a>, kind: &str) -> Field<'a> {
+    object.at(if kind == "CronJob" { "spec.jobTemplate.spec" } else { "spec" })
 }
 
 fn number(field: &Field<'_>) -> Result<Option<u32>, ManifestError> {

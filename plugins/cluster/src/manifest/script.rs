@@ -1,9 +1,10 @@
 //! From objects to the pods that come and go when they are applied in order.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::{fmt, iter};
 
-use berth_model::{PodName, PodSpec, PodUid};
+use berth_model::{ContainerName, PodMetadata, PodName, PodSpec, PodUid};
 
 use super::object::{Content, Key, Object};
 use super::spec::Spec;
@@ -17,6 +18,8 @@ const MAX_NAMED: usize = 5;
 #[derive(Default)]
 pub struct Script {
     steps: Vec<Step>,
+    /// One for each step.
+    metadata: Vec<Arc<PodMetadata>>,
     notes: BTreeMap<Remark, Vec<Key>>,
     arrivals: usize,
     /// The pods of each object that has not been deleted.
@@ -49,6 +52,9 @@ enum Remark {
     Deleted,
     NoReplicas,
     Repeated,
+    ClassOnWorkload,
+    ClassOnSharedPod,
+    ClassOnNoContainer,
 }
 
 impl Script {
@@ -67,6 +73,7 @@ impl Script {
                 }
                 _ => script.apply(object)?,
             }
+            script.metadata.resize(script.steps.len(), object.metadata.clone());
         }
         Ok(script)
     }
@@ -76,7 +83,12 @@ impl Script {
         &self.steps
     }
 
-    /// A line for each reason why objects were skipped or replaced.
+    /// The same, each with the metadata of the pod that it brings.
+    pub fn steps_with_metadata(&self) -> impl Iterator<Item = (&Step, &PodMetadata)> {
+        self.steps.iter().zip(self.metadata.iter().map(Arc::as_ref))
+    }
+
+    /// A line for each reason why objects were skipped or replaced, or did not get their class.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.notes.iter().map(|(remark, keys)| {
             let named: Vec<_> = keys.iter().take(MAX_NAMED).map(Key::to_string).collect();
@@ -123,10 +135,24 @@ impl Script {
         let fresh = iter::repeat_with(|| self.name_for(object, first));
         let names: Vec<_> = earlier.into_iter().chain(fresh).take(count).collect();
         self.steps.extend(names.iter().map(|name| Step::Arrive(spec.to_pod(uid(name), name.clone()))));
+        self.note_idle_classes(object);
         if !object.is_generated {
             self.live.insert(object.key.clone(), names);
         }
         Ok(())
+    }
+
+    /// The object's last pod has just arrived.
+    fn note_idle_classes(&mut self, object: &Object) {
+        let Some(Step::Arrive(pod)) = self.steps.last() else { return };
+        let is_declared =
+            |name: &ContainerName| pod.containers.iter().any(|container| container.name == *name);
+        let remarks = [
+            (Remark::ClassOnWorkload, object.names_class_itself),
+            (Remark::ClassOnSharedPod, object.metadata.names_class() && !pod.is_pinnable()),
+            (Remark::ClassOnNoContainer, !object.metadata.container_classes.keys().all(is_declared)),
+        ];
+        remarks.into_iter().filter(|&(_, applies)| applies).for_each(|(remark, _)| self.note(remark, object));
     }
 
     /// A Pod's own name, or the object's name with the next unused number from `first` up.
@@ -162,6 +188,15 @@ impl fmt::Display for Remark {
             Self::Deleted => "skipped, being deleted",
             Self::NoReplicas => "skipped, scaled to zero",
             Self::Repeated => "given again, so its earlier pods are deleted first",
+            Self::ClassOnWorkload => {
+                "berth.dev/class has no effect there; move it to the pod template's annotations"
+            }
+            Self::ClassOnSharedPod => {
+                "berth.dev/class has no effect, since the pod is not Guaranteed or sets spec.resources"
+            }
+            Self::ClassOnNoContainer => {
+                "a berth.dev/class.CONTAINER annotation names a container that the pod lacks"
+            }
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use berth_model::{MemoryKind, Quantity};
+use berth_model::{MemoryKind, PodMetadata, Quantity};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -36,6 +36,21 @@ pub(super) fn spec(field: &Field<'_>) -> Result<Spec, ManifestError> {
     }
     resources(&field.at("resources"))?;
     Ok(spec)
+}
+
+/// A label that is not text is taken as it is written. Earlier versions read no labels, and took such files.
+pub(super) fn metadata(field: &Field<'_>) -> Result<PodMetadata, ManifestError> {
+    let (labels, annotations) = (field.at("labels"), field.at("annotations"));
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let labels = keys(&labels).map(|key| (key.to_owned(), text(&labels.value[key]))).collect();
+    let named = keys(&annotations).filter(|key| key.starts_with(PodMetadata::CLASS));
+    let named = named.map(|key| match &annotations.value[key] {
+        Value::String(name) => Ok((key, name.as_str())),
+        Value::Null => Ok((key, "")),
+        _ => Err(annotations
+            .error_at(key, "is not text; write the name of one class, in quotes if it is a number")),
+    });
+    Ok(PodMetadata::new(labels, named.collect::<Result<Vec<_>, _>>()?))
 }
 
 /// A name, unless it is absent or empty.

@@ -3,7 +3,11 @@
 //! A pod's `spec` is read in a second step, so that one that makes no sense costs neither the list nor the
 //! pod's place in it.
 
-use berth_model::{Manifest, Owner, PodEvent, PodName, PodSpec, PodTraits, PodUid, Prediction, Qos};
+use std::collections::BTreeMap;
+
+use berth_model::{
+    Manifest, Owner, PodEvent, PodMetadata, PodName, PodSpec, PodTraits, PodUid, Prediction, Qos,
+};
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -33,8 +37,10 @@ pub(crate) const METADATA: Keep = Keep::Fields(&[
             ("kubernetes.io/config.mirror", Keep::SHORT),
             ("berth.dev/cpi", Keep::SHORT),
             (Prediction::ANNOTATION, Keep::SHORT),
+            ("berth.dev/class*", Keep::SHORT),
         ]),
     ),
+    ("labels", Keep::UpTo(16 << 10, &Keep::All)),
     ("ownerReferences", Keep::UpTo(16 << 10, &OWNER)),
 ]);
 
@@ -56,7 +62,8 @@ const MAX_SPEC_BYTES: usize = 256 << 10;
 
 #[derive(Deserialize)]
 pub(crate) struct Pod<'a> {
-    metadata: Metadata,
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
     #[serde(borrow)]
     spec: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -65,13 +72,15 @@ pub(crate) struct Pod<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct Metadata<'a> {
     uid: Option<String>,
     namespace: Option<String>,
     name: Option<String>,
     creation_timestamp: Option<String>,
     deletion_timestamp: Option<IgnoredAny>,
-    annotations: Option<Annotations>,
+    annotations: Option<BTreeMap<String, Option<String>>>,
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
     owner_references: Option<Vec<OwnerReference>>,
 }
 
@@ -83,14 +92,18 @@ struct OwnerReference {
     controller: Option<bool>,
 }
 
-#[derive(Deserialize)]
-struct Annotations {
-    #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror: Option<String>,
-    #[serde(rename = "berth.dev/cpi")]
-    cpi: Option<String>,
-    #[serde(rename = "berth.dev/numa-nodes")]
-    prediction: Option<String>,
+impl Metadata<'_> {
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key)?.as_deref()
+    }
+
+    /// Labels that make no sense count as absent. An annotation that was too long to keep names no class that exists.
+    fn for_classes(&self) -> PodMetadata {
+        let labels = self.labels.and_then(|json| serde_json::from_str(json.get()).ok());
+        let annotations = self.annotations.iter().flatten();
+        let annotations = annotations.map(|(key, value)| (key.as_str(), value.as_deref().unwrap_or("...")));
+        PodMetadata::new(labels.unwrap_or_default(), annotations)
+    }
 }
 
 /// Read apart from the rest of the spec, so that a pod with unreadable requests keeps its protection.
@@ -147,7 +160,7 @@ impl PodStatus<'_> {
 impl Pod<'_> {
     /// The UID by which the runtime knows the static pod that this one is the mirror of.
     pub(crate) fn mirrored(&self) -> Option<&str> {
-        self.metadata.annotations.as_ref()?.mirror.as_deref()
+        self.metadata.annotation("kubernetes.io/config.mirror")
     }
 
     /// Most mirror pods have no event.
@@ -179,13 +192,13 @@ impl Pod<'_> {
     }
 
     fn traits(&self, priority: Option<&Priority>) -> PodTraits {
-        let Metadata { annotations, owner_references, .. } = &self.metadata;
-        let controller = owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let controller =
+            self.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
         PodTraits {
             owner: controller.map(|owner| Owner { kind: owner.kind.clone(), name: owner.name.clone() }),
             // In doubt, the pod is protected.
             is_critical: priority.is_none_or(Priority::is_critical),
-            declines_counters: annotations.as_ref().is_some_and(|all| all.cpi.as_deref() == Some("false")),
+            declines_counters: self.metadata.annotation("berth.dev/cpi") == Some("false"),
         }
     }
 
@@ -224,8 +237,11 @@ impl Pod<'_> {
         manifest.finished =
             matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
         manifest.claims = claims;
-        let prediction = self.metadata.annotations.as_ref().and_then(|all| all.prediction.as_deref());
-        manifest.prediction = prediction.map(Prediction::parse).unwrap_or_default();
+        manifest.prediction =
+            self.metadata.annotation(Prediction::ANNOTATION).map(Prediction::parse).unwrap_or_default();
+        if manifest.spec.is_pinnable() {
+            manifest.metadata = self.metadata.for_classes();
+        }
         manifest.is_terminating = deletion_timestamp.is_some();
         manifest.is_refused = status.is_some_and(PodStatus::is_refused);
         manifest

@@ -3,12 +3,11 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use berth_managers::{ClaimError, Devices, PodUid, Token};
+use berth_managers::{ClaimError, Devices, Placement, PodUid, Token};
 
 use super::budget::{Budget, STEP_TIMEOUT};
 use super::report::Reporting;
 use super::{Controller, Host, Job, Output, Source};
-use crate::pods::take_tokens;
 use crate::{ClaimLookup, DeviceLookup};
 
 /// Lets the host's own word on a lookup that timed out arrive, since it names the socket.
@@ -85,23 +84,28 @@ impl Controller {
         }
     }
 
-    /// Whether the tokens or the report depend on who holds which devices.
-    fn wants_list(&self) -> bool {
-        (self.inquiries.steers() && self.node.planner().awaits_tokens())
-            || self.reporting.as_ref().is_some_and(Reporting::has_devices)
+    /// Whether reports or `best-fit` go by which devices are free.
+    pub(super) fn counts_devices(&self) -> bool {
+        let mut classes = self.node.allocator().classes().iter();
+        self.reporting.is_some() || classes.any(|class| class.placement == Some(Placement::BestFit))
     }
 
-    pub(super) fn on_allocatable(&mut self, mut devices: Devices) {
-        let Some(reporting) = &mut self.reporting else { return };
-        take_tokens(&mut devices);
-        self.inquiries.is_list_due |= !reporting.has_devices();
-        reporting.set_allocatable(devices);
+    /// Whether those or the tokens depend on who holds which devices.
+    fn wants_list(&self) -> bool {
+        (self.inquiries.steers() && self.node.planner().awaits_tokens())
+            || (self.counts_devices() && !self.node.assignments().allocatable.is_empty())
+    }
+
+    pub(super) fn on_allocatable(&mut self, devices: Devices) {
+        self.inquiries.is_list_due |= self.node.assignments().allocatable.is_empty();
+        self.node.allocatable_listed(devices);
+        self.reporting.iter_mut().for_each(Reporting::outdate);
     }
 
     pub(super) fn on_devices(&mut self, mut lookup: DeviceLookup) {
         if let Ok(listing) = &mut lookup {
             self.node.devices_listed(listing);
-            self.reporting.iter_mut().for_each(|reporting| reporting.set_held(listing));
+            self.reporting.iter_mut().for_each(Reporting::outdate);
         }
         self.inquiries.is_listing = false;
         self.inquiries.outdate_offer();

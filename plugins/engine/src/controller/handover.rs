@@ -219,6 +219,7 @@ impl Controller {
                     allocator: self.node.allocator().clone(),
                     kubelet_config: kubelet_config.clone(),
                     residents: self.node.planner().residents(),
+                    classes: self.node.planner().classes_in_force(),
                 };
                 pending.step = Step::Writing;
                 self.kubelet_files.start(job, host);

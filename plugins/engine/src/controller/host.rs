@@ -1,12 +1,13 @@
 //! How the controller reaches the node: what it can read at once, the jobs that it starts, and the events that it gets.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_managers::{
-    Allocator, CgroupPath, ContainerId, Devices, FreeHugepages, MilliCpu, Occupancy, PodClaim, PodEvent,
-    PodName, PodUid, Resident,
+    Allocator, CgroupPath, ContainerId, Devices, FreeHugepages, MilliCpu, Occupancy, PodClaim, PodClasses,
+    PodEvent, PodName, PodUid, Resident,
 };
 use berth_topology::CpuSet;
 
@@ -81,6 +82,8 @@ pub enum Job {
         kubelet_config: Option<PathBuf>,
         /// The pods.
         residents: Vec<Resident>,
+        /// The classes of those that have any.
+        classes: BTreeMap<PodUid, PodClasses>,
     },
     /// Write these CPUs to the cpusets of these cgroups, as far as that works: [`Event::Restricted`].
     Restrict(Vec<CgroupPath>, CpuSet),

@@ -23,7 +23,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_managers::{Allocator, CgroupPath, ContainerId, DeviceId, Occupancy, PodUid, Report, Token};
+use berth_managers::{
+    Allocator, CgroupPath, ContainerId, DeviceId, Occupancy, PodMetadata, PodUid, Report, Token,
+};
 
 use self::cgroups::Settling;
 use self::devices::Inquiries;
@@ -42,7 +44,7 @@ pub use self::view::NodeView;
 use self::watch::Question;
 use crate::node::Node;
 use crate::queue::Rescuer;
-use crate::{ClaimAlignment, Mode, Nesting, Notice, QueueSettings, Rescue, Saved};
+use crate::{ClaimAlignment, Mode, Nesting, Notice, QueueSettings, Rescue, Sandbox, Saved};
 
 /// How often to sweep, in case an event was lost, and to look for drift, new settings and changed hardware.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -170,6 +172,11 @@ impl Controller {
         self.node.expect_fragile(containers.into_iter().collect());
     }
 
+    /// Gives the metadata of the pods in the runtime's next call. Without a manifest, their classes go by that.
+    pub fn expect_metadata<'a>(&mut self, pods: impl IntoIterator<Item = (&'a Sandbox, PodMetadata)>) {
+        self.node.expect_metadata(pods.into_iter());
+    }
+
     /// Sets how waiting pods are treated from here on.
     pub fn configure_queue(&mut self, settings: QueueSettings) {
         // A dry run's backoffs must not delay the real one.
@@ -280,8 +287,8 @@ impl Controller {
         self.refusals.expire(now);
         self.node.expire_queue(now);
         self.rescue(host);
-        if let Some(reporting) = &mut self.reporting {
-            reporting.outdate();
+        self.reporting.iter_mut().for_each(Reporting::outdate);
+        if self.counts_devices() {
             host.start(Job::ListAllocatable);
         }
         host.start(Job::Recheck);

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_managers::{DeviceListing, Devices, Report};
+use berth_managers::Report;
 
 use super::{Controller, Host, Output};
 use crate::Mode;
@@ -18,8 +18,6 @@ pub(super) struct Reporting {
     /// The version of the node that was last looked at, unless something else has changed since.
     version: Option<u64>,
     due_at: Option<Instant>,
-    allocatable: Devices,
-    held: DeviceListing,
 }
 
 impl Reporting {
@@ -29,20 +27,6 @@ impl Reporting {
 
     pub(super) fn due_at(&self) -> Option<Instant> {
         self.due_at
-    }
-
-    pub(super) fn has_devices(&self) -> bool {
-        !self.allocatable.is_empty()
-    }
-
-    pub(super) fn set_allocatable(&mut self, devices: Devices) {
-        self.allocatable = devices;
-        self.outdate();
-    }
-
-    pub(super) fn set_held(&mut self, listing: &DeviceListing) {
-        self.held.clone_from(listing);
-        self.outdate();
     }
 }
 
@@ -58,8 +42,7 @@ impl Controller {
         // A node that is out of touch falls silent, and the scheduler then stops judging it.
         let is_sure = self.node.knows_all_pods() || self.node.state().mode() == Mode::Observe;
         if reporting.due_at.take_if(|due| *due <= now).is_some() && is_sure {
-            let report =
-                self.node.planner().report(&reporting.allocatable, &reporting.held, &host.free_hugepages());
+            let report = self.node.planner().report(&host.free_hugepages());
             if reporting.last.as_deref() != Some(&report) {
                 self.outputs.push(Output::Report(reporting.last.insert(Arc::new(report)).clone()));
             }

@@ -1,9 +1,11 @@
 //! The node as the controller sees it, for status, metrics, measuring and the pod-resources endpoint.
 
 use berth_managers::{
-    Allocation, Allocator, ClaimedDevice, GateRules, Ledger, PodName, PodSpec, SettingsByCgroup, Violation,
+    Allocation, Allocator, ClaimedDevice, ContainerName, GateRules, Ledger, Place, PodName, PodSpec, PodUid,
+    SettingsByCgroup, Violation,
 };
 use berth_topology::NodeSet;
+use itertools::Itertools;
 
 use super::{Controller, Unplaced};
 use crate::planner::locality;
@@ -61,6 +63,21 @@ impl<'a> NodeView<'a> {
     /// What each pod holds, by name. A pod whose name has passed to a newer one is left out.
     pub fn allocations(self) -> impl Iterator<Item = (&'a PodName, &'a Allocation)> {
         self.0.node.allocations()
+    }
+
+    /// For the same pods, the places of the containers that have a grant or a class.
+    pub fn places(self) -> impl Iterator<Item = (&'a PodName, Vec<(&'a ContainerName, Place)>)> {
+        self.0.node.named_pods().map(move |pod| {
+            let classed = pod.long_running.iter().filter(|name| pod.classes.of(name).is_some());
+            let names = pod.allocation.grants.iter().map(|grant| &grant.container).chain(classed).unique();
+            let place = |name| self.allocator().place(pod.classes.of(name), pod.allocation.grant(name));
+            (&pod.name, names.map(|name| (name, place(name))).collect())
+        })
+    }
+
+    /// Where a container of a Guaranteed pod runs. `None` once the pod has gone, and while berth only observes.
+    pub fn place(self, pod: &PodUid, container: &ContainerName) -> Option<Place> {
+        self.0.node.place(pod, container).filter(|_| self.mode() == Mode::Enforce)
     }
 
     /// The containers that have started and not ended.

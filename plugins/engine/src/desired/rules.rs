@@ -9,8 +9,12 @@
 //!
 //! The cgroup of a pod whose containers are all exclusive gets just their CPUs. That confines its pause container,
 //! and any container that restarts while berth is away.
+//!
+//! A container whose class has `sharedCPUs` is set like a shared one, with its own CPUs added.
 
-use berth_managers::{Allocation, CgroupPath, CgroupSettings, Grant, Qos, Role, SettingsByCgroup};
+use berth_managers::{
+    Allocation, CgroupPath, CgroupSettings, Class, ContainerName, Grant, Qos, Role, SettingsByCgroup,
+};
 use berth_topology::{CpuSet, NodeSet};
 
 use super::Nesting;
@@ -107,8 +111,8 @@ impl PodRules<'_> {
     pub(super) fn pod_cgroup(&self) -> CgroupSettings {
         let Rules { nesting, online, pool, .. } = self.node;
         let cpus = match nesting {
-            _ if self.is_wholly_exclusive() => self.own.clone(),
-            Nesting::Intersect => pool | &self.own,
+            _ if self.is_wholly_exclusive() => self.without_idle_siblings(),
+            Nesting::Intersect => pool | &self.without_idle_siblings(),
             Nesting::Subset => (*online).clone(),
         };
         CgroupSettings { no_quota: !self.own.is_empty(), ..CgroupSettings::on(cpus) }
@@ -134,13 +138,14 @@ impl PodRules<'_> {
     pub(super) fn stored_settings(&self, live: &Live) -> CgroupSettings {
         let bound = self.grant(live).map(|grant| &grant.mems).filter(|mems| !mems.is_empty());
         let mems = bound.map(|mems| mems | &self.node.gpu_memory);
-        if let Some(cpus) = self.exclusive_cpus(live) {
-            return CgroupSettings { cpus: Some(cpus), mems, no_quota: true };
-        }
         let (cpus, is_needed) = match self.node.nesting {
             Nesting::Intersect => (self.node.online - &self.own, !self.own.is_empty()),
             Nesting::Subset => (self.node.pool.clone(), self.pod.sandbox.qos == Qos::Guaranteed),
         };
+        if let Some(own) = self.exclusive_cpus(live) {
+            let cpus = if self.shares_pool(&live.container.name) { &own | &cpus } else { own };
+            return CgroupSettings { cpus: Some(cpus), mems, no_quota: true };
+        }
         // A stored cpuset cannot be cleared, only widened.
         let is_needed = is_needed || live.container.settings.cpus.is_some();
         CgroupSettings {
@@ -153,23 +158,27 @@ impl PodRules<'_> {
     /// Whether no container runs shared, or would if it were restarted.
     fn is_wholly_exclusive(&self) -> bool {
         let (Inputs { state, watch, .. }, sandbox) = (self.node.inputs, &self.pod.sandbox);
-        let has_cpus =
-            |name| state.grant(&sandbox.uid, name).is_some_and(|grant| grant.cpus.intersects(&self.own));
+        let has_cpus = |name| {
+            !self.shares_pool(name)
+                && state.grant(&sandbox.uid, name).is_some_and(|grant| grant.cpus.intersects(&self.own))
+        };
         let long_running = state.pod(&sandbox.uid).map_or(&[][..], |pod| &pod.long_running);
         // An update to a starting container can be lost, and on cgroup v1 its wider cpuset would then fail the start.
         let is_inside = |live: &Live| {
             self.node.nesting == Nesting::Intersect || live.has_started() || live.is_created_pinned
         };
-        self.pod
-            .containers()
-            .all(|live| !live.is_foreign && is_inside(live) && self.exclusive_cpus(live).is_some())
-            && match watch.readable(&sandbox.uid) {
-                Some(pod) => {
-                    pod.spec.containers.iter().all(|spec| spec.role == Role::Init || has_cpus(&spec.name))
-                }
-                None if long_running.is_empty() => sandbox.totals.cpu.rounded_up() <= self.own.len(),
-                None => long_running.iter().all(has_cpus),
+        self.pod.containers().all(|live| {
+            !live.is_foreign
+                && is_inside(live)
+                && self.exclusive_cpus(live).is_some()
+                && !self.shares_pool(&live.container.name)
+        }) && match watch.readable(&sandbox.uid) {
+            Some(pod) => {
+                pod.spec.containers.iter().all(|spec| spec.role == Role::Init || has_cpus(&spec.name))
             }
+            None if long_running.is_empty() => sandbox.totals.cpu.rounded_up() <= self.own.len(),
+            None => long_running.iter().all(has_cpus),
+        }
     }
 
     /// Keeps a container where it is. On cgroup v1 it would otherwise follow its parent.
@@ -180,15 +189,36 @@ impl PodRules<'_> {
         cpus.filter(|_| self.node.nesting == Nesting::Subset).map(CgroupSettings::on)
     }
 
-    /// The CPUs that a container has to itself, as far as they are online.
+    /// The CPUs that a container runs on alone, as far as they are online.
     fn exclusive_cpus(&self, live: &Live) -> Option<CpuSet> {
-        Some(&self.grant(live)?.cpus & self.node.online).filter(|cpus| !cpus.is_empty())
+        Some(self.running_cpus(self.grant(live)?)).filter(|cpus| !cpus.is_empty())
+    }
+
+    fn running_cpus(&self, grant: &Grant) -> CpuSet {
+        let (held, machine) = (&grant.cpus & self.node.online, self.node.inputs.allocator.machine());
+        self.class(&grant.container).map(|class| class.running_cpus(machine, &held)).unwrap_or(held)
+    }
+
+    /// Those of the pod's own CPUs that some container is to run on.
+    fn without_idle_siblings(&self) -> CpuSet {
+        let held =
+            self.node.inputs.state.ledger().get(&self.pod.sandbox.uid).into_iter().flat_map(|it| &it.grants);
+        let resized = self.pod.containers().filter_map(Live::resized_grant);
+        &held.chain(resized).fold(CpuSet::new(), |all, grant| &all | &self.running_cpus(grant)) & &self.own
+    }
+
+    fn shares_pool(&self, container: &ContainerName) -> bool {
+        self.class(container).is_some_and(|class| class.shares_pool)
+    }
+
+    fn class(&self, container: &ContainerName) -> Option<&Class> {
+        self.node.inputs.state.pod(&self.pod.sandbox.uid)?.classes.of(container)
     }
 
     /// Where a container is to run, which during a resize may be less than it holds.
     fn grant<'g>(&'g self, live: &'g Live) -> Option<&'g Grant> {
-        let resized = live.resizing.as_ref().and_then(|resizing| resizing.grant.as_ref());
-        resized.or_else(|| self.node.inputs.state.grant(&self.pod.sandbox.uid, &live.container.name))
+        live.resized_grant()
+            .or_else(|| self.node.inputs.state.grant(&self.pod.sandbox.uid, &live.container.name))
     }
 }
 

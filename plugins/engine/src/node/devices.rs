@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use berth_managers::{DeviceId, DeviceListing, PodUid};
+use berth_managers::{DeviceId, DeviceListing, Devices, PodUid};
 
 use super::Node;
 use crate::planner::Advice;
@@ -24,6 +24,15 @@ impl Node {
         let has_begun = |uid: &PodUid| self.state.pod(uid).is_some() || self.runtime.pod(uid).is_some();
         self.assignments.record(listing, |uid| Some((self.watch.spec(uid)?, has_begun(uid))));
         listing.values_mut().flat_map(|pod| pod.values_mut()).for_each(|devices| _ = take_tokens(devices));
+        if !self.assignments.allocatable.is_empty() {
+            self.assignments.held.clone_from(listing);
+        }
+    }
+
+    /// Records the healthy devices of all plugins.
+    pub(crate) fn allocatable_listed(&mut self, mut devices: Devices) {
+        take_tokens(&mut devices);
+        self.assignments.allocatable = devices;
     }
 
     /// Pods that are yet to be placed go first. The claims of the others are only shown.

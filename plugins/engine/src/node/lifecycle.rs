@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use berth_managers::{CgroupSettings, ContainerId, ContainerName, PodUid};
+use berth_managers::{CgroupSettings, ContainerId, ContainerName, PodMetadata, PodUid, Qos};
 use berth_topology::CpuSet;
 
 use super::Node;
@@ -22,6 +22,14 @@ pub struct Created {
 impl Node {
     pub(crate) fn expect_fragile(&mut self, containers: BTreeSet<ContainerId>) {
         self.runtime.expect_fragile(containers);
+    }
+
+    pub(crate) fn expect_metadata<'a>(&mut self, pods: impl Iterator<Item = (&'a Sandbox, PodMetadata)>) {
+        let has_offers = !self.allocator.classes().offers.is_empty();
+        let pods = pods
+            .filter(|(pod, metadata)| pod.qos == Qos::Guaranteed && (has_offers || metadata.names_class()));
+        let pods = pods.map(|(pod, metadata)| (pod.uid.clone(), (pod.name.namespace.clone(), metadata)));
+        self.runtime.describe(pods, |uid| self.queue.get(uid).is_some());
     }
 
     /// The runtime is about to create a container in `sandbox`, so any earlier run of it has ended.

@@ -16,14 +16,16 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use berth_managers::{Allocation, Allocator, PodName, SettingsByCgroup, Violation};
+use berth_managers::{
+    Allocation, Allocator, ContainerName, Place, PodName, PodUid, SettingsByCgroup, Violation,
+};
 
 pub use self::lifecycle::Created;
 use crate::desired::Desired;
 use crate::planner::{Inputs, Planner};
 use crate::pods::{Activity, Assignments, Runtime, Watch};
 use crate::queue::Queue;
-use crate::state::{Plan, State, Version};
+use crate::state::{Plan, PodState, State, Version};
 use crate::{CgroupChanges, Container, Denied, Nesting, Notice, PodNotice, Sandbox, Saved, Update};
 
 const FRAGILE: &str = "updating it would take away the GPUs that NVIDIA's legacy hook gave it, so it is only kept within its \
@@ -110,11 +112,25 @@ impl Node {
 
     /// What each pod holds, by name. A pod whose name has passed to a newer one is left out.
     pub(crate) fn allocations(&self) -> impl Iterator<Item = (&PodName, &Allocation)> {
+        self.named_pods().map(|pod| (&pod.name, &pod.allocation))
+    }
+
+    /// Where a container of a Guaranteed pod runs, or would if it were restarted. `None` once the pod has gone.
+    pub(crate) fn place(&self, uid: &PodUid, name: &ContainerName) -> Option<Place> {
+        let (pod, running) = (self.state.pod(uid), self.runtime.pod(uid).map(|pod| &pod.sandbox));
+        (pod.is_some() || running.is_some_and(|sandbox| self.planner().may_pin(sandbox))).then_some(())?;
+        let resized = self.runtime.get(uid, name).and_then(|(_, live)| live.resized_grant());
+        let class = pod.and_then(|pod| pod.classes.of(name));
+        Some(self.allocator.place(class, resized.or(self.state.grant(uid, name))))
+    }
+
+    /// The pods in the state, but for those whose names have passed to newer ones.
+    pub(crate) fn named_pods(&self) -> impl Iterator<Item = &PodState> {
         let watched: BTreeSet<&PodName> = self.watch.pods().map(|pod| &pod.spec.name).collect();
         let named = self.state.pods().filter(move |(uid, pod)| {
             pod.is_static || self.watch.get(uid).is_some() || !watched.contains(&pod.name)
         });
-        named.map(|(_, pod)| (&pod.name, &pod.allocation))
+        named.map(|(_, pod)| pod)
     }
 
     /// The containers that have started and not ended.

@@ -17,7 +17,8 @@ impl Node {
         change: &Change,
     ) -> Requests {
         let held = self.state.grant(&sandbox.uid, &container.name);
-        let fitting = held.filter(|held| self.allocator.has_size_of(held, &container.figures)).cloned();
+        let fitting =
+            held.filter(|held| self.planner().has_size_of(&sandbox.uid, held, &container.figures)).cloned();
         self.runtime.find(&container.id).inspect(|(pod, live)| self.desired.forget_container(pod, live));
         self.runtime.begin_resize(container.clone(), fitting);
         self.runtime.pod(&sandbox.uid).inspect(|pod| self.desired.doubt_pod(pod));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_managers::{ContainerName, PodUid};
+use berth_managers::{CgroupSettings, ContainerName, PodUid};
 use berth_topology::CpuSet;
 
 use super::Planner;
@@ -15,7 +15,7 @@ impl Planner<'_> {
     /// save. A grant whose own container runs on it stays.
     pub(crate) fn drop_contradicted(self) -> Plan {
         let state = self.state;
-        let mut pinned: BTreeMap<(&PodUid, &ContainerName), &CpuSet> = BTreeMap::new();
+        let mut pinned: BTreeMap<(&PodUid, &ContainerName), CpuSet> = BTreeMap::new();
         for pod in self.runtime.pods().filter(|pod| self.may_pin(&pod.sandbox)) {
             // A cpuset with a quota is a shared one of berth's, unless an older kubelet may have set it.
             let may_be_pinned =
@@ -25,16 +25,16 @@ impl Planner<'_> {
                 let is_displaced = state.grant(&pod.sandbox.uid, &container.name).is_some_and(|grant| {
                     !grant.cpus.is_empty() && !grant.cpus.intersects(self.allocator.machine().cpus())
                 });
-                if let Some(cpus) = live.pin().filter(|_| !is_displaced) {
+                if let Some(cpus) = self.pin(&pod.sandbox.uid, live).filter(|_| !is_displaced) {
                     pinned.insert((&pod.sandbox.uid, &container.name), cpus);
                 }
             }
         }
         let granted = |uid, name| state.grant(uid, name).map(|grant| &grant.cpus);
-        let unexplained = pinned.iter().filter(|&(&(uid, name), &cpus)| granted(uid, name) != Some(cpus));
-        let unexplained: CpuSet = unexplained.map(|(_, &cpus)| cpus).collect();
+        let unexplained = pinned.iter().filter(|&(&(uid, name), cpus)| granted(uid, name) != Some(cpus));
+        let unexplained: CpuSet = unexplained.map(|(_, cpus)| cpus).collect();
         self.retain_grants(|uid, grant| match pinned.get(&(uid, &grant.container)) {
-            Some(&cpus) => *cpus == grant.cpus,
+            Some(cpus) => *cpus == grant.cpus,
             None => !grant.cpus.intersects(&unexplained),
         })
     }
@@ -46,14 +46,22 @@ impl Planner<'_> {
         // A shared cpuset can look like a pin, but it comes with a quota.
         found.sort_by_key(|(_, live)| !live.container.settings.no_quota);
         found.into_iter().for_each(|(sandbox, live)| self.adopt(sandbox, &live.container));
+        // One that has opted out of all grants must not get any because its class is changed.
+        for (sandbox, _) in if self.enters_all_pods() { self.managed() } else { Vec::new() } {
+            if self.pod(&sandbox.uid).is_none()
+                && self.classes(&sandbox.uid).is_ok_and(|classes| !classes.is_empty())
+            {
+                self.assume(&sandbox.uid, self.pod_or_new(sandbox));
+            }
+        }
         self.plan
     }
 
     pub(super) fn has_unrecorded_place(&self, sandbox: &Sandbox, live: &Live) -> bool {
         let Container { name, figures, settings, .. } = &live.container;
-        let is_bound =
-            settings.mems.is_some() && (settings.cpus.is_some() || self.allocator.pins_requests(figures));
-        (live.pin().is_some() || is_bound) && self.grant(&sandbox.uid, name).is_none()
+        let pins = || self.allocator_of(&sandbox.uid, name).pins_requests(figures);
+        let is_bound = || settings.mems.is_some() && (settings.cpus.is_some() || pins());
+        self.grant(&sandbox.uid, name).is_none() && (self.pin(&sandbox.uid, live).is_some() || is_bound())
     }
 
     /// Records the place that a container has, if it can be its own.
@@ -61,9 +69,21 @@ impl Planner<'_> {
         if !self.is_pinnable(&sandbox.uid) {
             return;
         }
-        let spec = self.spec_of(sandbox, container);
-        if let Some(grant) = self.allocator.adopt(&self.ledger, &spec, &container.settings) {
-            let mut pod = self.pod_or_new(sandbox);
+        let (spec, mut pod) = (self.spec_of(sandbox, container), self.pod_or_new(sandbox));
+        let (allocator, found) = (self.allocator_of(&sandbox.uid, &spec.name), &container.settings);
+        let cpuset =
+            found.cpus.as_ref().filter(|_| found.no_quota || !self.opts_out(Some(allocator.class())));
+        let held = cpuset.and_then(|cpus| allocator.class().held_cpus(allocator.machine(), cpus));
+        let in_class = allocator.adopt(&self.ledger, &spec, &CgroupSettings { cpus: held, ..found.clone() });
+        // Its class would give it another cpuset, and running work stays put.
+        let as_found = || {
+            let grant = self
+                .allocator
+                .adopt(&self.ledger, &spec, found)
+                .filter(|_| !allocator.class().runs_as_held());
+            grant.filter(|grant| !grant.cpus.is_empty()).inspect(|_| pod.classes.exempt(&spec.name))
+        };
+        if let Some(grant) = in_class.or_else(as_found) {
             pod.allocation.grants.push(grant.clone());
             self.assume(&sandbox.uid, pod);
             self.plan.notices.push(Notice::of(sandbox, PodNotice::Adopted(grant)));

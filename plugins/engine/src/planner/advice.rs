@@ -78,13 +78,10 @@ impl Planner<'_> {
 
         free.insert(ask.resource.clone(), without(&ask.available, &ask.must_include));
 
-        let chosen = self.allocator.choose_devices_as_predicted(
-            &behind.ledger,
-            &pod,
-            &held,
-            &free,
-            self.prediction(&pod.uid),
-        );
+        let chosen =
+            self.decide(&pod.uid, |allocators| allocators.choose_devices(&behind.ledger, &pod, &held, &free));
+        let chosen =
+            chosen.unwrap_or_else(|_| self.allocator.choose_devices(&behind.ledger, &pod, &held, &free));
         let chosen = chosen.get(&container).and_then(|devices| devices.get(&ask.resource));
         let devices = chosen.into_iter().flatten().map(|device| device.id.clone()).collect();
         Advice { pod: pod.uid, container, devices }

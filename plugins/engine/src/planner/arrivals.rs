@@ -68,7 +68,9 @@ impl<'a> Planner<'a> {
     }
 
     fn may_reserve(&self) -> Vec<&'a Watched> {
-        self.untried(self.assignments.pods().filter(|_| self.aligns()).filter_map(|uid| self.watch.get(uid)))
+        self.untried(
+            self.assignments.pods().filter(|uid| self.aligns(uid)).filter_map(|uid| self.watch.get(uid)),
+        )
     }
 
     /// Once a pod has been refused, the queue keeps its room.

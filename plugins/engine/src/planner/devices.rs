@@ -1,8 +1,8 @@
 //! When to learn a pod's devices, and what follows from knowing them or not.
 
 use berth_managers::{
-    ClaimError, ClaimedDevice, Device, DeviceListing, Grant, Misalignment, PodDevices, PodSpec, PodUid,
-    Refusal, Role, TopologyPolicy,
+    Allocator, ClaimError, ClaimedDevice, Device, DeviceListing, Grant, Misalignment, PodDevices, PodSpec,
+    PodUid, Refusal, Role,
 };
 use berth_topology::{Machine, NodeSet};
 use itertools::Itertools;
@@ -24,7 +24,7 @@ impl Planner<'_> {
         lookups: &Lookups,
         place: impl Fn(Option<&PodDevices>) -> Result<T, Refusal>,
     ) -> Result<T, Denied> {
-        let is_demanded = self.allocator.policy().topology != TopologyPolicy::BestEffort;
+        let is_demanded = self.demands_alignment(&sandbox.uid);
         let picked = match self.lookup(sandbox, lookups) {
             Some(Err(why)) if is_demanded => return Err(Denied::DevicesUnknown(why.to_owned())),
             found => found.and_then(Result::ok),
@@ -115,12 +115,12 @@ impl Planner<'_> {
                     .iter()
                     .any(|container| container.role != Role::Init && !container.devices.is_empty())
         };
-        self.may_pin(sandbox) && self.aligns() && self.watch.spec(&sandbox.uid).is_none_or(asks)
+        self.may_pin(sandbox) && self.watch.spec(&sandbox.uid).is_none_or(asks) && self.aligns(&sandbox.uid)
     }
 
     /// Whether claims could bear on a decision about this pod.
     pub(crate) fn follows_claims(&self, uid: &PodUid) -> bool {
-        self.aligns() && self.assignments.claims(uid).is_some()
+        self.assignments.claims(uid).is_some() && self.aligns(uid)
     }
 
     /// Whether the first answer about such claims has yet to come.
@@ -132,8 +132,12 @@ impl Planner<'_> {
         self.assignments.alignment == ClaimAlignment::Required
     }
 
-    pub(super) fn aligns(&self) -> bool {
-        self.allocator.policy().topology != TopologyPolicy::None
+    pub(super) fn aligns(&self, uid: &PodUid) -> bool {
+        self.ask_allocators(uid, |allocators| allocators.iter().any(Allocator::aligns))
+    }
+
+    pub(super) fn demands_alignment(&self, uid: &PodUid) -> bool {
+        self.ask_allocators(uid, |allocators| allocators.iter().any(|own| own.policy().topology.is_strict()))
     }
 
     fn lookup<'a>(&self, sandbox: &Sandbox, lookups: &'a Lookups) -> Option<Result<&'a PodDevices, &'a str>> {
@@ -145,7 +149,7 @@ impl Planner<'_> {
     }
 
     fn claimed(&self, uid: &PodUid) -> &[ClaimedDevice] {
-        let lookup = self.assignments.claimed(uid).filter(|_| self.aligns());
+        let lookup = self.assignments.claimed(uid).filter(|_| self.aligns(uid));
         lookup.and_then(|lookup| lookup.as_deref().ok()).unwrap_or_default()
     }
 

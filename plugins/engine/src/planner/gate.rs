@@ -1,6 +1,6 @@
 //! Which containers strict mode's gate is to hold while berth does not answer.
 
-use berth_managers::{GateRules, MemoryKind, MilliCpu, PodName, Qos, Requests};
+use berth_managers::{Allocator, GateRules, MemoryKind, MilliCpu, PodAllocator, PodName, Qos, Requests};
 
 use super::Planner;
 use crate::Mode;
@@ -17,17 +17,17 @@ impl Planner<'_> {
         }
         let mut rules =
             if self.watch.has_listed() { self.exemptions() } else { earlier.cloned().unwrap_or_default() };
-        let pins = |requests| self.allocator.pins_requests(&requests);
-        rules.pins_cpus = pins(Requests { cpu: MilliCpu(1000), ..Requests::default() });
-        rules.pins_memory =
-            pins(Requests { memory: [(MemoryKind::Ordinary, 1)].into(), ..Requests::default() });
+        // The gate cannot tell a new pod's class.
+        let allocators = || self.allocator.classes().iter().map(|class| self.allocator.under(Some(class)));
+        rules.pins_cpus = allocators().any(|allocator| pins_cpus(&allocator));
+        rules.pins_memory = allocators().any(|allocator| pins_memory(&allocator));
         Some(rules)
     }
 
     fn exemptions(&self) -> GateRules {
         let guaranteed = self.watch.pods().filter(|pod| pod.spec.qos == Qos::Guaranteed && !pod.finished);
-        let (passed, others): (Vec<&Watched>, Vec<&Watched>) =
-            guaranteed.partition(|pod| pod.spec.node_critical || !pod.spec.is_pinnable());
+        let (passed, others): (Vec<&Watched>, Vec<&Watched>) = guaranteed
+            .partition(|pod| pod.spec.node_critical || !pod.spec.is_pinnable() || self.has_opted_out(pod));
         let mut rules = GateRules::default();
         rules.passed = passed.iter().map(|pod| pod.spec.uid.clone()).collect();
         rules.passed_prefixes =
@@ -36,6 +36,24 @@ impl Planner<'_> {
         rules.held = doubtful.map(|pod| pod.spec.uid.clone()).collect();
         rules
     }
+
+    /// Whether the pod's classes leave nothing of it to be pinned, whatever it is resized to.
+    fn has_opted_out(&self, Watched { spec, .. }: &Watched) -> bool {
+        let is_unpinned = |all: &PodAllocator<'_>| {
+            !spec.containers.iter().any(|it| pins_cpus(all.of(&it.name)) || pins_memory(all.of(&it.name)))
+        };
+        self.enters_all_pods()
+            && self.classes(&spec.uid).is_ok()
+            && self.ask_allocators(&spec.uid, is_unpinned)
+    }
+}
+
+fn pins_cpus(allocator: &Allocator) -> bool {
+    allocator.pins_requests(&Requests { cpu: MilliCpu(1000), ..Requests::default() })
+}
+
+fn pins_memory(allocator: &Allocator) -> bool {
+    allocator.pins_requests(&Requests { memory: [(MemoryKind::Ordinary, 1)].into(), ..Requests::default() })
 }
 
 /// How the names of the pods that the same controller makes begin.

@@ -1,11 +1,13 @@
 //! The kubelet's placements in berth's terms, and berth's pods as a kubelet would find them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_managers::{
     Allocation, CgroupSettings, ContainerName, ContainerSpec, Ledger, PodSpec, PodUid, Requests, Resident,
     Role,
 };
+use itertools::Itertools;
 
 use super::{Planner, empty_state};
 use crate::Mode;
@@ -64,7 +66,9 @@ impl Planner<'_> {
         placements: &KubeletPlacements,
     ) -> Vec<(ContainerSpec, CgroupSettings)> {
         let uid = &pod.sandbox.uid;
-        let live = pod.containers().map(|live| self.spec_of(&pod.sandbox, &live.container));
+        // An init container whose events are overdue may have ended, and passed its CPUs to one that came later.
+        let live = pod.containers().sorted_by_key(|live| live.pending_until.map(Reverse));
+        let live = live.map(|live| self.spec_of(&pod.sandbox, &live.container));
         let declared = self.watch.spec(uid).into_iter().flat_map(|spec| &spec.containers);
         let waiting =
             declared.filter(|spec| spec.role != Role::Init && !self.runtime.is_live(uid, &spec.name));

@@ -3,6 +3,7 @@
 mod adoption;
 mod advice;
 mod arrivals;
+mod classes;
 mod devices;
 mod gate;
 mod handover;
@@ -20,8 +21,8 @@ use std::borrow::Cow;
 use std::time::Instant;
 
 use berth_managers::{
-    Allocation, Allocator, ContainerName, ContainerSpec, FreeHugepages, Grant, Ledger, PodUid, Prediction,
-    Qos, Refusal, Request, Violation, audit,
+    Allocation, Allocator, ContainerName, ContainerSpec, FreeHugepages, Grant, Ledger, PodClasses, PodUid,
+    Prediction, Qos, Refusal, Request, Violation,
 };
 
 pub(crate) use self::advice::Advice;
@@ -107,15 +108,14 @@ impl<'a> Planner<'a> {
     /// Whether the container should have a grant and has none.
     pub(crate) fn needs_grant(&self, sandbox: &Sandbox, container: &Container) -> bool {
         self.may_pin(sandbox)
-            && self.allocator.pins_requests(&container.figures)
+            && self.allocator_of(&sandbox.uid, &container.name).pins_requests(&container.figures)
             && self.is_pinnable(&sandbox.uid)
             && self.grant(&sandbox.uid, &container.name).is_none()
     }
 
     /// The promises that the ledger breaks.
     pub(crate) fn audit(&self) -> Vec<Violation> {
-        let allocator = self.allocator;
-        audit(allocator.machine(), allocator.policy(), allocator.reserved_cpus(), &self.ledger)
+        self.allocator.audit(&self.ledger, |uid| self.pod(uid).map_or(PodClasses::NONE, |pod| &pod.classes))
     }
 
     /// A planner for trials on another ledger.
@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
 
     /// What the pod holds once the request is met, where the scheduler expects it if that counts.
     fn extend(&self, request: &Request<'_>) -> Result<Allocation, Refusal> {
-        self.allocator.extend_as_predicted(&self.ledger, request, self.prediction(request.pod))
+        self.decide(request.pod, |allocators| allocators.extend(&self.ledger, request)).flatten()
     }
 
     fn prediction(&self, uid: &PodUid) -> &'a Prediction {
@@ -151,7 +151,10 @@ impl<'a> Planner<'a> {
 
     /// A copy of what is stored about the pod, or of what would be if it held nothing.
     fn pod_or_new(&self, sandbox: &Sandbox) -> PodState {
-        self.pod(&sandbox.uid).cloned().unwrap_or_else(|| empty_state(sandbox))
+        self.pod(&sandbox.uid).cloned().unwrap_or_else(|| PodState {
+            classes: self.classes(&sandbox.uid).unwrap_or_default().into_owned(),
+            ..empty_state(sandbox)
+        })
     }
 
     fn grant(&self, uid: &PodUid, container: &ContainerName) -> Option<&Grant> {
@@ -226,6 +229,7 @@ fn empty_state(sandbox: &Sandbox) -> PodState {
         is_static: sandbox.is_static,
         fully_admitted: false,
         long_running: Vec::new(),
+        classes: PodClasses::default(),
         allocation: Allocation::default(),
     }
 }

@@ -54,7 +54,7 @@ impl Planner<'_> {
         let is_in_place = |sandbox: &Sandbox, live: &Live| match self
             .grant(&sandbox.uid, &live.container.name)
         {
-            Some(grant) => self.allocator.has_size_of(grant, &live.container.figures),
+            Some(grant) => self.has_size_of(&sandbox.uid, grant, &live.container.figures),
             None => !self.needs_grant(sandbox, &live.container) && !self.has_unrecorded_place(sandbox, live),
         };
         let mut pods = self.runtime.pods().filter(|pod| self.may_pin(&pod.sandbox));

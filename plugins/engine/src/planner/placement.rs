@@ -24,14 +24,16 @@ pub(super) enum Reach {
 impl Planner<'_> {
     /// Whether `container` can run on what its pod holds, with nothing to look up or to change.
     pub(crate) fn is_decided(&self, sandbox: &Sandbox, container: &Container) -> bool {
-        let (uid, allocator) = (&sandbox.uid, self.allocator);
         if !self.may_pin(sandbox) {
             return true;
         }
+        let (uid, allocator) = (&sandbox.uid, self.allocator_of(&sandbox.uid, &container.name));
         let pins = allocator.pins_requests(&container.figures);
         let Some(pod) = self.pod(uid) else {
             let mut declared = self.watch.spec(uid).into_iter().flat_map(|spec| &spec.containers);
-            return !self.is_pinnable(uid) || !(pins || declared.any(|other| allocator.pins(other)));
+            let has_classes = self.enters_all_pods() || self.classes(uid).is_err();
+            return !self.is_pinnable(uid)
+                || !(has_classes || pins || declared.any(|other| allocator.pins(other)));
         };
         let fits = |grant| allocator.may_keep(grant) && allocator.has_size_of(grant, &container.figures);
         pod.fully_admitted
@@ -96,7 +98,9 @@ impl Planner<'_> {
         let cpus_alone = Requests { cpu: container.figures.cpu, ..Requests::default() };
         match self.grant(&sandbox.uid, &container.name) {
             Some(grant) => {
-                self.may_pin(sandbox) && grant.cpus.is_empty() && self.allocator.pins_requests(&cpus_alone)
+                self.may_pin(sandbox)
+                    && grant.cpus.is_empty()
+                    && self.allocator_of(&sandbox.uid, &container.name).pins_requests(&cpus_alone)
             }
             None => self.needs_grant(sandbox, container),
         }
@@ -137,7 +141,8 @@ impl Planner<'_> {
         reach: Reach,
     ) -> Result<Option<PodState>, Denied> {
         let (former, watched) = (self.pod(&sandbox.uid), self.watch.readable(&sandbox.uid));
-        let mut pod = self.pod_or_new(sandbox);
+        let classes = self.classes(&sandbox.uid)?;
+        let (allocators, mut pod) = (self.allocator.for_pod(&classes), self.pod_or_new(sandbox));
         self.drop_unusable(&sandbox.uid, container, &mut pod);
         let containers = match watched {
             Some(watched) => self.due_by_manifest(watched, container, &mut pod),
@@ -145,7 +150,7 @@ impl Planner<'_> {
         };
         let holders: BTreeSet<ContainerName> =
             pod.allocation.grants.iter().map(|grant| grant.container.clone()).collect();
-        if containers.iter().any(|due| self.allocator.pins(due) && !holders.contains(&due.name)) {
+        if containers.iter().any(|due| allocators.pins(due) && !holders.contains(&due.name)) {
             let request = Request {
                 pod: &sandbox.uid,
                 containers: &containers,
@@ -176,7 +181,8 @@ impl Planner<'_> {
                 }
             };
         }
-        let changed = former.map_or(!pod.allocation.grants.is_empty(), |former| *former != pod);
+        let is_worth_entering = self.enters_all_pods() || !pod.allocation.grants.is_empty();
+        let changed = former.map_or(is_worth_entering, |former| *former != pod);
         Ok(changed.then_some(pod))
     }
 
@@ -222,7 +228,12 @@ impl Planner<'_> {
             .iter()
             .filter(|grant| runs_beside(grant) || self.runtime.is_live(uid, &grant.container));
         let busy: CpuSet = busy.map(|grant| &grant.cpus).collect();
-        let loan = self.allocator.lend(&self.ledger, allocation, &(&allocation.cpus() - &busy), container);
+        let loan = self.allocator_of(uid, &container.name).lend(
+            &self.ledger,
+            allocation,
+            &(&allocation.cpus() - &busy),
+            container,
+        );
         allocation.grants.extend(loan);
     }
 
@@ -249,7 +260,9 @@ impl Planner<'_> {
         if is_init && !holds(container) && (pod.fully_admitted || rest.iter().any(holds)) {
             let runs_beside = |grant: &Grant| earlier.iter().any(|sidecar| sidecar.name == grant.container);
             self.lend(&spec.uid, container, runs_beside, &mut pod.allocation);
-        } else if !pod.fully_admitted || (!holds(container) && self.allocator.pins(container)) {
+        } else if !pod.fully_admitted
+            || (!holds(container) && self.allocator_of(&spec.uid, &container.name).pins(container))
+        {
             let long_running = spec.containers.iter().filter(|container| container.role != Role::Init);
             pod.long_running = long_running.map(|container| container.name.clone()).collect();
             pod.fully_admitted = true;
@@ -268,7 +281,7 @@ impl Planner<'_> {
         let before = pod.allocation.grants.len();
         pod.allocation.grants.retain(|grant| {
             if grant.container == container.name {
-                self.allocator.may_keep(grant) && self.allocator.has_size_of(grant, &container.figures)
+                self.allocator.may_keep(grant) && self.has_size_of(uid, grant, &container.figures)
             } else {
                 self.runtime.is_live(uid, &grant.container) || self.allocator.may_keep(grant)
             }

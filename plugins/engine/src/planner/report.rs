@@ -3,24 +3,19 @@
 use std::collections::BTreeMap;
 
 use berth_managers::{
-    Charge, ContainerSpec, DeviceListing, DeviceLot, Devices, FreeHugepages, MemoryKind, PodName, PodSpec,
-    PodUid, Report, ReportedPod, Role, Standing,
+    Charge, ContainerSpec, DeviceLot, FreeHugepages, MemoryKind, PodName, PodSpec, PodUid, Report,
+    ReportedPod, Role, Standing,
 };
 use berth_topology::NodeId;
 use itertools::Itertools;
 
 use super::Planner;
 use crate::Mode;
+use crate::pods::Assignments;
 
 impl Planner<'_> {
-    /// `allocatable` and `held` are the kubelet's latest word on devices.
-    pub(crate) fn report(
-        &self,
-        allocatable: &Devices,
-        held: &DeviceListing,
-        free_hugepages: &FreeHugepages,
-    ) -> Report {
-        let mut report = Report::new(self.allocator.machine().clone(), self.allocator.policy().clone());
+    pub(crate) fn report(&self, free_hugepages: &FreeHugepages) -> Report {
+        let mut report = Report::of(self.allocator);
         report.is_enforcing = self.state.mode() == Mode::Enforce;
         // The scheduler gives out a finished pod's room at once, and the next admission will sweep it first.
         let is_finished = |uid: &PodUid| self.watch.get(uid).is_some_and(|pod| pod.finished);
@@ -35,7 +30,7 @@ impl Planner<'_> {
         // A pod that is left out is replayed by the scheduler, which can guess its devices.
         let bound = self.watch.pods().filter(|pod| !pod.finished && pod.spec.needs_room());
         let (bound, unpicked): (Vec<_>, Vec<_>) =
-            bound.map(|pod| &pod.spec).partition(|pod| self.has_its_devices(pod, allocatable, held));
+            bound.map(|pod| &pod.spec).partition(|pod| self.has_its_devices(pod));
         let mut standings: BTreeMap<&PodUid, Standing> = self
             .state
             .pods()
@@ -55,14 +50,15 @@ impl Planner<'_> {
             ReportedPod::new(uid.clone(), standing, behind.ledger.get(uid).cloned().unwrap_or_default())
         };
         report.pods = standings.into_iter().chain(waiting).map(pod).collect();
-        report.devices = self.lots(allocatable, held);
+        report.devices = self.lots();
         report.other_hugepages =
             free_hugepages.iter().filter_map(|(&pool, &free)| self.mapped_by_others(pool, free)).collect();
         report
     }
 
     /// Whether the kubelet is done picking for the pod.
-    fn has_its_devices(&self, pod: &PodSpec, allocatable: &Devices, held: &DeviceListing) -> bool {
+    fn has_its_devices(&self, pod: &PodSpec) -> bool {
+        let Assignments { allocatable, held, .. } = self.assignments;
         let is_served = |container: &ContainerSpec| {
             let own = held.get(&pod.name).and_then(|pod| pod.get(&container.name));
             let mut asked = container.devices.keys().filter(|resource| allocatable.contains_key(resource));
@@ -75,7 +71,11 @@ impl Planner<'_> {
     }
 
     /// Leaves out the devices of pods that the API server does not show.
-    fn lots(&self, allocatable: &Devices, held: &DeviceListing) -> Vec<DeviceLot> {
+    pub(super) fn lots(&self) -> Vec<DeviceLot> {
+        let Assignments { allocatable, held, .. } = self.assignments;
+        if allocatable.is_empty() {
+            return Vec::new();
+        }
         let uids: BTreeMap<&PodName, &PodUid> =
             self.watch.pods().map(|pod| (&pod.spec.name, &pod.spec.uid)).collect();
         let mut holders = BTreeMap::new();

@@ -52,7 +52,7 @@ impl Planner<'_> {
         spec: ContainerSpec,
         pod: &mut PodState,
     ) -> Vec<ContainerSpec> {
-        if !self.allocator.pins(&spec) {
+        if !self.allocator_of(uid, &spec.name).pins(&spec) {
             return Vec::new();
         }
         let grants = &mut pod.allocation.grants;

@@ -23,12 +23,11 @@ impl<'a> Planner<'a> {
         let before = self.spec_of(sandbox, container);
         let after = ContainerSpec { cpu: requests.cpu, memory: requests.memory.clone(), ..before.clone() };
         let held = self.state.grant(&sandbox.uid, &container.name);
+        let allocator = self.allocator_of(&sandbox.uid, &container.name);
         let is_affected = match held {
-            Some(grant) => !self.allocator.has_size_of(grant, requests),
+            Some(grant) => !allocator.has_size_of(grant, requests),
             // A container that lacks its place already is not held up for it now.
-            None => {
-                self.is_pinnable(&sandbox.uid) && self.allocator.pins(&after) && !self.allocator.pins(&before)
-            }
+            None => self.is_pinnable(&sandbox.uid) && allocator.pins(&after) && !allocator.pins(&before),
         };
         let is_managed = self.runtime.find(&container.id).is_some_and(|(_, live)| !live.is_foreign);
         if !self.may_pin(sandbox) || !is_managed || !is_affected {
@@ -47,7 +46,7 @@ impl<'a> Planner<'a> {
         if self.state.has_unsaved_grant(&sandbox.uid) {
             self.plan.durability = Durability::Required;
         }
-        let allocation = self.allocator.resize(&self.ledger, &sandbox.uid, &after, None)?;
+        let allocation = allocator.resize(&self.ledger, &sandbox.uid, &after, None)?;
         Ok((self.plan, Some(grant_in(&allocation, &after))))
     }
 
@@ -75,13 +74,13 @@ impl<'a> Planner<'a> {
             former.cpus.is_subset(&held.cpus)
                 && former.bytes(MemoryKind::Ordinary) <= held.bytes(MemoryKind::Ordinary)
         };
-        self.allocator.has_size_of(former, &container.figures)
+        self.has_size_of(&sandbox.uid, former, &container.figures)
             && self.grant(&sandbox.uid, &container.name).is_some_and(covers)
     }
 
     pub(super) fn is_misfit(&self, sandbox: &Sandbox, live: &Live) -> bool {
         let grant = self.grant(&sandbox.uid, &live.container.name).filter(|grant| grant.role != Role::Init);
-        grant.is_some_and(|grant| !self.allocator.has_size_of(grant, &live.container.figures))
+        grant.is_some_and(|grant| !self.has_size_of(&sandbox.uid, grant, &live.container.figures))
     }
 
     /// Gives a misfit the size that the runtime has for it.
@@ -100,12 +99,13 @@ impl<'a> Planner<'a> {
     /// If berth ended during a resize, the grant has CPUs that the container is not on. Those go first, so that
     /// it stays where it runs. Returns the grant if that is a change.
     fn narrow_to_cpuset(&mut self, sandbox: &Sandbox, container: &Container) -> Option<Grant> {
-        let cpuset = container.settings.cpus.as_ref()?;
-        let mut pod = self.pod_or_new(sandbox);
+        let (cpuset, mut pod) = (container.settings.cpus.as_ref()?, self.pod_or_new(sandbox));
+        let class = pod.classes.of(&container.name).unwrap_or(self.allocator.class());
+        let cpuset = class.held_cpus(self.allocator.machine(), cpuset)?;
         let grant = pod.allocation.grants.iter_mut().find(|grant| grant.container == container.name)?;
         let suffices = usize::from(container.figures.cpu.whole()?) <= cpuset.len();
         (suffices && cpuset.len() < grant.cpus.len() && cpuset.is_subset(&grant.cpus)).then_some(())?;
-        grant.cpus = cpuset.clone();
+        grant.cpus = cpuset;
         let grant = grant.clone();
         self.assume(&sandbox.uid, pod);
         Some(grant)
@@ -118,8 +118,10 @@ impl<'a> Planner<'a> {
         spec: &ContainerSpec,
         lookups: &Lookups,
     ) -> Result<Option<Grant>, Denied> {
+        self.classes(&sandbox.uid)?;
+        let allocator = self.allocator_of(&sandbox.uid, &spec.name);
         let allocation = self.beside_devices(sandbox, lookups, |devices| {
-            self.allocator.resize(&self.ledger, &sandbox.uid, spec, devices)
+            allocator.resize(&self.ledger, &sandbox.uid, spec, devices)
         })?;
         if self.ledger.get(&sandbox.uid) == Some(&allocation) {
             return Ok(None);

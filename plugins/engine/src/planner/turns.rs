@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use berth_managers::{
-    Allocation, FreeHugepages, Grant, Ledger, MemoryKind, Owner, PodUid, Refusal, Request, TopologyPolicy,
-};
-use berth_topology::{NodeId, NodeSet};
+use berth_managers::{Allocation, FreeHugepages, Grant, Ledger, MemoryKind, Owner, PodUid, Refusal, Request};
+use berth_topology::{CpuSet, NodeId, NodeSet};
 
 use super::placement::Reach;
 use super::{Lookups, Planner};
@@ -53,7 +51,9 @@ impl<'a> Planner<'a> {
         // This pod can go anywhere and the later ones cannot, so it leaves them their room if that costs it nothing.
         let mut aside = behind.unwrap_or_else(|| self.on(self.ledger.clone().into_owned()));
         reservations.into_iter().for_each(|pod| aside.reserve(pod, free_hugepages));
-        let width = |pod: &Option<PodState>| pod.as_ref().map(|pod| self.nodes_of(&pod.allocation).len());
+        let width = |pod: &Option<PodState>| {
+            pod.as_ref().map(|pod| pod.allocation.nodes(self.allocator.machine()).len())
+        };
         Ok(state_on(&aside).ok().filter(|yielding| width(yielding) <= width(&in_turn)).unwrap_or(in_turn))
     }
 
@@ -219,25 +219,19 @@ impl<'a> Planner<'a> {
     /// The room that is kept for a pod which needs more.
     fn hold_of(&self, uid: &PodUid, waiter: &Waiter) -> Option<Grant> {
         let (need, machine) = (waiter.need.as_ref()?, self.allocator.machine());
-        let is_aligned = matches!(
-            self.allocator.policy().topology,
-            TopologyPolicy::Restricted | TopologyPolicy::SingleNode
-        );
         // Devices tie a pod to the nodes that it would get on an idle machine too.
         let is_tied = waiter.attempt.as_ref().is_some_and(Attempt::has_local_devices)
             || (self.are_claims_binding() && self.has_local_devices(uid));
-        let nodes: NodeSet = if is_aligned && is_tied {
-            self.nodes_of(need)
+        let nodes: NodeSet = if is_tied && self.demands_alignment(uid) {
+            need.nodes(machine)
         } else {
             machine.nodes().iter().map(|node| node.id).collect()
         };
-        let free = &self.allocator.allocatable_cpus() - self.ledger.exclusive_cpus();
+        let free = self.ask_allocators(uid, |allocators| {
+            let holders = need.grants.iter().map(|grant| allocators.of(&grant.container));
+            holders.fold(CpuSet::new(), |all, own| &all | &own.cpus_on_offer(&self.ledger))
+        });
         Some(waiter.hold.grant(need, &nodes, &free, machine))
-    }
-
-    fn nodes_of(&self, allocation: &Allocation) -> NodeSet {
-        let of_cpus = self.allocator.machine().nodes_of(&allocation.cpus());
-        &of_cpus | &allocation.grants.iter().map(|grant| &grant.mems).collect()
     }
 }
 

@@ -35,6 +35,10 @@ pub(crate) struct Assignments {
     pods: BTreeMap<PodUid, Assigned>,
     has_listed: bool,
     pub(crate) alignment: ClaimAlignment,
+    /// The healthy devices of all plugins, if reports or `best-fit` have a use for them.
+    pub(crate) allocatable: Devices,
+    /// Who holds those, by the kubelet's latest list.
+    pub(crate) held: DeviceListing,
 }
 
 #[derive(Debug, Default)]

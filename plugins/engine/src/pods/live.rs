@@ -115,6 +115,11 @@ impl Live {
         self.container.settings.cpus.as_ref().filter(|cpus| cpus.len() == count && !self.is_on_pool)
     }
 
+    /// Where it is to run during a resize, which may be less than it holds.
+    pub(crate) fn resized_grant(&self) -> Option<&Grant> {
+        self.resizing.as_ref()?.grant.as_ref()
+    }
+
     /// Whether no notice has said where the container runs.
     pub(crate) fn is_untold(&self) -> bool {
         self.told == Told::Nothing

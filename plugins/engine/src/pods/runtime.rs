@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::{Duration, Instant};
 
-use berth_managers::{CgroupPath, CgroupSettings, ContainerId, ContainerName, Grant, PodUid, Qos};
+use berth_managers::{
+    CgroupPath, CgroupSettings, ContainerId, ContainerName, Grant, PodMetadata, PodUid, Qos,
+};
 
 use super::live::Told;
 use super::{Container, Listed, Live, LivePod, Resizing, Sandbox};
@@ -23,6 +25,8 @@ pub(crate) struct Runtime {
     missed: u64,
     /// The containers in the call under way that an update would rob of their devices.
     fragile: BTreeSet<ContainerId>,
+    /// The namespace and metadata of the pods that may have a class, for want of their manifests.
+    described: BTreeMap<PodUid, (String, PodMetadata)>,
 }
 
 impl Runtime {
@@ -72,6 +76,20 @@ impl Runtime {
         self.fragile = containers;
     }
 
+    pub(crate) fn described(&self, uid: &PodUid) -> Option<&(String, PodMetadata)> {
+        self.described.get(uid)
+    }
+
+    /// Adds the pods of the call under way, and forgets the others that neither run nor wait.
+    pub(crate) fn describe(
+        &mut self,
+        pods: impl Iterator<Item = (PodUid, (String, PodMetadata))>,
+        is_waiting: impl Fn(&PodUid) -> bool,
+    ) {
+        self.described.retain(|uid, _| self.pods.contains_key(uid) || is_waiting(uid));
+        self.described.extend(pods);
+    }
+
     /// A container that was created without berth being asked.
     pub(crate) fn found(
         &self,
@@ -87,8 +105,8 @@ impl Runtime {
 
     /// Starts over from the runtime's list. What has been told of a container is not told again.
     pub(crate) fn synchronize(&mut self, pods: Vec<Listed>, now: Instant) {
-        let before =
-            mem::replace(self, Self { is_synchronized: true, missed: self.missed, ..Self::default() });
+        let (missed, described) = (self.missed, mem::take(&mut self.described));
+        let before = mem::replace(self, Self { is_synchronized: true, missed, described, ..Self::default() });
         let mut insert = |sandbox: &Sandbox, container: Container, pending_until| {
             let known = before.find(&container.id).map(|(_, known)| known);
             let mut live = before.found(sandbox, container, pending_until);

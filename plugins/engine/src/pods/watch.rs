@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use berth_managers::{
-    ContainerName, ContainerSpec, Manifest, PodSpec, PodTraits, PodUid, Prediction, Qos, ResourceName,
+    ContainerName, ContainerSpec, Manifest, PodMetadata, PodSpec, PodTraits, PodUid, Prediction, Qos,
+    ResourceName,
 };
 
 /// How long the watch may be away before berth goes by the runtime's word alone.
@@ -35,6 +36,7 @@ pub(crate) struct Watched {
     pub(crate) finished: bool,
     pub(crate) is_terminating: bool,
     pub(crate) prediction: Prediction,
+    pub(crate) metadata: PodMetadata,
     /// Counts up in the order in which the watch first showed the pods.
     pub(crate) arrival: u64,
     /// The requests that the kubelet has been advised on.
@@ -103,7 +105,9 @@ impl Watch {
 
     /// Returns whether the pod is new.
     pub(crate) fn put(&mut self, manifest: Manifest) -> bool {
-        let Manifest { spec, traits, priority, created, finished, is_terminating, prediction, .. } = manifest;
+        let Manifest {
+            spec, traits, priority, created, finished, is_terminating, prediction, metadata, ..
+        } = manifest;
         let indexed = spec.containers.iter().filter(|_| spec.qos == Qos::Guaranteed);
         let positions = indexed.map(|container| container.name.clone()).zip(0..).collect();
         let known = self.pods.remove(&spec.uid).map(|known| (known.arrival, known.advised));
@@ -118,6 +122,7 @@ impl Watch {
             finished,
             is_terminating,
             prediction,
+            metadata,
             arrival,
             advised,
             positions,

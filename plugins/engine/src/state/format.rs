@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 
 use berth_managers::{
-    Allocation, Bandwidth, CgroupPath, Charge, ContainerName, Grant, MemoryKind, PodName, PodUid, Role,
+    Allocation, Bandwidth, CgroupPath, Charge, ContainerName, Grant, MemoryKind, PodClasses, PodName, PodUid,
+    Role,
 };
 use berth_topology::{CpuSet, NodeId, NodeSet};
 use serde::{Deserialize, Serialize};
@@ -97,6 +98,7 @@ pub(super) fn encode_pod(uid: &PodUid, state: &PodState) -> String {
         lasting: state.long_running.clone(),
         is_static: state.is_static,
         cgroup: state.cgroup.clone(),
+        classes: state.classes.clone(),
     };
     json(&pod)
 }
@@ -135,6 +137,8 @@ struct StoredPod {
     #[serde(rename = "static")]
     is_static: bool,
     cgroup: CgroupPath,
+    #[serde(default, skip_serializing_if = "PodClasses::is_empty")]
+    classes: PodClasses,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -157,6 +161,7 @@ impl StoredPod {
             is_static: self.is_static,
             fully_admitted: self.whole,
             long_running: self.lasting,
+            classes: self.classes,
             allocation: Allocation { grants: self.containers.into_iter().map(Grant::from).collect() },
         };
         (self.uid, state)

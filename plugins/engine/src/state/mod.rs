@@ -9,7 +9,7 @@ mod throttle;
 
 use std::collections::BTreeMap;
 
-use berth_managers::{Allocation, CgroupPath, ContainerName, Grant, Ledger, PodName, PodUid};
+use berth_managers::{Allocation, CgroupPath, ContainerName, Grant, Ledger, PodClasses, PodName, PodUid};
 use itertools::Itertools;
 
 pub use self::format::{DecodeError, FORMAT_VERSION, Saved};
@@ -42,6 +42,8 @@ pub(crate) struct PodState {
     pub(crate) fully_admitted: bool,
     /// The pod's sidecars and app containers, if its manifest has been seen.
     pub(crate) long_running: Vec<ContainerName>,
+    /// As they were defined when the pod was admitted.
+    pub(crate) classes: PodClasses,
     pub(crate) allocation: Allocation,
 }
 

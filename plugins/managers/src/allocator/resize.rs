@@ -5,11 +5,11 @@ use std::cmp::Ordering;
 use berth_topology::{CpuSet, NodeSet};
 
 use crate::admission::{Admission, Demand};
-use crate::cpu::Home;
+use crate::cpu::{Grain, Home};
 use crate::explain::{Failure, Problem, Subject};
 use crate::{
-    Allocation, Allocator, ContainerSpec, Grant, Ledger, PodDevices, PodUid, Refusal, Request, Role, Scope,
-    TopologyPolicy,
+    Allocation, Allocator, ContainerSpec, Grant, Ledger, PodClasses, PodDevices, PodUid, Refusal, Request,
+    Role, Scope, TopologyPolicy,
 };
 
 impl Allocator {
@@ -41,7 +41,8 @@ impl Allocator {
         let mut kept = allocation.clone();
         kept.grants.iter_mut().for_each(|grant| grant.role = Role::Sidecar);
         let request = Request { kept, devices, ..Request::new(pod, &[]) };
-        let admission = Admission::new(self, ledger, &request, self.cpu.grain());
+        let allocators = self.for_pod(PodClasses::NONE);
+        let admission = Admission::new(&allocators, ledger, &request, Grain::Cores);
         let resize = Resize { pod: &allocation, grant: &grant, demand: &demand };
         let resized = resize.run(&admission).map_err(|problem| {
             let subject = Subject::Container(&container.name);
@@ -86,7 +87,7 @@ impl Resize<'_> {
     fn grow(&self, admission: &Admission<'_>) -> Result<CpuSet, Problem> {
         let Allocator { machine, cpu, .. } = admission.allocator;
         let (own, count, held) = (&self.grant.cpus, self.demand.cpus, &admission.usage.cpus);
-        let (free, home) = (cpu.free(held), self.home(admission));
+        let (free, home) = (cpu.on_offer(held), self.home(admission));
         let grow = |within: &CpuSet| cpu.grow(machine, own, count, &(&free & within), &home);
 
         let anywhere = grow(machine.cpus())

@@ -12,7 +12,7 @@ pub(super) struct Layout {
     nodes_are_outer: bool,
     /// By lowest CPU.
     pub(super) cores: Vec<CpuSet>,
-    caches: Vec<Cache>,
+    pub(super) caches: Vec<Cache>,
 }
 
 /// A socket, or a NUMA node where no socket holds several.

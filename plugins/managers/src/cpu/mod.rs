@@ -4,34 +4,44 @@ mod distributed;
 mod layout;
 mod packed;
 mod resize;
+mod snug;
 mod uneven;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use berth_topology::{CpuSet, Hints, Machine, Need, NodeSet, PerNode};
 
 use self::layout::Layout;
 use self::packed::Style;
 pub(crate) use self::resize::Home;
-use crate::{CpuOption, CpuPolicy, MilliCpu, Policy, PolicyError, Reservation, TopologyPolicy};
+pub(crate) use self::snug::Blemish;
+use crate::{
+    Class, CpuOption, CpuPolicy, MilliCpu, Placement, Policy, PolicyError, Reservation, TopologyPolicy,
+};
 
 /// The pairs of options that the kubelet refuses.
-const CLASHES: [(CpuOption, CpuOption); 4] = [
+pub(crate) const CLASHES: [(CpuOption, CpuOption); 4] = [
     (CpuOption::FullCores, CpuOption::DistributeAcrossCores),
     (CpuOption::DistributeAcrossNodes, CpuOption::DistributeAcrossCores),
     (CpuOption::AlignByCache, CpuOption::DistributeAcrossCores),
     (CpuOption::AlignByCache, CpuOption::DistributeAcrossNodes),
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct CpuManager {
-    layout: Layout,
+    layout: Arc<Layout>,
     pins: bool,
+    fits_best: bool,
     options: BTreeSet<CpuOption>,
     online: CpuSet,
     reserved: CpuSet,
     /// Every thread of each core that has a reserved one.
     reserved_cores: CpuSet,
+    /// The isolated CPUs that are neither in the shared pool nor for just any class.
+    kept: CpuSet,
+    /// The CPUs that are of the class's kind, reserved or not.
+    eligible: CpuSet,
     /// What every request must be a multiple of.
     granule: usize,
     /// The nodes that have CPUs.
@@ -49,12 +59,15 @@ pub(crate) enum Grain {
 impl CpuManager {
     pub(crate) fn new(machine: &Machine, policy: &Policy) -> Result<Self, PolicyError> {
         let mut manager = Self {
-            layout: Layout::new(machine),
+            layout: Arc::new(Layout::new(machine)),
             pins: false,
+            fits_best: false,
             options: BTreeSet::new(),
             online: machine.cpus().clone(),
             reserved: CpuSet::new(),
             reserved_cores: CpuSet::new(),
+            kept: CpuSet::new(),
+            eligible: machine.cpus().clone(),
             granule: 1,
             nodes: machine.nodes_of(machine.cpus()),
             node_sizes: PerNode::of(machine, |node| node.cpus.len() as u64),
@@ -62,13 +75,48 @@ impl CpuManager {
         let CpuPolicy::Static { reserved, options } = &policy.cpu else { return Ok(manager) };
         (manager.pins, manager.options) = (true, options.clone());
         manager.check_options(machine, policy.topology)?;
-        if manager.has(CpuOption::FullCores) {
-            manager.granule = manager.layout.cores.iter().map(CpuSet::len).fold(0, greatest_common_divisor);
-        }
-        manager.reserved = manager.reserve(reserved)?;
-        manager.reserved_cores =
-            manager.layout.cores.iter().filter(|core| core.intersects(&manager.reserved)).collect();
+        manager.set_granule();
+        manager.set_reserved(manager.reserve(reserved)?);
         Ok(manager)
+    }
+
+    /// The manager of a class. The `options` count even if it pins nothing, since one of them shapes the shared pool.
+    pub(crate) fn under(
+        &self,
+        machine: &Machine,
+        class: &Class,
+        policy: &Policy,
+        options: BTreeSet<CpuOption>,
+    ) -> Self {
+        let mut eligible =
+            if class.is_isolated { machine.isolated_cpus().clone() } else { &self.online - &self.kept };
+        if let Some(wanted) = class.core_type {
+            eligible = &eligible & &machine.cpus_of_type(wanted);
+        }
+        let (pins, fits_best) = (policy.cpu != CpuPolicy::None, class.placement == Some(Placement::BestFit));
+        let mut manager = Self { pins, fits_best, options, eligible, ..self.clone() };
+        manager.set_granule();
+        // The kubelet counts reserved CPUs too, and so demands a number of nodes that can never be enough.
+        let idle = match fits_best {
+            true => manager.usable(manager.on_offer(&CpuSet::new()), manager.grain()),
+            false => manager.eligible.clone(),
+        };
+        Self { node_sizes: PerNode::of(machine, |node| node.cpus.overlap(&idle) as u64), ..manager }
+    }
+
+    /// Keeps `isolated` from the shared pool. A reservation that `is_counted` moves off them, if enough are left.
+    pub(crate) fn keep(&mut self, isolated: &CpuSet, is_counted: bool) {
+        if is_counted
+            && self.reserved.intersects(isolated)
+            && let Some(others) = self.pick(&(&self.online - isolated), self.reserved.len(), Grain::Threads)
+        {
+            self.set_reserved(others);
+        }
+        self.kept = isolated - &self.reserved;
+    }
+
+    pub(crate) fn kept(&self) -> &CpuSet {
+        &self.kept
     }
 
     pub(crate) fn has(&self, option: CpuOption) -> bool {
@@ -93,9 +141,14 @@ impl CpuManager {
         &(&self.online - &self.reserved) - held
     }
 
-    /// The free CPUs outside the cores that have a reserved one.
+    /// Those of them that the class may have.
+    pub(crate) fn on_offer(&self, held: &CpuSet) -> CpuSet {
+        &(&self.eligible - &self.reserved) - held
+    }
+
+    /// The same outside the cores that have a reserved CPU.
     pub(crate) fn free_of_system(&self, held: &CpuSet) -> CpuSet {
-        &(&self.online - &self.reserved_cores) - held
+        &(&self.eligible - &self.reserved_cores) - held
     }
 
     /// Those of `cpus` that count at this grain.
@@ -108,12 +161,18 @@ impl CpuManager {
         if self.has(CpuOption::FullCores) { Grain::Cores } else { Grain::Threads }
     }
 
+    /// The grain at which free CPUs are counted, in an attempt that goes no further than `coarsest` unless it must.
+    pub(crate) fn grain_up_to(&self, coarsest: Grain) -> Grain {
+        if coarsest == Grain::Cores || self.fits_best { self.grain() } else { Grain::Threads }
+    }
+
     pub(crate) fn is_whole_cores(&self, cpus: &CpuSet) -> bool {
         self.layout.whole_cores(cpus) == *cpus
     }
 
     /// Whether holding `held` leaves shared containers nowhere to run.
     pub(crate) fn empties_pool(&self, held: &CpuSet) -> bool {
+        let held = &(held | &self.kept);
         if self.has(CpuOption::StrictReservation) {
             self.free(held).is_empty()
         } else {
@@ -123,6 +182,7 @@ impl CpuManager {
 
     /// Where containers without exclusive CPUs run.
     pub(crate) fn shared_pool(&self, held: &CpuSet) -> CpuSet {
+        let held = &(held | &self.kept);
         let strict = self.has(CpuOption::StrictReservation).then(|| self.free(held));
         // Only changed settings or hardware can leave nothing, and an empty cpuset would mean "unchanged".
         // Reserved CPUs then come before others that a container holds.
@@ -146,6 +206,7 @@ impl CpuManager {
     ) -> Hints {
         let amount = count as u64;
         let width = self.width(count);
+        let by_socket = self.has(CpuOption::AlignBySocket) && !self.fits_best;
         let supply = PerNode::of(machine, |node| {
             let free = node.cpus.overlap(candidates);
             // Cores of unequal sizes can have enough threads and still not add up to the count.
@@ -161,7 +222,7 @@ impl CpuManager {
             needs: vec![Need { amount, supply }],
             fixed: Vec::new(),
             width,
-            sockets: self.has(CpuOption::AlignBySocket).then(|| width.div_ceil(nodes_per_socket)),
+            sockets: by_socket.then(|| width.div_ceil(nodes_per_socket)),
         }
     }
 
@@ -201,6 +262,7 @@ impl CpuManager {
         }
         let style = match (self.has(CpuOption::AlignByCache), self.has(CpuOption::DistributeAcrossCores)) {
             (true, _) => Style::Caches,
+            (_, true) if self.fits_best => Style::Threads,
             (_, true) => Style::Spread,
             _ => Style::Cores,
         };
@@ -215,7 +277,11 @@ impl CpuManager {
         }
     }
 
-    fn check_options(&self, machine: &Machine, topology: TopologyPolicy) -> Result<(), PolicyError> {
+    pub(crate) fn check_options(
+        &self,
+        machine: &Machine,
+        topology: TopologyPolicy,
+    ) -> Result<(), PolicyError> {
         if let Some(&(a, b)) = CLASHES.iter().find(|&&(a, b)| self.has(a) && self.has(b)) {
             return Err(PolicyError::OptionsClash(a, b));
         }
@@ -225,6 +291,17 @@ impl CpuManager {
             true if sockets > nodes => Err(PolicyError::MoreSocketsThanNodes { sockets, nodes }),
             _ => Ok(()),
         }
+    }
+
+    fn set_granule(&mut self) {
+        let cores = self.layout.cores.iter().filter(|core| core.intersects(&self.eligible));
+        let divisor = || cores.map(CpuSet::len).fold(0, greatest_common_divisor).max(1);
+        self.granule = if self.has(CpuOption::FullCores) { divisor() } else { 1 };
+    }
+
+    fn set_reserved(&mut self, reserved: CpuSet) {
+        self.reserved_cores = self.layout.cores.iter().filter(|core| core.intersects(&reserved)).collect();
+        self.reserved = reserved;
     }
 
     fn reserve(&self, reservation: &Reservation) -> Result<CpuSet, PolicyError> {

@@ -1,5 +1,7 @@
 //! The kubelet's default picker: whole sockets and nodes, then whole cores, then single threads.
 
+use std::cmp::Reverse;
+
 use berth_topology::CpuSet;
 
 use super::layout::{Cache, Layout, ranked};
@@ -13,11 +15,21 @@ pub(super) enum Style {
     Caches,
     /// With each socket's CPUs in rising order, which spreads over cores where siblings are numbered far apart.
     Spread,
+    /// From the start with one thread of each core, emptiest first, then with a second, and so on.
+    Threads,
 }
 
 /// Picks `count` of `candidates`, or all of them if there are fewer.
 pub(super) fn pick(layout: &Layout, style: Style, candidates: &CpuSet, count: usize) -> CpuSet {
     let mut basket = Basket { left: candidates.clone(), taken: CpuSet::new(), need: count };
+    while style == Style::Threads && basket.need > 0 && !basket.left.is_empty() {
+        basket.stage(|basket, left| {
+            let mut cores: Vec<&CpuSet> = layout.ranked_inner(left).flat_map(|inner| &inner.cores).collect();
+            cores.sort_by_key(|core| Reverse(core.is_subset(candidates)));
+            let threads = cores.into_iter().filter_map(|core| (core & left).first());
+            basket.take(&threads.take(basket.need).collect());
+        });
+    }
     // Each stage ranks what is left when it begins, and keeps that order while it takes.
     basket.stage(|basket, left| basket.take_whole(layout.ranked_outer(left)));
     basket.stage(|basket, left| basket.take_whole(layout.ranked_inner(left).map(|inner| &inner.cpus)));

@@ -7,7 +7,6 @@ use std::cmp::Reverse;
 
 use berth_topology::{CpuSet, NodeSet};
 
-use super::is_strict;
 use super::pod::Pod;
 use crate::cpu::Grain;
 use crate::{Allocator, CpuOption, Ledger, Role, Scope};
@@ -72,7 +71,7 @@ impl Pod<'_> {
     /// `sidecars` are the CPUs of those that would run beside the container if it ran again.
     fn find_cpus(&self, count: usize, sidecars: &CpuSet, spare: &Spare, may_stray: bool) -> Option<CpuSet> {
         let Allocator { machine, cpu, policy, .. } = self.allocator;
-        let (own, is_strict) = (self.cpus(), is_strict(self.allocator));
+        let (own, is_strict) = (self.cpus(), policy.topology.is_strict());
         let (mut own_usable, mut free) = (own.clone(), spare.cpus.clone());
         let nodes =
             if is_strict { self.find_nodes(count, &free, may_stray)? } else { machine.nodes_of(&own) };

@@ -16,8 +16,7 @@ use self::init::Spare;
 pub use self::obstacle::Obstacle;
 use self::pod::Pod;
 use crate::{
-    Allocation, Allocator, ContainerName, CpuOption, Ledger, MemoryKind, PodDevices, PodName, PodSpec,
-    PodUid, TopologyPolicy,
+    Allocation, Allocator, ContainerName, CpuOption, Ledger, MemoryKind, PodDevices, PodName, PodSpec, PodUid,
 };
 
 /// An unfinished pod of the node.
@@ -121,9 +120,4 @@ fn cores_left(allocator: &Allocator, ledger: &Ledger, newcomers: &[&Resident]) -
     let demands = pinnable.flat_map(|resident| &resident.spec.containers).map(|spec| cpu.demand(spec.cpu));
     let taken: usize = demands.filter(|&count| count <= free).sum();
     cpu.has(CpuOption::FullCores).then(|| free.saturating_sub(taken))
-}
-
-/// Whether the kubelet refuses what is not aligned.
-fn is_strict(allocator: &Allocator) -> bool {
-    matches!(allocator.policy.topology, TopologyPolicy::Restricted | TopologyPolicy::SingleNode)
 }

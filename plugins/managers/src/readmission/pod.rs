@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use berth_topology::{CpuSet, Hints, NodeSet};
 
-use super::{Entry, Obstacle, Resident, is_strict};
+use super::{Entry, Obstacle, Resident};
 use crate::admission::{Admission, Demand};
 use crate::cpu::Grain;
 use crate::memory::Claim;
 use crate::{
-    Allocation, Allocator, ContainerName, ContainerSpec, CpuPolicy, Grant, Ledger, MemoryKind, Request, Role,
-    Scope, TopologyPolicy,
+    Allocation, Allocator, ContainerName, ContainerSpec, CpuPolicy, Grant, Ledger, MemoryKind, PodClasses,
+    Request, Role, Scope, TopologyPolicy,
 };
 
 pub(super) struct Pod<'a> {
@@ -56,7 +56,13 @@ impl<'a> Pod<'a> {
     /// The most that the pod's containers hold at one time.
     pub(super) fn peak(&self) -> Demand {
         let request = Request::new(&self.resident.spec.uid, self.containers());
-        Admission::new(self.allocator, &Ledger::default(), &request, Grain::Threads).pod_demand()
+        Admission::new(
+            &self.allocator.for_pod(PodClasses::NONE),
+            &Ledger::default(),
+            &request,
+            Grain::Threads,
+        )
+        .pod_demand()
     }
 
     /// What the kubelet would hold for the pod.
@@ -87,12 +93,12 @@ impl<'a> Pod<'a> {
                     return Err(Obstacle::PartOfCore { container, asked, threads });
                 }
                 Some(free) if asked > free => return Err(Obstacle::TooFewCores { container, asked, free }),
-                _ if held == asked || !is_strict(self.allocator) => {}
+                _ if held == asked || !self.allocator.policy.topology.is_strict() => {}
                 _ if self.is_finished(spec) => return Err(Obstacle::InitHasNoRoom(container, asked)),
                 _ => return Err(Obstacle::Resized { container, held, asked }),
             }
         }
-        if is_strict(self.allocator) && !self.is_aligned() {
+        if self.allocator.policy.topology.is_strict() && !self.is_aligned() {
             return Err(Obstacle::Misaligned(policy.topology));
         }
         Ok(())

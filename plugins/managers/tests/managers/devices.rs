@@ -12,7 +12,7 @@ fn node(topology: TopologyPolicy) -> Node {
     Node::new(uniform(2, 1, 1, 4), &memory_policy(topology))
 }
 
-fn devices(ids: &str) -> Devices {
+pub(crate) fn devices(ids: &str) -> Devices {
     let mut devices = Devices::new();
     for id in ids.split_whitespace() {
         let nodes =
@@ -22,11 +22,11 @@ fn devices(ids: &str) -> Devices {
     devices
 }
 
-fn held(ids: &str) -> PodDevices {
+pub(crate) fn held(ids: &str) -> PodDevices {
     [("app".into(), devices(ids))].into()
 }
 
-fn asking(name: &str, role: Role, cpus: u64, counts: &[(&str, usize)]) -> ContainerSpec {
+pub(crate) fn asking(name: &str, role: Role, cpus: u64, counts: &[(&str, usize)]) -> ContainerSpec {
     let devices = counts.iter().map(|&(resource, count)| (resource.into(), count)).collect();
     ContainerSpec { name: name.into(), role, devices, ..app(cpus, 1) }
 }
@@ -42,7 +42,7 @@ fn place(node: &mut Node, containers: &[ContainerSpec], ids: &str) -> String {
     )
 }
 
-fn advice(node: &Node, containers: &[ContainerSpec], free: &str) -> Vec<String> {
+pub(crate) fn advice(node: &Node, containers: &[ContainerSpec], free: &str) -> Vec<String> {
     let chosen = node.allocator.choose_devices(
         &node.ledger,
         &pod("new", containers),

@@ -2,7 +2,10 @@
 
 #![cfg(test)]
 
+mod best_fit;
 mod changes;
+mod class_promises;
+mod classes;
 mod cpu;
 mod devices;
 mod memory;

@@ -1,8 +1,11 @@
 //! Short ways to write machines, policies and pods.
 
+use std::collections::BTreeMap;
+
 use berth_managers::{
-    Allocation, Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu,
-    PodDevices, PodName, PodSpec, Policy, Qos, Refusal, Reservation, Role, TopologyPolicy, Violation, audit,
+    Allocation, Allocator, Classes, ContainerSpec, CpuOption, CpuPolicy, DeviceLot, Ledger, MemoryKind,
+    MemoryPolicy, MilliCpu, Placement, PodClasses, PodDevices, PodMetadata, PodName, PodSpec, PodUid, Policy,
+    Qos, Refusal, Reservation, Role, TopologyPolicy, Violation,
 };
 use berth_topology::{Core, CpuSet, Machine, NodeId, NumaNode, Parts, Shape, Socket};
 
@@ -11,6 +14,9 @@ pub(crate) const GIB: u64 = 1 << 30;
 pub(crate) struct Node {
     pub(crate) allocator: Allocator,
     pub(crate) ledger: Ledger,
+    /// The node's devices, as far as `best-fit` knows of them.
+    pub(crate) lots: Vec<DeviceLot>,
+    pub(crate) classes: BTreeMap<PodUid, PodClasses>,
     pods: usize,
     /// What the last change of machine or settings broke.
     excused: Vec<Violation>,
@@ -18,8 +24,19 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new(machine: Machine, policy: &Policy) -> Self {
-        let allocator = Allocator::new(machine, policy).unwrap();
-        Self { allocator, ledger: Ledger::default(), pods: 0, excused: Vec::new() }
+        Self::with_classes(machine, policy, Classes::default())
+    }
+
+    pub(crate) fn best_fit(machine: Machine, policy: &Policy) -> Self {
+        let mut classes = Classes::default();
+        classes.default.placement = Some(Placement::BestFit);
+        Self::with_classes(machine, policy, classes)
+    }
+
+    pub(crate) fn with_classes(machine: Machine, policy: &Policy, classes: Classes) -> Self {
+        let allocator = Allocator::new(machine, policy).unwrap().with_classes(classes);
+        let (ledger, lots, classes, excused) = Default::default();
+        Self { allocator, ledger, lots, classes, pods: 0, excused }
     }
 
     /// Admits a pod, whose UID is its number from 0, and checks the promises.
@@ -32,10 +49,22 @@ impl Node {
         containers: &[ContainerSpec],
         devices: &PodDevices,
     ) -> Result<Allocation, Refusal> {
+        self.admit_as(PodMetadata::NONE, containers, devices)
+    }
+
+    pub(crate) fn admit_as(
+        &mut self,
+        metadata: &PodMetadata,
+        containers: &[ContainerSpec],
+        devices: &PodDevices,
+    ) -> Result<Allocation, Refusal> {
         let name = self.pods.to_string();
         self.pods += 1;
         let pod = pod(&name, containers);
-        let allocation = self.allocator.admit(&self.ledger, &pod, devices)?;
+        let classes = self.allocator.classes().choose_for(&pod, metadata)?;
+        let allocation =
+            self.allocator.for_pod(&classes).among(&self.lots).admit(&self.ledger, &pod, devices)?;
+        self.classes.insert(pod.uid.clone(), classes);
         self.ledger.insert(pod.uid, allocation.clone());
         self.check();
         Ok(allocation)
@@ -73,8 +102,7 @@ impl Node {
     }
 
     pub(crate) fn violations(&self) -> Vec<Violation> {
-        let allocator = &self.allocator;
-        audit(allocator.machine(), allocator.policy(), allocator.reserved_cpus(), &self.ledger)
+        self.allocator.audit(&self.ledger, |pod| self.classes.get(pod).unwrap_or(PodClasses::NONE))
     }
 
     /// The CPUs of a one-container pod, or the reason for refusing it.

@@ -52,6 +52,7 @@ impl From<&Pod> for proto::PodSandbox {
             name: pod.name.clone(),
             uid: pod.uid.clone(),
             namespace: pod.namespace.clone(),
+            labels: Default::default(),
             annotations: pod.annotations.clone(),
             linux: Some(linux),
         }

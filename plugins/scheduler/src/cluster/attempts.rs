@@ -3,11 +3,11 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::time::Instant;
 
 use berth_cluster::ClusterPod;
-use berth_managers::{Manifest, PodName, PodUid};
+use berth_managers::{Manifest, PodClasses, PodName, PodUid};
 use itertools::Itertools;
 
 use super::ListNumber;
@@ -29,7 +29,7 @@ pub(super) type Shape = u64;
 #[derive(Debug)]
 pub(super) struct Candidate {
     pub(super) manifest: Manifest,
-    pub(super) shape: Shape,
+    shape: Shape,
 }
 
 /// A pod that the scheduler should try again.
@@ -70,6 +70,18 @@ enum Wait {
 }
 
 impl Candidate {
+    /// Its shape on a node that gives it these classes.
+    pub(super) fn shape_in(&self, classes: &PodClasses) -> Shape {
+        if classes.is_empty() {
+            return self.shape;
+        }
+        let mut hasher = DefaultHasher::new();
+        for container in &self.manifest.spec.containers {
+            (self.shape, classes.of(&container.name).map(|class| &class.name)).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
     pub(super) fn is_judged(&self) -> bool {
         self.manifest.spec.is_pinnable() && self.manifest.spec.containers.len() <= MAX_CONTAINERS
     }

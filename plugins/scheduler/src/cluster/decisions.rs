@@ -39,6 +39,8 @@ pub enum Obstacle {
     Refused(Reason),
     /// The room is for a pod that has preempted others.
     Nominee,
+    /// The pod names a class that the node lacks, or keeps from its namespace.
+    Class,
 }
 
 /// The nodes that pass, and those that do not. Once enough have passed, the rest are in neither list.
@@ -87,6 +89,7 @@ impl Obstacle {
                 "node(s) had too few free CPUs, memory or devices to pin the pod (berth: UnexpectedAdmissionError)"
             }
             Self::Nominee => "node(s) kept their NUMA room for a preempting pod (berth: Nominated)",
+            Self::Class => "node(s) did not offer the pod's class to its namespace (berth: ClassUnavailable)",
         }
     }
 

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Instant;
 
 use berth_cluster::RawReport;
-use berth_managers::{Manifest, PodName, PodSpec, PodUid, Prediction, Standing};
+use berth_managers::{Manifest, PodClasses, PodMetadata, PodName, PodSpec, PodUid, Prediction, Standing};
 use itertools::Itertools;
 
 use super::ListNumber;
@@ -110,6 +110,7 @@ struct Bound {
 #[derive(Debug)]
 struct Unreported {
     spec: PodSpec,
+    metadata: PodMetadata,
     prediction: Prediction,
     /// The node gives out room in this order.
     arrival: (u64, Option<i64>),
@@ -184,7 +185,7 @@ impl Node {
     }
 
     pub(super) fn put_pod(&mut self, pod: Manifest, arrival: u64, list: ListNumber) -> bool {
-        let Manifest { spec, prediction, created, finished, is_terminating, .. } = pod;
+        let Manifest { spec, metadata, prediction, created, finished, is_terminating, .. } = pod;
         let phase = match (finished, is_terminating) {
             (true, _) => Phase::Finished,
             (false, true) => Phase::Terminating,
@@ -195,7 +196,8 @@ impl Node {
             return mem::replace(&mut known.phase, phase) != phase;
         }
         let uid = spec.uid.clone();
-        let unreported = Some(Box::new(Unreported { spec, prediction, arrival: (arrival, created) }));
+        let unreported =
+            Some(Box::new(Unreported { spec, metadata, prediction, arrival: (arrival, created) }));
         self.pods.insert(uid, Bound { phase, list, unreported });
         true
     }
@@ -261,7 +263,7 @@ impl Node {
         for pod in unreported {
             is_owing = true;
             if !room.holds(&pod.spec.uid) {
-                room.place(&pod.spec, &pod.prediction);
+                room.place(&pod.spec, &pod.metadata, &pod.prediction);
             }
         }
         self.owes_since = is_owing.then(|| self.owes_since.unwrap_or(now));
@@ -272,14 +274,15 @@ impl Node {
         // An earlier binding of the pod may hold room here, and its replicas could not have that.
         let is_special = || !self.nominees.is_empty() || room.holds(&pod.manifest.spec.uid);
         let is_settled = self.owes_since.is_none() && self.nominees.is_empty();
-        let known = self.verdicts.iter().find(|(shape, _)| *shape == pod.shape);
+        let own_shape = pod.shape_in(&classes(room, pod)?);
+        let known = self.verdicts.iter().find(|(shape, _)| *shape == own_shape);
         if let Some(&(_, verdict)) = known.filter(|_| is_settled || !is_special()) {
             return verdict;
         }
         let verdict = self.fit(room, pod).map(|fit| room.snugness(&fit));
         if !is_special() {
             self.verdicts.truncate(MAX_SHAPES - 1);
-            self.verdicts.insert(0, (pod.shape, verdict));
+            self.verdicts.insert(0, (own_shape, verdict));
         }
         verdict
     }
@@ -319,7 +322,8 @@ impl Node {
 
     /// The pod must also leave the room for which others of at least its priority have had pods preempted.
     fn fit(&self, room: &Room, pod: &Candidate) -> Result<Fit, Obstacle> {
-        let fit = room.fit(&pod.manifest.spec, Prediction::NONE).map_err(Obstacle::Refused)?;
+        let fit =
+            room.fit(&pod.manifest.spec, classes(room, pod)?, Prediction::NONE).map_err(Obstacle::Refused)?;
         let nominees = self.nominees.values().map(|(nominee, _)| nominee);
         let mut ahead = nominees
             .filter(|it| it.priority >= pod.manifest.priority && it.spec.uid != pod.manifest.spec.uid)
@@ -329,9 +333,9 @@ impl Node {
         }
         let mut without = self.after_departures(room);
         let mut with = without.clone();
-        with.place(&pod.manifest.spec, &room.prediction(&fit));
-        let is_spared = ahead
-            .all(|it| !without.place(&it.spec, Prediction::NONE) || with.place(&it.spec, Prediction::NONE));
+        with.place(&pod.manifest.spec, &pod.manifest.metadata, &room.prediction(&fit));
+        let place = |room: &mut Room, it: &Manifest| room.place(&it.spec, &it.metadata, Prediction::NONE);
+        let is_spared = ahead.all(|it| !place(&mut without, it) || place(&mut with, it));
         if is_spared { Ok(fit) } else { Err(Obstacle::Nominee) }
     }
 
@@ -356,6 +360,10 @@ impl Node {
     fn content_mut(&mut self) -> Option<&mut Content> {
         self.report.as_mut()?.content.as_mut().ok()
     }
+}
+
+fn classes(room: &Room, Candidate { manifest, .. }: &Candidate) -> Result<PodClasses, Obstacle> {
+    room.classes(&manifest.spec, &manifest.metadata).map_err(|_| Obstacle::Class)
 }
 
 impl Content {

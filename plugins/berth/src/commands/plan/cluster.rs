@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_cluster::{ClusterPod, Step};
-use berth_managers::{ContainerName, Manifest, PodName, PodSpec, Reason, ResourceName};
+use berth_cluster::{ClusterPod, Script, Step};
+use berth_managers::{ContainerName, Manifest, PodMetadata, PodName, PodSpec, Reason, ResourceName};
 use berth_scheduler::{NodeMode, Obstacle, Outcome, Room};
 use berth_topology::NodeSet;
 use itertools::Itertools;
@@ -51,15 +51,15 @@ struct Refused {
 }
 
 impl<'a> ClusterPlan<'a> {
-    pub(super) fn new(mut snapshot: Snapshot, steps: &'a [Step]) -> Self {
+    pub(super) fn new(mut snapshot: Snapshot, script: &'a Script) -> Self {
         let rooms = snapshot.names.iter().filter_map(|name| snapshot.node(name).room);
         let served: BTreeSet<ResourceName> =
             rooms.flat_map(Room::devices).map(|lot| lot.resource.clone()).collect();
         let (mut pods, mut places) = (Vec::new(), BTreeMap::new());
-        for step in steps {
+        for (step, metadata) in script.steps_with_metadata() {
             match step {
                 Step::Arrive(spec) => {
-                    let pod = Pod::place(&mut snapshot, spec, &served);
+                    let pod = Pod::place(&mut snapshot, spec, metadata, &served);
                     places.extend(pod.best.as_ref().map(|best| (&spec.uid, best.node.clone())));
                     pods.push(pod);
                 }
@@ -82,8 +82,14 @@ impl<'a> ClusterPlan<'a> {
 
 impl<'a> Pod<'a> {
     /// A resource that no node has is taken to come from elsewhere than a device plugin.
-    fn place(snapshot: &mut Snapshot, spec: &'a PodSpec, served: &BTreeSet<ResourceName>) -> Self {
-        let (now, arriving) = (snapshot.taken_at, ClusterPod::new(Manifest::new(spec.clone())));
+    fn place(
+        snapshot: &mut Snapshot,
+        spec: &'a PodSpec,
+        metadata: &PodMetadata,
+        served: &BTreeSet<ResourceName>,
+    ) -> Self {
+        let (now, mut arriving) = (snapshot.taken_at, ClusterPod::new(Manifest::new(spec.clone())));
+        arriving.manifest.metadata = metadata.clone();
         let mut pod = Self {
             name: &spec.name,
             best: None,
@@ -97,7 +103,7 @@ impl<'a> Pod<'a> {
             match node
                 .room
                 .filter(|_| node.mode == NodeMode::Enforcing)
-                .map(|room| refusal(room, spec, served))
+                .map(|room| refusal(room, spec, metadata, served))
             {
                 None => pod.not_judged.push(name.clone()),
                 Some(Some((reason, message))) => {
@@ -119,10 +125,10 @@ impl<'a> Pod<'a> {
         let best = scores.into_iter().rev().max_by_key(|&(_, score)| score).map(|(name, _)| name);
         if let Some(name) = best.or(filtered.passed.first().copied()) {
             let room = snapshot.node(name).room;
-            let grants = room.and_then(|room| room.admit(spec).ok()).unwrap_or_default().grants;
+            let grants = room.and_then(|room| room.admit(spec, metadata).ok()).unwrap_or_default().grants;
             let numa_nodes = grants
                 .iter()
-                .filter_map(|grant| Some((grant.container.clone(), room?.nodes_of(grant))))
+                .filter_map(|grant| Some((grant.container.clone(), grant.nodes(room?.allocator().machine()))))
                 .collect();
             pod.best = snapshot
                 .cluster
@@ -167,11 +173,16 @@ impl<'a> Pod<'a> {
     }
 }
 
-fn refusal(room: &Room, pod: &PodSpec, served: &BTreeSet<ResourceName>) -> Option<(Reason, String)> {
+fn refusal(
+    room: &Room,
+    pod: &PodSpec,
+    metadata: &PodMetadata,
+    served: &BTreeSet<ResourceName>,
+) -> Option<(Reason, String)> {
     let mut asked = pod.containers.iter().flat_map(|container| container.devices.keys());
     match asked.find(|&it| served.contains(it) && room.devices().iter().all(|lot| lot.resource != *it)) {
         Some(lacking) => Some((Reason::UnexpectedAdmission, format!("it has no {lacking}"))),
-        None => room.admit(pod).err().map(|refusal| (refusal.reason, refusal.message)),
+        None => room.admit(pod, metadata).err().map(|refusal| (refusal.reason, refusal.message)),
     }
 }
 

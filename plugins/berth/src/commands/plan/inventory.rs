@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_cluster::Step;
 use berth_device::{Resource, Selector};
 use berth_managers::{
-    Allocator, ContainerSpec, Device, DeviceId, Devices, Ledger, PodDevices, PodSpec, Reason, Refusal,
-    ResourceName,
+    ContainerSpec, Device, DeviceId, DeviceLot, Devices, Ledger, PodAllocator, PodDevices, PodSpec, Reason,
+    Refusal, ResourceName,
 };
 use berth_topology::{NodeSet, PciDevice};
 use itertools::Itertools;
@@ -75,10 +75,23 @@ impl Inventory {
         free
     }
 
+    /// Says only whether devices are held, and not by whom.
+    pub(super) fn lots(&self) -> Vec<DeviceLot> {
+        let all = self.all.iter().flat_map(|(resource, devices)| {
+            devices
+                .iter()
+                .map(move |it| (resource, &it.nodes, self.held.contains(&(resource.clone(), it.id.clone()))))
+        });
+        let lot = |(count, (resource, nodes, is_held)): (usize, (&ResourceName, &NodeSet, bool))| {
+            DeviceLot::new(resource.clone(), nodes.clone(), is_held.then(|| "".into()), count)
+        };
+        all.sorted().dedup_with_count().map(lot).collect()
+    }
+
     /// The devices that a pod would get. They stay free until [`Self::hold`].
     pub(super) fn choose(
         &self,
-        allocator: &Allocator,
+        allocators: &PodAllocator<'_>,
         ledger: &Ledger,
         pod: &PodSpec,
     ) -> Result<PodDevices, Refusal> {
@@ -86,7 +99,7 @@ impl Inventory {
             return Ok(PodDevices::new());
         }
         let free = self.free();
-        let chosen = allocator.choose_devices(ledger, pod, &PodDevices::new(), &free);
+        let chosen = allocators.choose_devices(ledger, pod, &PodDevices::new(), &free);
         for container in &pod.containers {
             for (resource, free) in &free {
                 let own = chosen.get(&container.name).and_then(|devices| devices.get(resource));

@@ -7,6 +7,7 @@ use berth_topology::{CpuSet, Machine, NodeId, NodeSet};
 use serde::Serialize;
 
 use super::outcome::{Admitted, Outcome, Plan};
+use crate::api::InClass;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,6 +42,8 @@ struct Container<'a> {
     exclusive: bool,
     cpus: &'a CpuSet,
     mems: Option<&'a NodeSet>,
+    #[serde(flatten)]
+    in_class: InClass,
     devices: Vec<Device>,
     misalignments: Vec<Misaligned>,
 }
@@ -120,6 +123,7 @@ impl<'a> Container<'a> {
             exclusive: own.is_some(),
             cpus: own.unwrap_or(&admitted.shared_pool),
             mems: admitted.mems(spec),
+            in_class: admitted.in_class(spec),
             devices: Device::list(admitted.devices(spec)),
             misalignments: admitted.misalignments(machine, spec).iter().map(Misaligned::new).collect(),
         }

@@ -40,7 +40,7 @@ pub(crate) struct Args {
     config: Option<PathBuf>,
 
     /// Try the pods on the nodes of a cluster as they are now, in place of one empty machine
-    #[arg(long, conflicts_with_all = ["topology", "synthetic", "config"])]
+    #[arg(long, conflicts_with_all = ["topology", "synthetic", "isolcpus", "config"])]
     cluster: bool,
 
     #[command(flatten)]
@@ -65,7 +65,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let inventory = Inventory::new(&resources, &devices);
     let script = read_script(args)?;
     inventory.notes(script.steps()).for_each(|note| super::note(&note));
-    let plan = Plan::new(&allocator, inventory, script.steps());
+    let plan = Plan::new(&allocator, inventory, &script);
     match args.output {
         Format::Text => super::print(&text::render(&plan)),
         Format::Json => super::print_json(&json::Report::new(&plan)),
@@ -74,7 +74,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
 
 fn run_on_cluster(args: &Args) -> anyhow::Result<()> {
     let script = read_script(args)?;
-    let plan = ClusterPlan::new(args.access.look()?, script.steps());
+    let plan = ClusterPlan::new(args.access.look()?, &script);
     match args.output {
         Format::Text => super::print(&plan.render()),
         Format::Json => super::print_json(&plan),

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use berth_cluster::Step;
+use berth_cluster::{Script, Step};
 use berth_managers::{
-    Allocation, Allocator, ContainerSpec, Device, Ledger, Misalignment, PodDevices, PodSpec, Refusal,
-    ResourceName, Role,
+    Allocation, Allocator, ContainerName, ContainerSpec, Device, Ledger, Misalignment, Place, PodDevices,
+    PodMetadata, PodSpec, Refusal, ResourceName, Role, as_listed,
 };
 use berth_topology::{CpuSet, Machine, NodeSet};
 
 use super::inventory::Inventory;
-use crate::api::Room;
+use crate::api::{InClass, Room};
 
 /// What became of each pod, and the node as they leave it.
 pub(super) struct Plan<'a> {
@@ -31,20 +31,21 @@ pub(super) struct Outcome<'a> {
 /// The moment of a pod's admission, when its init containers still hold their grants.
 pub(super) struct Admitted {
     allocation: Allocation,
+    places: BTreeMap<ContainerName, Place>,
     devices: PodDevices,
     pub(super) shared_pool: CpuSet,
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(allocator: &'a Allocator, inventory: Inventory, steps: &'a [Step]) -> Self {
+    pub(super) fn new(allocator: &'a Allocator, inventory: Inventory, script: &'a Script) -> Self {
         let mut plan = Self { allocator, ledger: Ledger::default(), inventory, pods: Vec::new() };
         let mut places = BTreeMap::new();
-        for step in steps {
+        for (step, metadata) in script.steps_with_metadata() {
             let arrived = plan.pods.len();
             match step {
                 Step::Arrive(pod) => {
                     places.insert(&pod.uid, arrived);
-                    let verdict = plan.admit(pod);
+                    let verdict = plan.admit(pod, metadata);
                     plan.pods.push(Outcome { pod, verdict, deleted_after: None });
                 }
                 Step::Leave(uid) => {
@@ -70,28 +71,33 @@ impl<'a> Plan<'a> {
         Room::list(self.allocator, &self.ledger)
     }
 
-    fn admit(&mut self, pod: &PodSpec) -> Result<Admitted, Refusal> {
-        let devices = self.inventory.choose(self.allocator, &self.ledger, pod)?;
-        // The daemon learns of devices from the kubelet, which does not list those of init containers.
-        let mut listed = devices.clone();
-        for init in pod.containers.iter().filter(|container| container.role == Role::Init) {
-            listed.remove(&init.name);
-        }
-        let allocation = self.allocator.admit(&self.ledger, pod, &listed)?;
+    fn admit(&mut self, pod: &PodSpec, metadata: &PodMetadata) -> Result<Admitted, Refusal> {
+        let (classes, lots) = (self.allocator.classes().choose_for(pod, metadata)?, self.inventory.lots());
+        let allocators = self.allocator.for_pod(&classes).among(&lots);
+        let devices = self.inventory.choose(&allocators, &self.ledger, pod)?;
+        let allocation = allocators.admit(&self.ledger, pod, &as_listed(pod, &devices))?;
         self.inventory.hold(&devices);
         self.ledger.insert(pod.uid.clone(), allocation.clone());
         let shared_pool = self.shared_pool();
         // Once a pod has started, the daemon gives back what its init containers did not pass on.
         let lasting = allocation.grants.iter().filter(|grant| grant.role != Role::Init);
         self.ledger.insert(pod.uid.clone(), Allocation { grants: lasting.cloned().collect() });
-        Ok(Admitted { allocation, devices, shared_pool })
+        let place = |name: &ContainerName| {
+            (name.clone(), self.allocator.place(classes.of(name), allocation.grant(name)))
+        };
+        let places = pod.containers.iter().map(|container| place(&container.name)).collect();
+        Ok(Admitted { allocation, places, devices, shared_pool })
     }
 }
 
 impl Admitted {
-    /// A container's exclusive CPUs, if it has any.
+    /// The CPUs that a container runs on alone, if it has any.
     pub(super) fn cpus(&self, container: &ContainerSpec) -> Option<&CpuSet> {
-        self.allocation.grant(&container.name).map(|grant| &grant.cpus).filter(|cpus| !cpus.is_empty())
+        self.places.get(&container.name).map(|place| &place.cpus).filter(|cpus| !cpus.is_empty())
+    }
+
+    pub(super) fn in_class(&self, container: &ContainerSpec) -> InClass {
+        self.places.get(&container.name).map(InClass::new).unwrap_or_default()
     }
 
     /// The nodes that a container's memory is bound to, if it is.

@@ -11,9 +11,9 @@ use crate::draw::{self, Holders, Page, column_widths, padded};
 
 pub(super) fn render(plan: &Plan<'_>) -> String {
     let (machine, mut holders) = (plan.allocator.machine(), Holders::default());
-    let heading = draw::summary(machine) + &draw::policies(&Policies::new(plan.allocator.policy()));
+    let heading = draw::summary(machine) + &draw::policies(&Policies::of(plan.allocator));
     let pods = pods(plan, &mut holders);
-    let map = holders.draw(machine, plan.allocator.reserved_cpus());
+    let map = holders.draw(machine, plan.allocator.reserved_cpus(), plan.allocator.kept_cpus());
     let remainder = draw::remainder(machine, &plan.shared_pool(), &plan.nodes(), &free_devices(plan));
     [heading, pods, map, remainder].join("\n")
 }
@@ -73,6 +73,7 @@ fn row(container: &ContainerSpec, admitted: &Admitted) -> [String; 3] {
         format!("{}{role}", container.name),
         admitted.cpus(container),
         admitted.mems(container),
+        &admitted.in_class(container),
     )
 }
 

@@ -70,13 +70,16 @@ fn heading(report: &Report, machine: &Machine) -> String {
 
 /// The map, and the pods that it marks.
 fn holdings(report: &Report, machine: &Machine, pool: &CpuSet) -> String {
-    let row = |one: &Container| draw::container_row(escaped(&one.name), one.cpus.as_ref(), one.mems.as_ref());
+    let row = |one: &Container| {
+        draw::container_row(escaped(&one.name), one.cpus.as_ref(), one.mems.as_ref(), &one.in_class)
+    };
     let widths = column_widths(report.pods.iter().flat_map(|pod| &pod.containers).map(row));
-    let mut unnamed = &(machine.cpus() - pool) - &report.reserved_cpus;
+    let mut unnamed = &(&(machine.cpus() - pool) - &report.reserved_cpus) - &report.kept_cpus;
     let (mut holders, mut page) = (Holders::default(), Page::default());
     for Pod { namespace, name, containers } in &report.pods {
         let name = escaped(&format!("{namespace}/{name}"));
-        let cpus: CpuSet = containers.iter().filter_map(|container| container.cpus.as_ref()).collect();
+        let cpus: CpuSet =
+            containers.iter().flat_map(|one| one.cpus.iter().chain(&one.in_class.idle_cpus)).collect();
         unnamed -= &cpus;
         page.flow(&holders.add(&name, &cpus).to_string(), "", "  ", [name]);
         for container in containers {
@@ -88,7 +91,7 @@ fn holdings(report: &Report, machine: &Machine, pool: &CpuSet) -> String {
     }
     // A pod that is ending still holds its CPUs after its name has passed to a newer one.
     holders.add_unnamed(&unnamed);
-    holders.draw(machine, &report.reserved_cpus) + "\n" + &page.finish()
+    holders.draw(machine, &report.reserved_cpus, &report.kept_cpus) + "\n" + &page.finish()
 }
 
 fn devices(report: &Report) -> String {
@@ -206,7 +209,7 @@ mod tests {
 
     use super::*;
     use crate::api::status::{Cpi, Waiter};
-    use crate::api::{Layout, Policies, Room};
+    use crate::api::{InClass, Layout, Policies, Room};
 
     #[test]
     fn a_crowded_machine_with_long_and_hostile_names_stays_within_100_harmless_columns() {
@@ -222,7 +225,12 @@ mod tests {
         let who = |index| Who { namespace: long(index), name: long(index), container: long(index) };
         let pod = |index| {
             let cpus = format!("{index}").parse().ok();
-            let containers = vec![Container { name: long(index), cpus, mems: "0,2".parse().ok() }];
+            let containers = vec![Container {
+                name: long(index),
+                cpus,
+                mems: "0,2".parse().ok(),
+                in_class: InClass { class: Some(long(index)), ..InClass::default() },
+            }];
             Pod { namespace: long(index), name: long(index), containers }
         };
         let device =
@@ -236,8 +244,9 @@ mod tests {
             settings_missing: false,
             strict: Strict { enabled: true, problem: Some(long(0)), ..Strict::default() },
             conflicts: (0..20).map(long).collect(),
-            policies: Policies::new(allocator.policy()),
+            policies: Policies::of(&allocator),
             reserved_cpus: allocator.reserved_cpus().clone(),
+            kept_cpus: CpuSet::new(),
             shared_pool: (252..384).step_by(2).join(",").parse().ok(),
             numa_nodes: Some(Room::list(&allocator, &Ledger::default())),
             pods: (1..=250).map(pod).collect(),

@@ -1,12 +1,13 @@
 //! Reading and changing the kubelet's state files, on another thread.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
 use berth_engine::Event;
-use berth_managers::{Allocator, Resident};
+use berth_managers::{Allocator, PodClasses, PodUid, Resident};
 
 use super::Slot;
 use crate::{migration, settings};
@@ -41,11 +42,14 @@ impl KubeletFiles {
         allocator: Arc<Allocator>,
         config: Option<PathBuf>,
         residents: Vec<Resident>,
+        classes: BTreeMap<PodUid, PodClasses>,
     ) {
         self.start(Event::KubeletFilesChanged, move |dir| {
             let stated =
                 config.map(|path| settings::apply(Some(&path), allocator.machine().clone())).transpose()?;
-            write(stated.as_ref().map_or(&allocator, |stated| &stated.allocator), &residents, dir)
+            let kubelet = stated.as_ref().map_or(&*allocator, |stated| &stated.allocator).as_kubelet()?;
+            let files = migration::prepare(&kubelet, &residents, &classes).context("nothing was changed")?;
+            write(&kubelet, &files, dir)
         });
     }
 
@@ -64,8 +68,7 @@ impl KubeletFiles {
 }
 
 /// Returns what `berth handback` is to print.
-fn write(allocator: &Allocator, residents: &[Resident], dir: &Path) -> anyhow::Result<String> {
-    let files = migration::prepare(allocator, residents).context("nothing was changed")?;
+fn write(allocator: &Allocator, files: &migration::Files, dir: &Path) -> anyhow::Result<String> {
     let mut report = String::new();
     files.warnings().iter().try_for_each(|warning| writeln!(report, "warning: {warning}"))?;
     files.write(dir)?.iter().try_for_each(|path| writeln!(report, "wrote {}", path.display()))?;

@@ -91,8 +91,8 @@ impl Host for LinuxHost {
             Job::CheckSettings => self.settings.check(),
             Job::ReadKubeletFiles => self.kubelet_files.read(),
             Job::SetAsideKubeletFiles => self.kubelet_files.set_aside(),
-            Job::WriteKubeletFiles { allocator, kubelet_config, residents } => {
-                self.kubelet_files.write(allocator, kubelet_config, residents);
+            Job::WriteKubeletFiles { allocator, kubelet_config, residents, classes } => {
+                self.kubelet_files.write(allocator, kubelet_config, residents, classes);
             }
             unknown => error!("the daemon cannot carry out {unknown:?}"),
         }

@@ -2,7 +2,7 @@
 
 use berth_device::Resource;
 use berth_engine::Event;
-use berth_managers::{Allocator, FreeHugepages, TopologyPolicy};
+use berth_managers::{Allocator, FreeHugepages};
 use berth_topology::Machine;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
@@ -127,7 +127,9 @@ impl LiveSettings {
             self.events
                 .warn("SettingsAdjusted", format!("the settings no longer fit the machine: {adjustment}"));
         }
-        if !resources.is_empty() && allocator.policy().topology == TopologyPolicy::None {
+        if !resources.is_empty()
+            && !allocator.classes().iter().any(|class| allocator.under(Some(class)).aligns())
+        {
             warn!("CPUs and memory will not follow devices, since topologyManagerPolicy is none");
         }
         self.hugepages = Hugepages::of(&allocator, self.sources.is_live());
