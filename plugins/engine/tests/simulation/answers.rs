@@ -5,6 +5,7 @@ use berth_managers::{CgroupSettings, Ledger, Qos, Role};
 use berth_topology::CpuSet;
 
 use crate::calls::Gives;
+use crate::classes::Form;
 use crate::kubelet::Pod;
 use crate::place::Place;
 use crate::promises::{Breach, Promise, ensure, grant};
@@ -17,23 +18,25 @@ impl World {
         let Some(view) = self.connected().filter(|_| pod.spec.qos == Qos::Guaranteed) else {
             return Gives::Nothing;
         };
-        let (allocator, held) = (view.allocator(), grant(view.ledger(), pod, index));
+        let (classes, held) = (pod.classes(view), grant(view.ledger(), pod, index));
+        let (allocators, allocator) = (view.allocator().for_pod(&classes), view.allocator());
         // The call may bring a reload or a change of mode, and with that other grants.
         if self.managing().is_none() || !self.knows_settings() {
             return Gives::Perhaps;
         }
         let is_ordinary = held.is_none()
             && !pod.was_resized
-            && !pod.spec.containers.iter().any(|spec| allocator.pins(spec));
+            && !pod.spec.containers.iter().any(|spec| allocators.pins(spec));
         // A pod that was deleted by force may be swept, and one that was placed without its manifest admitted whole.
         let is_whole = (pod.sandbox.is_static || self.api.has(&pod.spec.uid))
             && pod.spec.containers.iter().enumerate().all(|(other, spec)| {
                 let is_done = spec.role == Role::Init && other < index;
                 is_done
                     || grant(view.ledger(), pod, other)
-                        .map_or(!pod.was_resized && !allocator.pins(spec), |held| allocator.may_keep(held))
+                        .map_or(!pod.was_resized && !allocators.pins(spec), |held| allocator.may_keep(held))
             });
-        let is_usable = is_whole && held.is_some_and(|held| allocator.has_size_of(held, &container.figures));
+        let is_usable = is_whole
+            && held.is_some_and(|held| allocators.of(&container.name).has_size_of(held, &container.figures));
         let is_saved = || {
             // A sibling's new size may have reached the disk in a write that berth has given up on.
             let is_in_doubt =
@@ -59,8 +62,13 @@ impl World {
             _ if self.managing().is_none() => self.changes_nothing(*answer == Ok(Created::default())),
             Err(denied) => may_be_refused(pod, denied),
             Ok(created) => {
-                let place = Place::given(&created.settings);
-                let outcome = self.first_place(pod, index, &place, held);
+                let form = pod.form(&pod.spec.containers[index].name);
+                let place = Place::given(&created.settings, form);
+                let outcome = match form {
+                    Form::Forbidden => is_refused_its_class(pod),
+                    Form::WithPool if created.settings.no_quota => self.is_on_disk(pod, index, &place),
+                    _ => self.first_place(pod, index, &place, held),
+                };
                 let is_placed = place.cpus.is_some() || place.mems.is_some();
                 self.story.count("containers placed", is_placed);
                 self.pods[at].is_admitted |= is_placed;
@@ -71,7 +79,8 @@ impl World {
     }
 
     pub(crate) fn check_resize(&mut self, at: usize, run: usize, reply: &CgroupSettings, held: &CpuSet) {
-        let (before, after) = (self.pods[at].runs[run].place.cpus.clone(), Place::given(reply));
+        let form = self.pods[at].form(&self.pods[at].runs[run].container.name);
+        let (before, after) = (self.pods[at].runs[run].place.cpus.clone(), Place::given(reply, form));
         let Some((before, cpus)) = before.zip(after.cpus.clone()) else { return };
         self.story.count("pinned containers grown", cpus.len() > before.len());
         self.story.count("pinned containers shrunk", cpus.len() < before.len());
@@ -93,12 +102,13 @@ impl World {
         if self.managing().is_none() || self.lacks_pool() || !self.knows_machine() {
             return Ok(());
         }
-        for (_, run) in self.runs().filter(|(_, run)| run.place.is_read_back) {
+        for (pod, run) in self.runs().filter(|(_, run)| run.place.is_read_back) {
             let (id, desired) = (&run.container.id, self.process.enforcer.desired.get(run.cgroup()));
             let mut lacking = desired.cloned().unwrap_or_default().beyond(&run.container.settings);
             // No cpuset is as good as all CPUs. On cgroup v1 the pool changes too often to be sent each time.
-            let is_pool =
-                self.node.nesting == Nesting::Subset && desired.is_some_and(|desired| !desired.no_quota);
+            let is_pool = self.node.nesting == Nesting::Subset
+                && (desired.is_some_and(|desired| !desired.no_quota)
+                    || pod.form(&run.container.name) == Form::WithPool);
             lacking.cpus.take_if(|cpus| {
                 is_pool || (run.container.settings.cpus.is_none() && *cpus == self.node.cgroups.online)
             });
@@ -131,11 +141,8 @@ impl World {
             return self.is_on_disk(pod, index, place);
         };
         let (asked, allocator) = (pod.spec.containers[index].cpu.0, self.connected().unwrap().allocator());
-        ensure!(
-            cpus.len() as u64 * 1000 == asked,
-            FromTheFirstInstruction,
-            "it gets CPUs {cpus} for {asked}m"
-        );
+        let count = self.held_count(pod.form(&pod.spec.containers[index].name), cpus);
+        ensure!(count as u64 * 1000 == asked, FromTheFirstInstruction, "it gets CPUs {cpus} for {asked}m");
         // While the machine is being read again, a restart and a critical pod go by what berth knows of it.
         let may_not_wait =
             pod.sandbox.is_static || pod.spec.node_critical || place.is_in(grant(held, pod, index));
@@ -159,6 +166,13 @@ impl World {
         }
         Ok(())
     }
+}
+
+fn is_refused_its_class(pod: &Pod) -> Result<(), Breach> {
+    Err(Breach {
+        promise: Promise::ClassesAreKept,
+        how: format!("{} starts with a forbidden class", pod.spec.uid),
+    })
 }
 
 fn may_be_refused(pod: &Pod, denied: &Denied) -> Result<(), Breach> {

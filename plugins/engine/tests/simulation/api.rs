@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_engine::Event;
-use berth_managers::{Manifest, PodEvent, PodSpec, PodUid};
+use berth_managers::{Manifest, PodEvent, PodMetadata, PodSpec, PodUid};
 
 use crate::world::World;
 
@@ -35,8 +35,9 @@ impl Api {
         self.pods.get(uid)
     }
 
-    pub(crate) fn add(&mut self, spec: &PodSpec, priority: i32) {
+    pub(crate) fn add(&mut self, spec: &PodSpec, metadata: &PodMetadata, priority: i32) {
         let mut pod = Manifest::new(spec.clone());
+        pod.metadata = metadata.clone();
         self.created += 1;
         (pod.priority, pod.created) = (priority, Some(self.created));
         self.pods.insert(spec.uid.clone(), pod);

@@ -69,7 +69,10 @@ impl World {
         let is_slow = self.process.jobs.saving().is_some() && self.node.trouble(Part::Disk).is_some();
         self.story.count("calls answered past a slow or stalled write", is_slow && gives == Gives::Nothing);
         if lacks_cgroups {
-            self.pods.iter_mut().flat_map(|pod| &mut pod.runs).for_each(|run| run.place.is_cleared = false);
+            self.pods
+                .iter_mut()
+                .flat_map(|pod| &mut pod.runs)
+                .for_each(|run| (run.place.is_cleared, run.place.is_set) = (false, false));
         }
         let is_late = self.node.now >= dropped_at;
         self.story

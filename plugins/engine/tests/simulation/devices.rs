@@ -1,7 +1,9 @@
 //! Devices: the kubelet picks them, with berth's advice, and CPUs and memory must follow.
 
 use berth_engine::{DeviceAsk, Event, Inventory, Mode, Notice, PodNotice};
-use berth_managers::{CpuOption, CpuPolicy, Device, DeviceId, PodDevices, PodSpec, Policy, TopologyPolicy};
+use berth_managers::{
+    CpuOption, CpuPolicy, Device, DeviceId, Devices, PodDevices, PodSpec, Policy, TopologyPolicy,
+};
 use berth_topology::NodeSet;
 
 use crate::kubelet::Pod;
@@ -45,7 +47,7 @@ impl World {
         self.asker = Some(self.pods[at].spec.uid.clone());
         let ask = DeviceAsk { resource: RESOURCE.into(), available, must_include: Vec::new(), count: 1 };
         let inventory = self.rng.bool().then(|| Inventory {
-            allocatable: [(RESOURCE.into(), self.all_devices())].into(),
+            allocatable: self.allocatable_devices(),
             listing: self.node.listing.clone(),
         });
         self.process.offered.clone_from(&ask.available);
@@ -87,7 +89,9 @@ impl World {
             let is_told = notices
                 .iter()
                 .any(|notice| matches!(notice, Notice::Pod(_, of, PodNotice::Misaligned(..)) if of == uid));
-            let Policy { cpu, topology: policy, .. } = self.view().unwrap().allocator().policy().clone();
+            let Some(pod) = self.pods.iter().find(|pod| pod.spec.uid == *uid) else { continue };
+            let Policy { cpu, topology: policy, .. } =
+                pod.allocator(self.view().unwrap(), &grant.container).policy().clone();
             let is_near = nodes == device.nodes;
             // As in the kubelet, these options can take CPUs from outside the nodes that were chosen.
             let may_spill = matches!(cpu, CpuPolicy::Static { options, .. }
@@ -95,8 +99,7 @@ impl World {
             let is_strict =
                 matches!(policy, TopologyPolicy::Restricted | TopologyPolicy::SingleNode) && !may_spill;
             // A pod that is under way without its place is not refused for where its first containers have gone.
-            let is_under_way = self.pods.iter().any(|pod| pod.spec.uid == *uid && !pod.runs.is_empty())
-                || self.process.ledger.get(uid).is_some();
+            let is_under_way = !pod.runs.is_empty() || self.process.ledger.get(uid).is_some();
             let is_fine =
                 is_near || policy == TopologyPolicy::None || (is_told && (!is_strict || is_under_way));
             ensure!(
@@ -115,6 +118,10 @@ impl World {
         self.story.tell(format_args!("{} gets {}", spec.uid, device.id));
         let held = [(HOLDER.into(), [(RESOURCE.into(), vec![device])].into())].into();
         self.node.listing.insert(spec.name.clone(), held);
+    }
+
+    pub(crate) fn allocatable_devices(&self) -> Devices {
+        [(RESOURCE.into(), self.all_devices())].into()
     }
 
     /// One on each NUMA node.

@@ -4,6 +4,7 @@
 use berth_engine::{Container, Mode};
 use berth_managers::{CpuPolicy, GateRules, Qos, Role, Unanswered};
 
+use crate::classes::Form;
 use crate::promises::{Breach, Promise, ensure};
 use crate::world::{Safeguard, World};
 
@@ -53,6 +54,7 @@ impl World {
         let is_due = self.gate.as_ref().is_some_and(|gate| gate.is_cpu_pinned)
             && pod.spec.qos == Qos::Guaranteed
             && container.figures.cpu.whole().is_some()
+            && pod.form(&container.name) != Form::OptedOut
             && !(pod.sandbox.is_static || pod.spec.node_critical || may_share);
         ensure!(
             !is_due || container.settings.cpus.is_some(),

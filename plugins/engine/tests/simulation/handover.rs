@@ -30,7 +30,7 @@ impl World {
     /// A handover is mostly tried as the guide says, with the kubelet stopped.
     pub(crate) fn hand_over(&mut self) -> Option<()> {
         let is_kubelet_stopped = self.node.kubelet.ready_at.is_none();
-        (is_kubelet_stopped || self.rng.u8(..40) == 0).then_some(())?;
+        (!self.has_classes() && (is_kubelet_stopped || self.rng.u8(..40) == 0)).then_some(())?;
         let is_takeover = self.node.kubelet.files.is_some() == (self.rng.u8(..4) > 0);
         if is_takeover {
             return self.take_over();

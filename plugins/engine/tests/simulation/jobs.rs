@@ -108,6 +108,7 @@ impl World {
                 let lookup = if works { Ok(self.node.listing.clone()) } else { Err("no answer".into()) };
                 self.process.jobs.put(self.node.now + time.min(timeout), Task::Devices(lookup));
             }
+            Job::ListAllocatable => self.process.inbox.push(Event::Allocatable(self.allocatable_devices())),
             Job::Settle(timeout) | Job::SettleForGood(timeout) => self.start_settling(timeout),
             Job::Recheck => {
                 self.process.enforcer.recheck();

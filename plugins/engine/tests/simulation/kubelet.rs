@@ -1,7 +1,9 @@
 //! The kubelet: it takes each pod through its sandboxes, init containers and restarts to its end.
 
 use berth_engine::Sandbox;
-use berth_managers::{ContainerSpec, MemoryKind, MilliCpu, PodName, PodSpec, Qos, Requests, Role};
+use berth_managers::{
+    ContainerSpec, MemoryKind, MilliCpu, PodMetadata, PodName, PodSpec, Qos, Requests, Role,
+};
 
 use crate::cgroups::QOS_CGROUPS;
 use crate::events::Event;
@@ -13,6 +15,7 @@ const MAX_PODS: usize = 6;
 
 pub(crate) struct Pod {
     pub(crate) spec: PodSpec,
+    pub(crate) metadata: PodMetadata,
     /// A resize that the API server has and the kubelet has not accepted yet.
     pub(crate) wish: Option<PodSpec>,
     pub(crate) was_resized_unseen: bool,
@@ -54,24 +57,26 @@ impl World {
         let mut spec = scenario::pod(&mut self.rng, &uid);
         self.draw_device(&mut spec);
         let priority = if self.rng.u8(..4) == 0 { 100 } else { 0 };
-        self.schedule(spec, is_static, priority);
+        let metadata = self.draw_metadata(&spec);
+        self.schedule(spec, metadata, is_static, priority);
         Some(())
     }
 
-    pub(crate) fn schedule(&mut self, spec: PodSpec, is_static: bool, priority: i32) {
+    pub(crate) fn schedule(&mut self, spec: PodSpec, metadata: PodMetadata, is_static: bool, priority: i32) {
         let uid = spec.uid.as_str();
         let sandbox = Sandbox { name: spec.name.clone(), ..sandbox(uid, spec.qos, is_static) };
-        self.story.tell(format_args!("{uid} is scheduled: {:?}", spec.qos));
+        self.story.tell(format_args!("{uid} is scheduled: {:?}, {metadata:?}", spec.qos));
         for ContainerSpec { name, cpu, memory, .. } in &spec.containers {
             self.story.tell(format_args!("    {name} asks for {}m and {memory:?}", cpu.0));
         }
         if !is_static {
-            self.api.add(&spec, priority);
+            self.api.add(&spec, &metadata, priority);
         }
         self.node.listing.insert(spec.name.clone(), [].into());
         let (stage, runs) = (Stage::New, Vec::new());
         self.pods.push(Pod {
             spec,
+            metadata,
             wish: None,
             was_resized_unseen: false,
             sandbox,

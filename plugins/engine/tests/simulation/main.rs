@@ -12,6 +12,7 @@ mod bursts;
 mod calls;
 mod cgroups;
 mod changes;
+mod classes;
 #[path = "../common/mod.rs"]
 mod common;
 mod daemon;

@@ -90,7 +90,8 @@ impl World {
 
     /// The operator drains the node and turns the kubelet's static policies on or off, without a word to berth.
     pub(crate) fn switch_policies(&mut self) -> Option<()> {
-        (self.is_kubelet_at_work() && self.node.policy.cpu != CpuPolicy::None).then_some(())?;
+        (self.is_kubelet_at_work() && self.node.policy.cpu != CpuPolicy::None && !self.has_classes())
+            .then_some(())?;
         (!self.process.requests.is_open(requests::Request::Command)).then_some(())?;
         (self.view().is_none() || self.knows_settings()).then_some(())?;
         self.drain();

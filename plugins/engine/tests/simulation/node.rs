@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use berth_checkpoint::{Loaded, Store};
 use berth_engine::{Controller, FORMAT_VERSION, Nesting, Saved};
-use berth_managers::{Allocator, CgroupPath, DeviceListing, Policy};
+use berth_managers::{Allocator, CgroupPath, Classes, DeviceListing, Policy};
 use berth_topology::{CpuSet, Machine};
 
 use crate::cgroups::Cgroups;
@@ -19,6 +19,7 @@ pub(crate) struct Node {
     pub(crate) hardware: Machine,
     pub(crate) nesting: Nesting,
     pub(crate) policy: Policy,
+    pub(crate) classes: Classes,
     /// Counts the changes of `policy`.
     pub(crate) revision: u32,
     pub(crate) cgroups: Cgroups,
@@ -71,7 +72,7 @@ impl Node {
 
     pub(crate) fn allocator(&self) -> Allocator {
         let machine = scenario::narrowed(&self.hardware, &self.cgroups.online);
-        Allocator::adapted(machine, &self.policy).unwrap().0
+        Allocator::adapted(machine, &self.policy).unwrap().0.with_classes(self.classes.clone())
     }
 
     pub(crate) fn controller(&self, saved: Saved) -> Controller {

@@ -3,14 +3,18 @@
 use berth_managers::{CgroupSettings, Grant, MilliCpu};
 use berth_topology::{CpuSet, NodeSet};
 
+use crate::classes::Form;
+
 #[derive(Debug, Default)]
 pub(crate) struct Place {
-    /// Its exclusive CPUs.
+    /// The CPUs that it runs on alone, unless it has the pool too.
     pub(crate) cpus: Option<CpuSet>,
     pub(crate) mems: Option<NodeSet>,
     leeway: Leeway,
     /// berth has had its chance to clear the CPUs of others, and has stayed connected since.
     pub(crate) is_cleared: bool,
+    /// The same for any container that berth has seen start, with or without `cpus`.
+    pub(crate) is_set: bool,
     /// It has run on just its own CPUs.
     pub(crate) has_arrived: bool,
     /// berth has seen the runtime's settings for it since the last update that could be lost.
@@ -34,13 +38,14 @@ enum Leeway {
 
 impl Place {
     /// Only exclusive CPUs come without a quota.
-    pub(crate) fn given(settings: &CgroupSettings) -> Self {
-        let cpus = settings.cpus.clone().filter(|_| settings.no_quota);
+    pub(crate) fn given(settings: &CgroupSettings, form: Form) -> Self {
+        let cpus = settings.cpus.clone().filter(|_| settings.no_quota && form != Form::WithPool);
         Self { cpus, mems: settings.mems.clone(), ..Self::default() }
     }
 
     pub(crate) fn start(&mut self, was_heard: bool, is_cleared: bool) {
         (self.is_cleared, self.is_read_back) = (is_cleared && self.cpus.is_some(), was_heard);
+        self.is_set = is_cleared;
     }
 
     pub(crate) fn resize(&mut self, cpu: MilliCpu) {
@@ -48,7 +53,7 @@ impl Place {
     }
 
     pub(crate) fn hotplug(&mut self, online: &CpuSet) {
-        self.is_cleared = false;
+        (self.is_cleared, self.is_set) = (false, false);
         match &self.cpus {
             Some(cpus) if cpus.is_subset(online) => {}
             // After a resize, the CPU may have been all that it had left.
@@ -76,13 +81,19 @@ impl Place {
     }
 
     /// Takes on settings that the container's cgroup has been given, and returns whether it was free to.
-    pub(crate) fn follow(&mut self, settings: &CgroupSettings, pool: &CpuSet, may_conflict: bool) -> bool {
-        let Self { cpus, mems, .. } = Self::given(settings);
+    pub(crate) fn follow(
+        &mut self,
+        settings: &CgroupSettings,
+        form: Form,
+        pool: &CpuSet,
+        may_conflict: bool,
+    ) -> bool {
+        let Self { cpus, mems, .. } = Self::given(settings, form);
         let looks_shared = self.is_forgotten && self.cpus.as_ref().is_none_or(|own| pool.is_subset(own));
         let keeps_cpus = looks_shared || self.may_go_to(cpus.as_ref());
         // The kernel keeps the memory nodes, but berth adopts them only as far as the present settings allow.
         let is_lost = (may_conflict && (mems.is_none() || looks_shared))
-            || (self.is_forgotten && self.leeway == Leeway::Any);
+            || (self.is_forgotten && (self.leeway == Leeway::Any || form == Form::WithPool));
         let keeps_mems = self.mems.is_none() || self.mems == mems || is_lost;
         (self.cpus, self.mems) = (cpus, mems);
         keeps_cpus && keeps_mems

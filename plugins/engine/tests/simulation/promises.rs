@@ -4,6 +4,7 @@ use std::fmt;
 
 use berth_managers::{CpuPolicy, Grant, Ledger, Qos, Role, Violation};
 
+use crate::classes::Form;
 use crate::kubelet::{Pod, Stage};
 use crate::runtime::{Phase, Run};
 use crate::world::World;
@@ -31,6 +32,8 @@ pub(crate) enum Promise {
     /// An observer changes nothing, but clears what it has set.
     OneManager,
     DevicesAreNear,
+    /// A container has what its class gives it, and nothing else.
+    ClassesAreKept,
     /// A throttle is on disk before it is imposed, and outlasts neither its time nor a restart.
     ThrottlesEnd,
     UnpinnedIsTold,
@@ -75,6 +78,7 @@ impl World {
         self.check(Self::unpinned_runs_are_told);
         self.check(|world| world.running_containers());
         self.check(|world| world.ledger());
+        self.check(Self::classes_are_kept);
     }
 
     pub(crate) fn runs(&self) -> impl Iterator<Item = (&Pod, &Run)> {
@@ -86,6 +90,7 @@ impl World {
         let spec = &pod.spec.containers[index];
         let is_pinnable = pod.spec.qos == Qos::Guaranteed
             && self.view().unwrap().allocator().policy().cpu != CpuPolicy::None;
+        let is_pinnable = is_pinnable && pod.form(&spec.name) != Form::OptedOut;
         is_pinnable && spec.cpu.whole().is_some() && spec.role != Role::Init
     }
 
@@ -116,23 +121,31 @@ impl World {
         let (is_managing, lacks_pool) = (self.managing().is_some(), self.lacks_pool());
         let pool =
             self.view().filter(|_| self.is_settled()).map(|view| view.allocator().shared_pool(view.ledger()));
-        for run in self.pods.iter_mut().flat_map(|pod| &mut pod.runs) {
+        let forms: Vec<Form> = self.runs().map(|(pod, run)| pod.form(&run.container.name)).collect();
+        let threads = self.node.hardware.cores()[0].cpus.len();
+        for (run, form) in self.pods.iter_mut().flat_map(|pod| &mut pod.runs).zip(forms) {
             if let Some(pool) = pool.as_ref().filter(|_| run.phase >= Phase::Started) {
                 let desired = self.process.enforcer.desired.get(run.cgroup()).cloned().unwrap_or_default();
                 let (id, asked, place) = (&run.container.id, run.container.figures.cpu, &mut run.place);
                 let before = (place.cpus.clone(), place.mems.clone());
                 ensure!(
-                    place.follow(&desired, pool, self.may_conflict),
+                    place.follow(&desired, form, pool, self.may_conflict),
                     RunningWorkStaysPut,
                     "{id} goes from {before:?} to {desired:?}"
                 );
-                place.is_cleared = place.cpus.is_some();
+                (place.is_cleared, place.is_set) = (place.cpus.is_some(), true);
                 // It started without berth, and was put on a grant from before a resize or a loss of CPUs.
-                if place.cpus.as_ref().is_some_and(|cpus| cpus.len() as u64 * 1000 != asked.0) {
+                let held_for_each = if form == Form::IdleSiblings { threads } else { 1 };
+                if place
+                    .cpus
+                    .as_ref()
+                    .is_some_and(|cpus| (cpus.len() * held_for_each) as u64 * 1000 != asked.0)
+                {
                     place.resize(asked);
                 }
             }
             run.place.is_cleared &= is_managing && !lacks_pool;
+            run.place.is_set &= is_managing && !lacks_pool;
             run.place.is_read_back &= is_managing;
             run.place.has_arrived = run.place.has_arrived
                 || (run.phase >= Phase::Started

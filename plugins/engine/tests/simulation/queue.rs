@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_managers::{
-    ContainerSpec, CpuPolicy, Ledger, MemoryKind, MilliCpu, PodDevices, PodName, PodSpec, PodUid, Qos, Role,
+    ContainerSpec, CpuPolicy, Ledger, MemoryKind, MilliCpu, PodDevices, PodMetadata, PodName, PodSpec,
+    PodUid, Qos, Role,
 };
 
 use itertools::Itertools;
@@ -66,7 +67,7 @@ impl World {
                 let spec = plain(&self.new_id("pod"), if is_large { large } else { small });
                 lives.insert(spec.uid.clone(), (round, None));
                 large_uid = large_uid.or(is_large.then(|| spec.uid.clone()));
-                self.schedule(spec, false, 0);
+                self.schedule(spec, PodMetadata::default(), false, 0);
             }
             // The youngest goes first, as a new pod does when the others are between two tries.
             for (uid, (came, ends)) in lives.iter_mut().sorted_by_key(|(_, (came, _))| Reverse(*came)) {
@@ -130,7 +131,9 @@ impl World {
         let is_behind =
             rank(head)? < rank(newcomer)? && !newcomer.spec.node_critical && newcomer.runs.is_empty();
         (is_plain && is_first && is_behind && head.is_queued_by_manifest).then_some(())?;
-        let fits = |ledger: &Ledger| view.allocator().admit(ledger, &head.spec, &PodDevices::new()).is_ok();
+        let classes = head.classes(view);
+        let allocators = view.allocator().for_pod(&classes);
+        let fits = |ledger: &Ledger| allocators.admit(ledger, &head.spec, &PodDevices::new()).is_ok();
         let mut before = view.ledger().clone();
         before.remove(&newcomer.spec.uid)?;
         fits(&before).then(|| !fits(view.ledger()))

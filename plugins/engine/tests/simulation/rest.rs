@@ -5,6 +5,7 @@ use berth_managers::{ContainerName, ContainerSpec, Ledger, PodUid, Request, Role
 use berth_topology::{CpuSet, NodeSet};
 
 use crate::cgroups::{OWN_CGROUP, QOS_CGROUPS};
+use crate::classes::Form;
 use crate::kubelet::Pod;
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::runtime::Run;
@@ -41,7 +42,7 @@ impl World {
             };
             // A creation that has failed silently is reckoned with until its sandbox stops.
             let Some((pod, run)) = self.runs().find(is_it) else { continue };
-            let lacks_place = view.allocator().pins_requests(&run.container.figures)
+            let lacks_place = pod.allocator(view, &run.container.name).pins_requests(&run.container.figures)
                 && grant(view.ledger(), pod, run.index)
                     .is_none_or(|held| held.cpus.is_empty() && run.role == Role::Init);
             ensure!(lacks_place, UnpinnedIsTold, "{} is still listed as {unplaced:?}", run.container.id);
@@ -50,7 +51,8 @@ impl World {
     }
 
     fn has_its_due(&self, view: NodeView<'_>, pod: &Pod, run: &Run) -> Result<(), Breach> {
-        let (allocator, ledger, cgroups) = (view.allocator(), view.ledger(), &self.node.cgroups);
+        let (allocator, ledger, cgroups) =
+            (pod.allocator(view, &run.container.name), view.ledger(), &self.node.cgroups);
         let (id, cpus) = (&run.container.id, cgroups.effective_cpus(run.cgroup()));
         let Some(held) = grant(ledger, pod, run.index)
             .map(|grant| &grant.cpus)
@@ -69,7 +71,12 @@ impl World {
             );
             return Ok(());
         };
-        ensure!(cpus == held & &cgroups.online, Convergence, "{id} holds CPUs {held}, and runs on {cpus}");
+        let due = self.cpuset_of(
+            pod.form(&run.container.name),
+            &(held & &cgroups.online),
+            &allocator.shared_pool(ledger),
+        );
+        ensure!(cpus == due, Convergence, "{id} holds CPUs {held}, and runs on {cpus}");
         let (cpu, memory) = (run.container.figures.cpu, run.container.figures.memory.clone());
         let spec = ContainerSpec { cpu, memory, ..pod.spec.containers[run.index].clone() };
         // A resize that berth was not there for may be one that it would have refused.
@@ -91,7 +98,8 @@ impl World {
             && self.is_due(pod, run.index)
             && (pod.sandbox.is_static || self.api.has(uid))
             && grant(view.ledger(), pod, run.index).is_none()
-            && view.allocator().extend(view.ledger(), &request).is_ok()
+            && pod.form(&run.container.name) != Form::Forbidden
+            && view.allocator().for_pod(&pod.classes(view)).extend(view.ledger(), &request).is_ok()
     }
 
     fn nothing_leaks(&self, view: NodeView<'_>) -> Result<(), Breach> {

@@ -70,6 +70,7 @@ impl World {
         self.show_creation(&sandbox, &container);
         let (gives, held) = (self.gives(at, index, &container), self.process.ledger.clone());
         let answer = self.ask(gives, async |controller, deadline, world| {
+            world.describe(Some(at), controller);
             controller.create_container(&sandbox, container.clone(), deadline, world).await
         });
         self.story.count("containers created without berth", answer.is_none());
@@ -84,14 +85,15 @@ impl World {
             self.check_turn(at, answer.is_ok(), &held);
             let Ok(created) = answer else { return self.report_failure(container.id) };
             container.settings.overlay(&created.settings);
-            self.show_answer(&container);
+            self.show_answer(&self.pods[at].spec.uid.clone(), &container);
             if self.disabled == Some(Safeguard::PendingGuard) {
                 self.report(engine::Event::Started(Box::new((sandbox, container.clone()))));
             }
             self.apply(created.updates);
         }
         self.check(|world| world.starts_pinned(at, index, &container));
-        let (sent, mut place) = (container.settings.clone(), Place::given(&container.settings));
+        let form = self.pods[at].form(&container.name);
+        let (sent, mut place) = (container.settings.clone(), Place::given(&container.settings, form));
         if self.pods[at].is_unsaved {
             place.forget(&sent);
         }
@@ -142,6 +144,7 @@ impl World {
                 }
                 let gives = self.gives(at, self.pods[at].runs[run].index, &shown);
                 let reply = self.ask(gives, async |controller, deadline, world| {
+                    world.describe(Some(at), controller);
                     controller.start_container(&sandbox, shown, deadline, world).await;
                 });
                 let was_heard = reply.is_some() && self.managing().is_some();
@@ -220,6 +223,7 @@ impl World {
         }
         self.process.shown.forget_the_rest();
         let updates = self.ask(Gives::Perhaps, async |controller, deadline, world| {
+            world.describe(None, controller);
             controller.synchronize(listed, deadline, world).await
         });
         self.apply(updates.unwrap_or_default());

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use berth_engine::{Container, Mode, Notice, PodNotice, Sandbox};
 use berth_managers::{ContainerId, ContainerName, CpuPolicy, Grant, PodUid, Qos};
 
+use crate::classes::Form;
 use crate::promises::{Breach, Promise, ensure, grant};
 use crate::requests::Request;
 use crate::world::World;
@@ -107,8 +108,8 @@ impl World {
     }
 
     /// The runtime has the answer, and has laid it over `container`.
-    pub(crate) fn show_answer(&mut self, container: &Container) {
-        let since = self.lacks_cpus(container).then_some(self.node.now);
+    pub(crate) fn show_answer(&mut self, pod: &PodUid, container: &Container) {
+        let since = self.lacks_cpus(pod, container).then_some(self.node.now);
         if let Some(run) = self.process.shown.find(&container.id) {
             (run.was_answered, run.unpinned_since) = (true, since);
         }
@@ -125,7 +126,7 @@ impl World {
             Some(_) => {}
             None => self.show_creation(sandbox, container),
         }
-        let (lacks_cpus, now) = (self.lacks_cpus(container), self.node.now);
+        let (lacks_cpus, now) = (self.lacks_cpus(&sandbox.uid, container), self.node.now);
         let Some(run) = self.process.shown.find(&container.id) else { return };
         run.is_known = true;
         if run.missed == Missed::No {
@@ -213,7 +214,7 @@ impl World {
     fn tell_anew(&mut self) {
         // One whose resize is not confirmed is left alone for minutes.
         let lacking = self.runs().filter(|(pod, run)| {
-            !pod.was_resized && self.lacks_cpus(&run.container) && run.sent.cpus.is_none()
+            !pod.was_resized && self.lacks_cpus(&pod.spec.uid, &run.container) && run.sent.cpus.is_none()
         });
         let lacking: Vec<ContainerId> = lacking.map(|(_, run)| run.container.id.clone()).collect();
         for run in &mut self.process.shown.runs {
@@ -222,11 +223,12 @@ impl World {
         }
     }
 
-    fn lacks_cpus(&self, container: &Container) -> bool {
+    fn lacks_cpus(&self, uid: &PodUid, container: &Container) -> bool {
         let pins = |view: berth_engine::NodeView<'_>| {
             view.mode() == Mode::Enforce && view.allocator().policy().cpu != CpuPolicy::None
         };
         self.view().is_some_and(pins)
+            && self.pods.iter().all(|pod| pod.spec.uid != *uid || pod.form(&container.name) != Form::OptedOut)
             && container.figures.cpu.whole().is_some()
             && container.settings.cpus.is_none()
     }

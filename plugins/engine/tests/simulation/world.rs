@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use berth_checkpoint::Store;
 use berth_engine::{Controller, Nesting, Notice};
-use berth_managers::{CpuPolicy, PodUid};
+use berth_managers::{Classes, CpuPolicy, PodUid};
 use fastrand::Rng;
 
 use crate::api::Api;
@@ -20,9 +20,9 @@ use crate::managers::Kubelet;
 use crate::node::Node;
 use crate::promises::{Breach, Promise, ensure};
 use crate::runtime::{CALL_TIMEOUT, Flavor};
-use crate::scenario;
 use crate::steps::Mix;
 use crate::story::Story;
+use crate::{classes, scenario};
 
 pub(crate) const STEPS_PER_SEED: u64 = 1000;
 
@@ -92,12 +92,16 @@ impl World {
         story.tell(format_args!("{policy:?}"));
         let (cgroups, disk) = (Cgroups::new(machine.cpus().clone()), Disk::new());
         disk.state().skips_folder_sync = disabled == Some(Safeguard::FolderSync);
-        let (now, is_static) = (Instant::now(), policy.cpu != CpuPolicy::None && rng.u8(..8) == 0);
+        let classes = if rng.u8(..3) == 0 { classes::draw(&mut rng) } else { Classes::default() };
+        story.tell(format_args!("{classes:?}"));
+        let may_be_static = policy.cpu != CpuPolicy::None && classes.offers.is_empty();
+        let (now, is_static) = (Instant::now(), may_be_static && rng.u8(..8) == 0);
         let node = Node {
             now,
             hardware: machine,
             nesting,
             policy,
+            classes,
             revision: 0,
             cgroups,
             disk,
