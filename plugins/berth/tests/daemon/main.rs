@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod changes;
+mod classes;
 mod crowds;
 mod logging;
 mod node;

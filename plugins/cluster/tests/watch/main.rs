@@ -43,6 +43,28 @@ async fn changes_follow_the_list() {
 }
 
 #[tokio::test]
+async fn labels_and_class_annotations_are_kept_within_limits() {
+    let (server, mut events) = listed().await;
+    let mut watch = server.expect_watch("7").await.open().await;
+    let long = "x".repeat(20_000);
+    for (label, class, expected) in [
+        ("db", "dpdk", (Some("db"), "dpdk")),
+        (&long, "dpdk", (None, "dpdk")),
+        ("db", &long, (Some("db"), "...")),
+    ] {
+        let mut pod = pod("a", "8");
+        pod["metadata"]["labels"] = json!({"app": label});
+        pod["metadata"]["annotations"] =
+            json!({"berth.dev/class": class, "berth.dev/class.log": "shared", "note": long});
+        watch.event("MODIFIED", pod).await;
+        let Some(Changed(pod)) = events.recv().await else { panic!("no change") };
+        let found = pod.metadata;
+        assert_eq!((found.labels.get("app").map(String::as_str), found.class.as_deref().unwrap()), expected);
+        assert_eq!(found.container_classes, [("log".into(), "shared".into())].into());
+    }
+}
+
+#[tokio::test]
 async fn traits_come_from_the_controller_the_priority_and_the_annotation() {
     let (server, mut events) = listed().await;
     let mut watch = server.expect_watch("7").await.open().await;

@@ -4,6 +4,7 @@
 
 mod admission;
 mod claims;
+mod classes;
 #[path = "../common/mod.rs"]
 mod common;
 mod containment;

@@ -9,8 +9,8 @@ use berth_engine::{
     KubeletPolicies, Listed, Nesting, NodeView, Output, QueueSettings, Sandbox, Saved, Update,
 };
 use berth_managers::{
-    Allocator, CgroupPath, CgroupSettings, ContainerId, Manifest, MilliCpu, Occupancy, PodEvent, PodSpec,
-    Policy, Qos, Requests, Role,
+    Allocator, CgroupPath, CgroupSettings, Classes, ContainerId, Manifest, MilliCpu, Occupancy, PodEvent,
+    PodMetadata, PodSpec, PodUid, Policy, Qos, Requests, Role,
 };
 use berth_topology::{CpuSet, Machine};
 
@@ -24,6 +24,9 @@ pub(crate) struct Node {
     controller: Controller,
     pub(crate) host: Fake,
     pub(crate) policy: Policy,
+    pub(crate) classes: Classes,
+    /// What the watch and the runtime say of each pod.
+    pub(crate) metadata: BTreeMap<PodUid, PodMetadata>,
     pub(crate) machine: Machine,
     pub(crate) nesting: Nesting,
     pub(crate) steers: bool,
@@ -53,6 +56,8 @@ impl Node {
             wake_at: host.now,
             host,
             policy,
+            classes: Classes::default(),
+            metadata: BTreeMap::new(),
             machine,
             nesting,
             steers: false,
@@ -94,7 +99,8 @@ impl Node {
             running: vec![container.clone()],
             created: Vec::new(),
         });
-        let listed = listed.collect();
+        let listed: Vec<_> = listed.collect();
+        self.describe(&listed.iter().map(|pod| pod.sandbox.clone()).collect::<Vec<_>>());
         self.controller.expect_fragile(self.fragile.clone());
         let updates = self.call(async |controller, by, host| controller.synchronize(listed, by, host).await);
         self.apply(updates);
@@ -115,7 +121,7 @@ impl Node {
     }
 
     pub(crate) fn show_as(&mut self, pod: &PodSpec, describe: impl FnOnce(&mut Manifest)) {
-        let mut manifest = Manifest::new(pod.clone());
+        let mut manifest = self.manifest(pod);
         describe(&mut manifest);
         self.watch(PodEvent::Changed(manifest));
     }
@@ -131,7 +137,7 @@ impl Node {
     }
 
     pub(crate) fn list(&mut self, pods: &[&PodSpec]) {
-        self.watch(PodEvent::Listed(pods.iter().map(|&pod| Manifest::new(pod.clone())).collect()));
+        self.watch(PodEvent::Listed(pods.iter().map(|&pod| self.manifest(pod)).collect()));
     }
 
     /// A kubelet that is at work has these policies, and says so.
@@ -184,6 +190,7 @@ impl Node {
         settings: CgroupSettings,
     ) -> Result<(), Denied> {
         let mut container = self.new_container(&sandbox, pod, name, settings);
+        self.describe(std::slice::from_ref(&sandbox));
         let created = self.call(async |controller, by, host| {
             controller.create_container(&sandbox, container.clone(), by, host).await
         })?;
@@ -358,7 +365,18 @@ impl Node {
     }
 
     fn allocator(&self) -> Allocator {
-        Allocator::new(self.machine.clone(), &self.policy).unwrap()
+        Allocator::new(self.machine.clone(), &self.policy).unwrap().with_classes(self.classes.clone())
+    }
+
+    fn manifest(&self, pod: &PodSpec) -> Manifest {
+        let mut manifest = Manifest::new(pod.clone());
+        manifest.metadata = self.metadata.get(&pod.uid).cloned().unwrap_or_default();
+        manifest
+    }
+
+    fn describe(&mut self, sandboxes: &[Sandbox]) {
+        let metadata = |uid| self.metadata.get(uid).cloned().unwrap_or_default();
+        self.controller.expect_metadata(sandboxes.iter().map(|sandbox| (sandbox, metadata(&sandbox.uid))));
     }
 
     /// Makes one of the runtime's calls, which must be answered in time.

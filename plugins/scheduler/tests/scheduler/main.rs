@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod binding;
+mod classes;
 mod exactness;
 mod http;
 mod preemption;
