@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_managers::{
-    Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu, PodDevices,
-    Policy, Reservation, Role, Scope, TopologyPolicy,
+    Allocator, ContainerSpec, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, MilliCpu, Placement,
+    PodDevices, Policy, Reservation, Role, Scope, TopologyPolicy,
 };
 use berth_topology::Machine;
 use fastrand::Rng;
 
-use crate::{GIB, LARGE_PAGES, MIB, Result, SMALL_PAGES, machine, percentile, pod, timed};
+use crate::{GIB, LARGE_PAGES, MIB, Result, SMALL_PAGES, machine, percentile, placing, pod, timed};
 
 const PODS_PER_RUN: usize = 100;
 
@@ -25,23 +25,26 @@ struct Times {
 
 pub(crate) fn run() -> Result<()> {
     println!(
-        "| NUMA nodes | CPUs | Decisions | Admitted | Median | 99th percentile | Worst |\n|--:|--:|--:|--:|--:|--:|--:|"
+        "| Placement | NUMA nodes | CPUs | Decisions | Admitted | Median | 99th percentile | Worst |\n|---|--:|--:|--:|--:|--:|--:|--:|"
     );
-    for machine in [
+    let machines = [
         machine(2, 1, 1, 8)?,
         machine(2, 2, 2, 4)?,
         machine(2, 4, 2, 8)?,
         machine(4, 4, 1, 8)?,
         machine(16, 4, 1, 8)?,
-    ] {
+    ];
+    for (placement, machine) in
+        Placement::ALL.into_iter().flat_map(|it| machines.iter().map(move |machine| (it, machine)))
+    {
         let (mut rng, mut times) = (Rng::with_seed(1), Times::default());
         for policy in policies() {
             for is_uneven in [false, true] {
                 // Forbidden combinations of options are left out.
                 if let Ok(allocator) =
-                    Allocator::new(machine.clone(), &reserving(&policy, &machine, is_uneven, &mut rng))
+                    Allocator::new(machine.clone(), &reserving(&policy, machine, is_uneven, &mut rng))
                 {
-                    churn(&allocator, &mut rng, &mut times);
+                    churn(&placing(allocator, placement), &mut rng, &mut times);
                 }
             }
         }
@@ -49,7 +52,8 @@ pub(crate) fn run() -> Result<()> {
         let [median, high] = [50, 99].map(|percent| percentile(&mut times.first, percent));
         let admitted = times.admitted * 100 / count;
         println!(
-            "| {nodes} | {cpus} | {count} | {admitted}% | {median:.1?} | {high:.1?} | {:.1?} |",
+            "| `{}` | {nodes} | {cpus} | {count} | {admitted}% | {median:.1?} | {high:.1?} | {:.1?} |",
+            placement.name(),
             times.worst
         );
     }

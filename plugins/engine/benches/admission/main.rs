@@ -1,16 +1,17 @@
-//! Measures admission, and prints the first two tables of `docs/performance.md`.
+//! Measures admission, and prints the first three tables of `docs/performance.md`.
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod decision;
 mod durable;
 mod host;
+mod packing;
 
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use berth_managers::{ContainerSpec, MemoryKind, PodName, PodSpec, Qos};
+use berth_managers::{Allocator, Classes, ContainerSpec, MemoryKind, Placement, PodName, PodSpec, Qos};
 use berth_topology::{InvalidMachine, Machine, Shape};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -22,6 +23,8 @@ const LARGE_PAGES: MemoryKind = MemoryKind::Hugepages(GIB);
 
 fn main() -> Result<()> {
     decision::run()?;
+    println!();
+    packing::run()?;
     println!();
     durable::run()
 }
@@ -43,6 +46,12 @@ fn machine(
         node_memory: 32 * GIB,
         node_hugepages,
     })
+}
+
+fn placing(allocator: Allocator, placement: Placement) -> Allocator {
+    let mut classes = Classes::default();
+    classes.default.placement = Some(placement).filter(|&placement| placement != Placement::Kubelet);
+    allocator.with_classes(classes)
 }
 
 fn pod(number: usize, containers: Vec<ContainerSpec>) -> PodSpec {
