@@ -16,6 +16,7 @@ const HUGEPAGES_MOUNT: &str = "/hugepages";
 /// A pod whose containers each run `workload/probe` first. Amounts are quantities, such as `500m`.
 pub(crate) struct Pod {
     name: &'static str,
+    labels: BTreeMap<&'static str, &'static str>,
     annotations: BTreeMap<&'static str, &'static str>,
     grace_seconds: u32,
     probes: bool,
@@ -32,6 +33,7 @@ pub(crate) struct Pod {
     memory: Option<&'static str>,
     hugepages: Option<u32>,
     variables: Vec<(&'static str, String)>,
+    prologue: Option<&'static str>,
 }
 
 struct Container {
@@ -62,6 +64,7 @@ impl Pod {
         }];
         Self {
             name,
+            labels: BTreeMap::new(),
             annotations: BTreeMap::new(),
             // With 0 the API server would forget a deleted pod before its containers had stopped.
             grace_seconds: 1,
@@ -76,6 +79,7 @@ impl Pod {
             memory: None,
             hugepages: None,
             variables: Vec::new(),
+            prologue: None,
         }
     }
 
@@ -162,6 +166,17 @@ impl Pod {
         self
     }
 
+    /// Each container runs this shell script before all else.
+    pub(crate) fn prologue_each(self, script: &'static str) -> Self {
+        Self { prologue: Some(script), ..self }
+    }
+
+    /// Only a bare pod gets the label.
+    pub(crate) fn labelled(mut self, key: &'static str, value: &'static str) -> Self {
+        self.labels.insert(key, value);
+        self
+    }
+
     pub(crate) fn annotated(mut self, key: &'static str, value: &'static str) -> Self {
         self.annotations.insert(key, value);
         self
@@ -192,7 +207,7 @@ impl Pod {
 
     /// The pod, with app containers that stay until it is deleted.
     pub(crate) fn manifest(&self) -> Value {
-        let metadata = json!({"name": self.name, "annotations": self.annotations});
+        let metadata = json!({"name": self.name, "labels": self.labels, "annotations": self.annotations});
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec(true)})
     }
 
@@ -282,12 +297,13 @@ impl Pod {
     fn container_spec(&self, container: &Container, stays: bool) -> Value {
         let mut command = Vec::from_iter(self.probes.then(|| "probe".to_owned()));
         let mut mounts = vec![json!({"name": "cgroup", "mountPath": "/host/cgroup", "readOnly": true})];
-        if self.is_recorded {
-            let script =
-                format!("grep Cpus_allowed_list /proc/self/status >>{STARTS}/{}; exec \"$@\"", self.name);
-            command.splice(..0, ["sh".to_owned(), "-c".to_owned(), script, "sh".to_owned()]);
-            mounts.push(json!({"name": "starts", "mountPath": STARTS}));
+        let record = self
+            .is_recorded
+            .then(|| format!("grep Cpus_allowed_list /proc/self/status >>{STARTS}/{}", self.name));
+        for script in record.as_deref().into_iter().chain(self.prologue) {
+            command.splice(..0, ["sh", "-c", &format!("{script}; exec \"$@\""), "sh"].map(str::to_owned));
         }
+        mounts.extend(record.map(|_| json!({"name": "starts", "mountPath": STARTS})));
         if let Some(pages) = self.hugepages {
             let file = format!("{HUGEPAGES_MOUNT}/{}", container.name);
             command.extend(["take-hugepages".to_owned(), pages.to_string(), file]);

@@ -45,6 +45,8 @@ pub(crate) struct Hardware {
     pub(crate) hugepages_per_socket: u32,
     /// Whether each socket has an NVMe drive behind it.
     pub(crate) has_drives: bool,
+    /// The kernel's `isolcpus`.
+    pub(crate) isolated_cpus: Option<&'static str>,
 }
 
 impl Hardware {
@@ -56,6 +58,7 @@ impl Hardware {
         mib_per_socket: 1024,
         hugepages_per_socket: 0,
         has_drives: false,
+        isolated_cpus: None,
     };
 
     /// The PCI address of a socket's drive. The firmware gives a root's only port the next bus.
@@ -76,8 +79,9 @@ impl Hardware {
     fn kernel_args(&self, kind: Kind) -> String {
         // The kernel deals the pages out evenly among the NUMA nodes.
         let hugepages = self.hugepages_per_socket * u32::from(self.sockets);
+        let isolation = self.isolated_cpus.map(|cpus| format!(" isolcpus={cpus}")).unwrap_or_default();
         format!(
-            "{} default_hugepagesz=2M hugepages={hugepages} {}",
+            "{} default_hugepagesz=2M hugepages={hugepages}{isolation} {}",
             KERNEL_ARGS.join(" "),
             kind.kernel_args()
         )

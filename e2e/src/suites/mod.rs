@@ -1,6 +1,7 @@
 //! The suites. Each is a list of cases for one kind of guest.
 
 mod alignment;
+mod classes;
 mod cpi;
 mod cpu;
 mod devices;
@@ -20,6 +21,7 @@ use crate::node::Node;
 const SUITES: &[Suite] = &[
     cpu::SUITE,
     topology::SUITE,
+    classes::SUITE,
     devices::SUITE,
     alignment::SUITE,
     scheduling::SUITE,

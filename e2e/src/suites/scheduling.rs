@@ -23,10 +23,12 @@ pub(super) const SUITE: Suite = Suite {
     cases: &[
         case!(pod_stays_pending_and_starts_where_predicted),
         case!(pod_waits_for_cpus_beside_a_free_drive),
+        case!(pod_is_judged_under_its_class),
     ],
 };
 
 const NVME: &str = "example.com/nvme";
+const UNALIGNED: &str = "berth: TopologyAffinityError";
 const IMAGE: &str = "localhost/kube-scheduler";
 
 fn pod_stays_pending_and_starts_where_predicted(node: &Node) -> Result<()> {
@@ -35,7 +37,7 @@ fn pod_stays_pending_and_starts_where_predicted(node: &Node) -> Result<()> {
     let second = start(node, &Pod::guaranteed("second", "2"), "1", "4-5")?;
     // Three CPUs are free, and the stock scheduler would send it.
     let wide = Workload::create(node, &Pod::guaranteed("wide", "3"))?;
-    expect_pending(node, &wide)?;
+    expect_pending(node, &wide, UNALIGNED)?;
     second.delete()?;
     expect_as_predicted(node, &wide, "1", "4-6")
 }
@@ -47,9 +49,17 @@ fn pod_waits_for_cpus_beside_a_free_drive(node: &Node) -> Result<()> {
     start(node, &Pod::guaranteed("store", "1").holding(NVME, 1), "1", "4")?;
     // One node has the CPUs, and the other the drive.
     let next = Workload::create(node, &Pod::guaranteed("next", "2").holding(NVME, 1))?;
-    expect_pending(node, &next)?;
+    expect_pending(node, &next, UNALIGNED)?;
     plain.delete()?;
     expect_as_predicted(node, &next, "0", "2-3")
+}
+
+fn pod_is_judged_under_its_class(node: &Node) -> Result<()> {
+    install(node)?;
+    let pod = |name| Pod::guaranteed(name, "5").annotated("berth.dev/class", name);
+    expect_pending(node, &Workload::create(node, &pod("telco"))?, "berth: ClassUnavailable")?;
+    expect_pending(node, &Workload::create(node, &Pod::guaranteed("plain", "5"))?, UNALIGNED)?;
+    Workload::create(node, &pod("loose"))?.started("main")?.pinned_to("1,4-7").map(drop)
 }
 
 /// Pods of the default namespace get berth's scheduler.
@@ -64,6 +74,10 @@ fn install(node: &Node) -> Result<()> {
             "memoryManagerPolicy": "Static",
             "topologyManagerPolicy": "single-numa-node",
             "devices": [{"name": NVME, "pci": {"class": "0108", "driver": "nvme"}}],
+            "classes": [
+                {"name": "loose", "topologyManagerPolicy": "restricted", "placement": "best-fit"},
+                {"name": "telco", "namespaces": ["telco"]},
+            ],
         },
         "scheduler": {"enabled": true, "replicas": 1, "namespaces": ["default"], "image": {"repository": IMAGE, "tag": "e2e"}},
     }))?;
@@ -111,12 +125,12 @@ fn expect_as_predicted(node: &Node, pod: &Workload, numa_node: &str, cpus: &str)
     Ok(())
 }
 
-fn expect_pending(node: &Node, pod: &Workload) -> Result<()> {
+fn expect_pending(node: &Node, pod: &Workload, reason: &str) -> Result<()> {
     wait::until(&format!("{} is unschedulable, for berth's reason", pod.name()), || {
         let found: Value = node.get(&["pod", pod.name()])?;
         let why = found["status"]["conditions"][0]["message"].as_str().unwrap_or_default();
         ensure!(
-            found["spec"]["nodeName"].is_null() && why.contains("berth: TopologyAffinityError"),
+            found["spec"]["nodeName"].is_null() && why.contains(reason),
             "its status is {}",
             found["status"]
         );

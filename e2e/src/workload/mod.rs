@@ -4,7 +4,7 @@ mod container;
 mod started;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) use self::container::Container;
 pub(crate) use self::started::Started;
@@ -97,6 +97,15 @@ impl<'a> Workload<'a> {
             ensure!(!old.is(status), "the old container is still listed");
             Ok(())
         })
+    }
+
+    /// Asks for another number of CPUs for `main`, in place.
+    pub(crate) fn ask_for(&self, cpus: &str) -> Result<()> {
+        let resources = json!({"requests": {"cpu": cpus}, "limits": {"cpu": cpus}});
+        let patch = json!({"spec": {"containers": [{"name": "main", "resources": resources}]}});
+        self.node
+            .kubectl(&["patch", "pod", &self.name, "--subresource=resize", "--patch", &patch.to_string()])
+            .map(drop)
     }
 
     /// Waits until strict mode's gate refuses to create a container, which may have run or been refused before.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use berth_topology::CpuSet;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::PLAIN;
 use super::census::Census;
@@ -34,7 +34,7 @@ pub(super) fn growth_that_does_not_fit_stays_in_progress(node: &Node) -> Result<
     let pod = Workload::create(node, &Pod::guaranteed(POD, "2"))?;
     let elastic = pod.started("main")?.pinned_to("2-3")?;
 
-    ask_for(node, "3")?;
+    pod.ask_for("3")?;
     wait::until("the resize shows berth's refusal", || {
         let conditions = resize_conditions(&node.get(&["pod", POD])?);
         let is_refused = conditions.iter().any(|condition| {
@@ -62,7 +62,7 @@ pub(super) fn pod_level_resources_are_admitted_and_not_pinned(node: &Node) -> Re
 /// Returns the CPUs of the same container, once the kubelet is done and the audit passes. The audit
 /// sees to their number, to the quotas and to the pool.
 fn resize(node: &Node, container: &Container, cpus: &str) -> Result<CpuSet> {
-    ask_for(node, cpus)?;
+    Workload::find(node, POD).ask_for(cpus)?;
     Census::await_sound(node, |_| Ok(()))?;
     wait::until("the kubelet has finished the resize", || {
         let pod = node.get(&["pod", POD])?;
@@ -74,12 +74,6 @@ fn resize(node: &Node, container: &Container, cpus: &str) -> Result<CpuSet> {
     // The kubelet's last step may have been to set the pod's quota.
     Census::await_sound(node, |_| Ok(()))?;
     container.cpus()
-}
-
-fn ask_for(node: &Node, cpus: &str) -> Result<()> {
-    let resources = json!({"requests": {"cpu": cpus}, "limits": {"cpu": cpus}});
-    let patch = json!({"spec": {"containers": [{"name": "main", "resources": resources}]}});
-    node.kubectl(&["patch", "pod", POD, "--subresource=resize", "--patch", &patch.to_string()]).map(drop)
 }
 
 fn resize_conditions(pod: &Value) -> Vec<Value> {
