@@ -1,7 +1,5 @@
 //! What a container's class makes of its place, for `berth plan`, `berth status` and events.
 
-use std::fmt;
-
 use berth_managers::Place;
 use berth_topology::CpuSet;
 use serde::{Deserialize, Serialize};
@@ -28,13 +26,11 @@ impl InClass {
             with_shared_cpus: place.shares_pool && !place.cpus.is_empty(),
         }
     }
-}
 
-/// Nothing for a container without a class.
-impl fmt::Display for InClass {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.class.iter().try_for_each(|class| write!(f, "class {}", class.escape_default()))?;
-        self.idle_cpus.iter().try_for_each(|cpus| write!(f, ", leaves {cpus} idle"))?;
-        f.write_str(if self.with_shared_cpus { ", has the shared pool too" } else { "" })
+    /// `None` for a container without a class.
+    pub(crate) fn describe(&self) -> Option<String> {
+        let idle = self.idle_cpus.as_ref().map(|cpus| format!(", leaves {cpus} idle")).unwrap_or_default();
+        let pool = if self.with_shared_cpus { ", has the shared pool too" } else { "" };
+        self.class.as_ref().map(|class| format!("class {}{idle}{pool}", class.escape_default()))
     }
 }

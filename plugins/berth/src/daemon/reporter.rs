@@ -73,8 +73,8 @@ fn class(notice: &Notice, node: NodeView<'_>) -> String {
     let Notice::Pod(_, uid, Placed(grant) | Moved(grant) | Adopted(grant) | Resized(grant)) = notice else {
         return String::new();
     };
-    let place = node.place(uid, &grant.container).filter(|place| place.class.is_some());
-    place.map(|place| format!("; {}", InClass::new(&place))).unwrap_or_default()
+    let class = node.place(uid, &grant.container).and_then(|place| InClass::new(&place).describe());
+    class.map(|class| format!("; {class}")).unwrap_or_default()
 }
 
 /// For a notice of a new place: a clause on the container's DRA devices, if it has any.

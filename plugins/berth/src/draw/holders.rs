@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use berth_topology::{CpuId, CpuSet, Machine, NodeSet};
 
 use super::{Page, map};
-use crate::api::InClass;
 
 const KEPT_MARK: char = '_';
 const RESERVED_MARK: char = 'R';
@@ -62,20 +61,11 @@ impl Holders {
     }
 }
 
-/// A container's name, its exclusive CPUs, the nodes that its memory is bound to, and its class.
-pub(crate) fn container_row(
-    name: String,
-    cpus: Option<&CpuSet>,
-    mems: Option<&NodeSet>,
-    in_class: &InClass,
-) -> [String; 3] {
+/// A container's name, its exclusive CPUs and the nodes that its memory is bound to.
+pub(crate) fn container_row(name: String, cpus: Option<&CpuSet>, mems: Option<&NodeSet>) -> [String; 3] {
     let cpus = cpus.map(|cpus| format!("CPU{} {cpus}", if cpus.len() == 1 { "" } else { "s" }));
     let mems = mems.map_or_else(|| "anywhere".to_owned(), place);
-    [
-        name,
-        cpus.unwrap_or_else(|| "shared pool".to_owned()),
-        format!("memory {mems}  {in_class}").trim_end().to_owned(),
-    ]
+    [name, cpus.unwrap_or_else(|| "shared pool".to_owned()), format!("memory {mems}")]
 }
 
 /// Words that follow a device or a count, as in `2 on node 0`.

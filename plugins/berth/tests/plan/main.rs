@@ -1,6 +1,7 @@
 //! `berth plan`, run as users run it.
 #![cfg(test)]
 
+mod classes;
 mod command;
 mod devices;
 mod documented;

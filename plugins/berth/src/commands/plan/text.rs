@@ -52,7 +52,7 @@ fn pods(plan: &Plan<'_>, holders: &mut Holders) -> String {
         );
         for (container, row) in outcome.pod.containers.iter().zip(rows) {
             page.flow("   ", "", "  ", padded(row, &widths));
-            devices(&mut page, plan.allocator.machine(), container, admitted);
+            details(&mut page, plan.allocator.machine(), container, admitted);
         }
     }
     let refused = plan.pods.iter().filter(|outcome| outcome.verdict.is_err()).count();
@@ -73,11 +73,14 @@ fn row(container: &ContainerSpec, admitted: &Admitted) -> [String; 3] {
         format!("{}{role}", container.name),
         admitted.cpus(container),
         admitted.mems(container),
-        &admitted.in_class(container),
     )
 }
 
-fn devices(page: &mut Page, machine: &Machine, container: &ContainerSpec, admitted: &Admitted) {
+/// The lines below a container's row.
+fn details(page: &mut Page, machine: &Machine, container: &ContainerSpec, admitted: &Admitted) {
+    if let Some(line) = admitted.in_class(container).describe() {
+        page.prose("      ", &line);
+    }
     for (resource, devices) in admitted.devices(container) {
         for (nodes, ids) in inventory::by_place(devices) {
             page.prose("      ", &format!("{resource} {}: {}", draw::place(nodes), ids.iter().format(" ")));

@@ -70,9 +70,7 @@ fn heading(report: &Report, machine: &Machine) -> String {
 
 /// The map, and the pods that it marks.
 fn holdings(report: &Report, machine: &Machine, pool: &CpuSet) -> String {
-    let row = |one: &Container| {
-        draw::container_row(escaped(&one.name), one.cpus.as_ref(), one.mems.as_ref(), &one.in_class)
-    };
+    let row = |one: &Container| draw::container_row(escaped(&one.name), one.cpus.as_ref(), one.mems.as_ref());
     let widths = column_widths(report.pods.iter().flat_map(|pod| &pod.containers).map(row));
     let mut unnamed = &(&(machine.cpus() - pool) - &report.reserved_cpus) - &report.kept_cpus;
     let (mut holders, mut page) = (Holders::default(), Page::default());
@@ -84,6 +82,9 @@ fn holdings(report: &Report, machine: &Machine, pool: &CpuSet) -> String {
         page.flow(&holders.add(&name, &cpus).to_string(), "", "  ", [name]);
         for container in containers {
             page.flow("   ", "", "  ", padded(&row(container), &widths));
+            if let Some(line) = container.in_class.describe() {
+                page.prose("      ", &line);
+            }
         }
     }
     if report.pods.is_empty() {
