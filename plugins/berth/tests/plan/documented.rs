@@ -7,6 +7,7 @@ use std::{env, iter};
 use crate::{ROOT, text};
 
 const PAGE: &str = include_str!("../../../../docs/plan.md");
+const CLASSES: &str = include_str!("../../../../docs/classes.md");
 const README: &str = include_str!("../../../../README.md");
 
 /// The lines that need nothing but the repository.
@@ -34,9 +35,17 @@ fn every_example_command_places_a_pod() {
 
 #[test]
 fn output_shown_after_a_command_is_that_commands() {
-    let pieces: Vec<_> = PAGE.split("\n```\n\n```text\n").collect();
-    assert!(pieces.len() > 1);
-    for [before, after] in pieces.array_windows() {
-        assert_eq!(run(before.lines().last().unwrap()), after.split_once("```").unwrap().0);
+    for page in [PAGE, CLASSES] {
+        let pieces: Vec<_> = page.split("\n```\n\n```text\n").collect();
+        assert!(pieces.len() > 1);
+        for [before, after] in pieces.array_windows() {
+            assert_eq!(run(before.lines().last().unwrap()), after.split_once("```").unwrap().0);
+        }
     }
+}
+
+#[test]
+fn the_classes_to_start_from_are_those_of_the_example() {
+    let shown = CLASSES.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
+    assert!(include_str!("../../../../examples/classes/settings.yaml").contains(shown));
 }
