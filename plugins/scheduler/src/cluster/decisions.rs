@@ -111,9 +111,13 @@ impl Cluster {
                     filtered.refused.push((name, obstacle));
                     false
                 }
-                _ => {
+                verdict => {
                     filtered.passed.push(name);
-                    true
+                    // Nodes that would not pin the pod must not end the search for one that would.
+                    !pod.is_judged()
+                        || verdict.is_some_and(|(slot, verdict)| {
+                            verdict != Ok(None) || self.nodes.is_judged(slot, now)
+                        })
                 }
             }
         });

@@ -314,7 +314,7 @@ impl Node {
         self.departing().next().is_some()
     }
 
-    fn judged(&self, silent_before: Option<Instant>) -> Option<&Room> {
+    pub(super) fn judged(&self, silent_before: Option<Instant>) -> Option<&Room> {
         self.content()
             .filter(|content| content.is_enforcing && !self.is_silent(silent_before))
             .map(|it| &it.room)

@@ -54,6 +54,10 @@ impl Nodes {
         self.nodes.get_mut(usize::from(slot.0)).map_or(Ok(None), |node| node.verdict(pod, silent_before))
     }
 
+    pub(super) fn is_judged(&self, slot: Slot, now: Instant) -> bool {
+        self.nodes.get(usize::from(slot.0)).is_some_and(|node| node.judged(self.silent_before(now)).is_some())
+    }
+
     /// `edit` returns whether it has changed anything that bears on a verdict. Nodes beyond the 65,536th stay unknown.
     pub(super) fn edit(&mut self, name: &str, now: Instant, edit: impl FnOnce(&mut Node) -> bool) {
         let Some(slot) = self.slot(name).or_else(|| self.add(name)) else { return };

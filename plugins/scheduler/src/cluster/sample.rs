@@ -19,7 +19,7 @@ impl Sample {
         Self { percentage: percentage.into(), start: 0 }
     }
 
-    /// Shows `nodes` to `passes` until enough have passed, or none is left.
+    /// Shows `nodes` to `passes` until enough count as passed, or none is left.
     pub(super) fn take<T>(&mut self, nodes: &[T], mut passes: impl FnMut(&T) -> bool) {
         let percentage = match self.percentage {
             0 => 50usize.saturating_sub(nodes.len() / 125).max(LEAST_ADAPTIVE_PERCENTAGE),

@@ -43,9 +43,17 @@ fn every_node_with_room_has_its_turn() {
 #[test]
 fn the_only_node_with_room_is_found_wherever_the_search_begins() {
     let (mut world, names) = cluster(300, 1, |number| number == 7);
-    let strangers: Vec<String> = (0..300).map(|number| format!("without-berth-{number}")).collect();
+    let others: Vec<String> = (0..300).map(|number| format!("other-{number}")).collect();
+    others.iter().for_each(|name| world.publish(name, &report(&[])));
     for _ in 0..3 {
-        assert_eq!(passed(&mut world, &strangers).len(), 100);
+        assert_eq!(passed(&mut world, &others).len(), 100);
         assert_eq!(passed(&mut world, &names), ["7"]);
     }
+}
+
+#[test]
+fn nodes_without_berth_do_not_end_the_search() {
+    let (mut world, own) = cluster(1, 1, |_| true);
+    let names: Vec<String> = (0..300).map(|number| format!("without-berth-{number}")).chain(own).collect();
+    assert_eq!(passed(&mut world, &names), names);
 }
