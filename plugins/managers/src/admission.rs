@@ -141,6 +141,7 @@ impl<'a> Admission<'a> {
         for &at in request.containers.iter().filter_map(|container| kept.get(&container.name)) {
             self.pod.grants[at].role = Role::Sidecar;
         }
+        self.refuse_parts_of_cores(&kept)?;
         let mut by_class: BTreeMap<&str, Choice> = BTreeMap::new();
         for container in request.containers {
             if let Some(&at) = kept.get(&container.name) {
@@ -167,7 +168,30 @@ impl<'a> Admission<'a> {
                     by_class.entry(&allocator.class.name).or_insert(choice).clone()
                 }
             };
+            let choice = match choice {
+                Choice::BestFit(pod) if allocator.policy.scope == Scope::Pod => {
+                    Choice::BestFit(self.beside_own_devices(subject, &demand, pod))
+                }
+                own => own,
+            };
             self.place(container, &demand, &choice).map_err(failure)?;
+        }
+        Ok(())
+    }
+
+    /// `best-fit` would find no node for such a container, and blame the topology.
+    fn refuse_parts_of_cores(&mut self, kept: &BTreeMap<&ContainerName, usize>) -> Result<(), Failure<'a>> {
+        for container in
+            self.request.containers.iter().filter(|container| !kept.contains_key(&container.name))
+        {
+            let allocator = self.allocators.of(&container.name);
+            if allocator.placement() == Placement::BestFit
+                && allocator.cpu.is_part_of_core(allocator.cpu.demand(container.cpu))
+            {
+                self.turn_to(&container.name);
+                let (subject, demand) = (Subject::Container(&container.name), self.demand(container));
+                return Err(Failure { subject, demand, problem: Problem::PartOfCore });
+            }
         }
         Ok(())
     }
@@ -261,10 +285,10 @@ impl<'a> Admission<'a> {
     fn take_cpus(&self, container: &ContainerSpec, count: usize, choice: &Choice) -> Result<CpuSet, Problem> {
         let Allocator { machine, cpu, .. } = self.allocator;
         let candidates = self.candidates(&self.pod.reusable_cpus());
+        if cpu.is_part_of_core(count) {
+            return Err(Problem::PartOfCore);
+        }
         if cpu.has(CpuOption::FullCores) {
-            if !count.is_multiple_of(cpu.granule()) {
-                return Err(Problem::PartOfCore);
-            }
             let available = cpu.free_of_system(&self.usage.cpus).len();
             if available < count && matches!(choice, Choice::Kubelet(_)) {
                 return Err(Problem::TooFewCores { available });

@@ -13,8 +13,8 @@ use crate::cpu::{CpuManager, Grain};
 use crate::memory::MemoryManager;
 use crate::{
     Allocation, CgroupSettings, Class, Classes, ContainerSpec, CpuPolicy, Grant, Ledger, MemoryKind,
-    MilliCpu, PodClasses, PodDevices, PodSpec, Policy, PolicyError, Refusal, Request, Requests, Role,
-    TopologyPolicy,
+    MilliCpu, Placement, PodClasses, PodDevices, PodSpec, Policy, PolicyError, Refusal, Request, Requests,
+    Role, TopologyPolicy,
 };
 
 /// Decides what pods get, and changes nothing.
@@ -43,7 +43,7 @@ impl Allocator {
     pub fn new(machine: Machine, policy: &Policy) -> Result<Self, PolicyError> {
         let cpu = CpuManager::new(&machine, policy)?;
         let memory = MemoryManager::new(&machine, &policy.memory)?;
-        let merger = merger(&machine, policy, &memory);
+        let merger = merger(&machine, policy, &memory, Placement::Kubelet);
         let settings = Arc::new(Settings { policy: policy.clone(), classes: Classes::default() });
         let (machine, class) = (Arc::new(machine), Class::default());
         Ok(Self { machine, settings, class, policy: policy.clone(), cpu, memory, merger })
@@ -213,9 +213,10 @@ impl Allocator {
     }
 }
 
-fn merger(machine: &Machine, policy: &Policy, memory: &MemoryManager) -> Merger {
+fn merger(machine: &Machine, policy: &Policy, memory: &MemoryManager, placement: Placement) -> Merger {
     // The kubelet ignores distances under this policy.
-    let is_closest = policy.prefer_closest && policy.topology != TopologyPolicy::SingleNode;
+    let is_closest = (policy.prefer_closest || placement == Placement::BestFit)
+        && policy.topology != TopologyPolicy::SingleNode;
     let mut nodes = machine.nodes_of(machine.cpus());
     if memory.pins() {
         nodes |= memory.nodes();

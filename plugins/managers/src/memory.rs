@@ -113,12 +113,7 @@ impl MemoryManager {
 
     /// The node sets that could serve the claim: any of the unused nodes together, or a group as it is.
     pub(crate) fn hints(&self, claim: &Claim<'_>) -> Hints {
-        let need = |(&kind, &amount)| {
-            let mut supply = PerNode::default();
-            self.nodes.iter().for_each(|node| *supply.at(node) = self.allocatable(node, kind));
-            Need { amount, supply }
-        };
-        let idle: Vec<Need> = claim.amounts.iter().map(need).collect();
+        let idle = self.idle_needs(claim.amounts);
         let width = Hints::fewest_nodes(&self.nodes, &idle);
         let mut needs = idle;
         for (need, &kind) in needs.iter_mut().zip(claim.amounts.keys()) {
@@ -140,6 +135,24 @@ impl MemoryManager {
             width,
             sockets: None,
         }
+    }
+
+    /// The fewest nodes that have `amounts` on an idle machine, if one of them is to have CPUs. A large node that has
+    /// none serves a container that runs beside it only together with another.
+    pub(crate) fn width_beside_cpus(&self, machine: &Machine, amounts: &Amounts) -> Option<usize> {
+        let with_cpus = &self.nodes & &machine.nodes_of(machine.cpus());
+        (!self.is_typed && with_cpus != self.nodes).then_some(())?;
+        let hints = Hints { open: self.nodes.clone(), needs: self.idle_needs(amounts), ..Hints::default() };
+        with_cpus.iter().filter_map(|node| Some(hints.narrowest(&[node].into_iter().collect())?.len())).min()
+    }
+
+    fn idle_needs(&self, amounts: &Amounts) -> Vec<Need> {
+        let need = |(&kind, &amount)| {
+            let mut supply = PerNode::default();
+            self.nodes.iter().for_each(|node| *supply.at(node) = self.allocatable(node, kind));
+            Need { amount, supply }
+        };
+        amounts.iter().map(need).collect()
     }
 
     /// The nodes for a claim: `near` if that will do, and else the narrowest set around it. If the topology

@@ -7,7 +7,7 @@ use crate::admission::Admission;
 use crate::cpu::Grain;
 use crate::{
     Allocation, Allocator, Class, ContainerName, ContainerSpec, DeviceLot, Grant, Ledger, Placement,
-    PodClasses, PodDevices, PodSpec, Prediction, Reason, Refusal, Request,
+    PodClasses, PodDevices, PodSpec, Prediction, Reason, Refusal, Request, Scope,
 };
 
 /// The allocators of one pod's containers, and what they may take into account.
@@ -117,8 +117,30 @@ impl<'a> PodAllocator<'a> {
                 (class.placement == Some(Placement::BestFit))
                     .then(|| Class { placement: Some(Placement::Kubelet), ..class.clone() })
             });
-            as_kubelet.and_then(|allocators| quietly(&allocators, Prediction::NONE)).ok_or(failure)
+            if let Some(allocation) = as_kubelet.and_then(|allocators| quietly(&allocators, Prediction::NONE))
+            {
+                return Ok(allocation);
+            }
+            demanded
+                .only_as_a_whole(request)
+                .map_or(Err(failure), |whole| whole.place(ledger, request, Prediction::NONE, run))
         })
+    }
+
+    /// The same in pod scope, for a pod that even an idle machine takes in no other way. That is one in which the
+    /// memory of one container needs several NUMA nodes, and so leaves none for another to have alone.
+    fn only_as_a_whole(&self, request: &Request<'_>) -> Option<PodAllocator<'_>> {
+        (request.containers.len() > 1).then_some(())?;
+        let whole = self.relaxed(|class| {
+            (class.placement == Some(Placement::BestFit))
+                .then(|| Class { scope: Some(Scope::Pod), ..class.clone() })
+        })?;
+        let fits_idle = |allocators: &PodAllocator<'_>| {
+            allocators
+                .place(&Ledger::default(), request, Prediction::NONE, |admission| admission.trial())
+                .is_ok()
+        };
+        (!fits_idle(self) && fits_idle(&whole)).then_some(whole)
     }
 
     fn place<E>(

@@ -1,8 +1,9 @@
 //! Advice on which devices a pod should get: together, and where its CPUs and memory will fit too.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
-use berth_topology::{Hints, NodeSet};
+use berth_topology::{CpuSet, Hints, NodeSet, PerNode};
 use itertools::Itertools;
 
 use crate::admission::{Admission, Demand};
@@ -124,7 +125,13 @@ impl Steering<'_> {
 
     /// Gives a container what it still lacks: from `nodes` if they have it all, and else from as few as have.
     fn take(&mut self, container: &ContainerSpec, nodes: &NodeSet) {
-        let all = self.admission.allocator.merger.nodes();
+        let (allocator, mut free_cpus) = (self.admission.allocator, PerNode::default());
+        let all = allocator.merger.nodes();
+        // The CPUs will go with most of the devices, so of several nodes the one with most CPUs gives most.
+        if allocator.placement() == Placement::BestFit && nodes.len() > 1 {
+            let candidates = self.admission.candidates(&CpuSet::new());
+            free_cpus = PerNode::of(&allocator.machine, |node| node.cpus.overlap(&candidates) as u64);
+        }
         for (resource, &count) in &container.devices {
             let Some(free) = self.free.get_mut(resource) else { continue };
             let own =
@@ -133,7 +140,13 @@ impl Steering<'_> {
             let hints = device::hints(all, own.iter(), more, free).filter(|hints| !hints.accepts(nodes));
             let near =
                 hints.and_then(|hints| hints.narrowest(&NodeSet::new())).unwrap_or_else(|| nodes.clone());
-            let distance = |device: &Device| (!device.nodes.intersects(&near), device.nodes.is_empty());
+            let distance = |device: &Device| {
+                (
+                    !device.nodes.intersects(&near),
+                    device.nodes.is_empty(),
+                    Reverse(free_cpus.sum(&device.nodes)),
+                )
+            };
             let taken: Vec<Device> =
                 free.iter().sorted_by_key(|device| distance(device)).take(more).cloned().collect();
             let ids: BTreeSet<_> = taken.iter().map(|device| &device.id).collect();

@@ -20,6 +20,9 @@ impl PodMetadata {
     /// The annotation that names a pod's class. With a dot and a container's name after it, it names that container's.
     pub const CLASS: &str = "berth.dev/class";
 
+    /// The most containers that a pod can name classes for. One more is kept, to show that there were too many.
+    pub const MAX_CONTAINER_CLASSES: usize = 64;
+
     /// Says nothing.
     pub const NONE: &Self =
         &Self { labels: BTreeMap::new(), class: None, container_classes: BTreeMap::new() };
@@ -36,7 +39,9 @@ impl PodMetadata {
             };
             if rest.is_empty() {
                 metadata.class = Some(name.trim().into());
-            } else if let Some(container) = rest.strip_prefix('.') {
+            } else if let Some(container) = rest.strip_prefix('.')
+                && metadata.container_classes.len() <= Self::MAX_CONTAINER_CLASSES
+            {
                 metadata.container_classes.insert(container.into(), name.trim().into());
             }
         }
@@ -64,5 +69,12 @@ mod tests {
         let metadata = PodMetadata::new([].into(), annotations);
         assert_eq!(metadata.class.as_deref(), Some("dpdk"));
         assert_eq!(metadata.container_classes, [("log".into(), "shared".into())].into());
+    }
+
+    #[test]
+    fn few_of_many_annotations_are_kept() {
+        let keys: Vec<String> = (0..1000).map(|number| format!("berth.dev/class.{number}")).collect();
+        let metadata = PodMetadata::new([].into(), keys.iter().map(|key| (key.as_str(), "a")));
+        assert_eq!(metadata.container_classes.len(), PodMetadata::MAX_CONTAINER_CLASSES + 1);
     }
 }

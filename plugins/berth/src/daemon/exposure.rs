@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, mem};
 
-use berth_engine::NodeView;
+use berth_engine::{Mode, NodeView};
 use berth_managers::{ContainerName, Place, PodUid};
 use berth_nri::Additions;
 use berth_topology::CpuSet;
@@ -40,6 +40,8 @@ pub(super) struct Exposure {
     written: watch::Receiver<Files>,
     /// The version of the node that the files were worked out for.
     version: Option<u64>,
+    /// A creation has waited in vain, and the writer has not caught up since. The next then waits for nothing.
+    is_stalled: bool,
 }
 
 impl Exposure {
@@ -51,7 +53,7 @@ impl Exposure {
             found.filter_map(|entry| Some((key(entry.file_name().to_str()?)?, None))).collect();
         let (wanted, (sender, written)) = (watch::Sender::new(earlier.clone()), watch::channel(earlier));
         tokio::spawn(keep(folder.clone(), wanted.subscribe(), sender));
-        Self { folder, wanted, written, version: None }
+        Self { folder, wanted, written, version: None, is_stalled: false }
     }
 
     /// What a container that has just been placed is to get. The runtime would fail on a mount that is not there, so
@@ -64,16 +66,17 @@ impl Exposure {
         let text = Some(text(&place, &node.allocator().shared_pool(node.ledger())));
         let own = folder_of(&self.folder, &key).and_then(|own| own.into_os_string().into_string().ok());
         if let Some(own) = own {
+            self.is_stalled &= *self.written.borrow() != *self.wanted.borrow();
+            let time = if self.is_stalled { Duration::ZERO } else { time.min(WRITE_TIMEOUT) };
             self.wanted.send_modify(|files| drop(files.insert(key.clone(), text.clone())));
             let written = self.written.wait_for(|files| files.get(&key) == Some(&text));
             // The state folder may have been removed since an earlier run of the container got the same file.
-            if timeout(time.min(WRITE_TIMEOUT), written).await.is_ok_and(|it| it.is_ok())
-                && Path::new(&own).exists()
-            {
+            if timeout(time, written).await.is_ok_and(|it| it.is_ok()) && Path::new(&own).exists() {
                 additions.env.push(("BERTH_PLACEMENT_FILE".into(), format!("{MOUNT}/{FILE}")));
                 additions.mounts.insert(MOUNT.into(), own);
                 return additions;
             }
+            self.is_stalled = true;
         }
         warn!(
             "container {} of pod {} starts without {MOUNT}/{FILE}, which was not written in time",
@@ -94,7 +97,13 @@ impl Exposure {
         let pool = node.allocator().shared_pool(node.ledger());
         self.wanted.send_if_modified(|files| {
             let current = |key: &Key| Some((key.clone(), Some(text(&node.place(&key.0, &key.1)?, &pool))));
-            let current = files.keys().filter_map(current).collect();
+            let current = if node.mode() == Mode::Enforce {
+                files.keys().filter_map(current).collect()
+            } else {
+                // A folder that is made anew would not be the one that the container has mounted.
+                let running: BTreeSet<&PodUid> = node.running().map(|(sandbox, _)| &sandbox.uid).collect();
+                files.clone().into_iter().filter(|((uid, _), _)| running.contains(uid)).collect()
+            };
             mem::replace(files, current) != *files
         });
     }

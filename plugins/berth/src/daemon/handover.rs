@@ -65,7 +65,7 @@ fn took_over(files: &str, is_applied: bool, node: NodeView<'_>) -> anyhow::Resul
 
 /// With its CPU manager off, the kubelet's topology manager no longer knows where CPUs are free.
 fn topology_advice(node: NodeView<'_>) -> Option<&'static str> {
-    match node.allocator().policy().topology {
+    match node.allocator().classes().alignment(node.allocator().policy().topology) {
         TopologyPolicy::None => None,
         _ if node.steers() => {
             Some("Keep its `topologyManagerPolicy` and scope: steering works through them.")

@@ -12,6 +12,9 @@ const MAX_CLASSES: usize = 64;
 
 const MAX_NAME: usize = 63;
 
+/// Those that look as if a class could have them.
+const OF_THE_NODE: [&str; 3] = ["keepIsolatedCPUs", "reservedSystemCPUs", "reservedMemory"];
+
 const TELL: &str = "exposePlacement";
 const SIBLINGS: &str = "siblingThreads";
 const MEMORY_TYPE: &str = "memoryType";
@@ -39,6 +42,14 @@ pub(super) fn take(fields: &mut Fields) -> Result<Classes, FieldError> {
 
 fn offer(fields: &mut Fields) -> Result<ClassOffer, FieldError> {
     let name = fields.string("name", name)?;
+    if fields.is_blank("namespaces") {
+        return Err(
+            fields.error("namespaces", "is empty; name who may use the class, or write \"*\" for everyone")
+        );
+    }
+    if let Some(key) = OF_THE_NODE.into_iter().find(|key| fields.has(key)) {
+        return Err(fields.error(key, "is the same for all classes; move it to the top of the file"));
+    }
     let mut namespaces = fields.strings("namespaces", namespace)?;
     if namespaces.is_empty() {
         namespaces.push("*".into());
@@ -136,7 +147,7 @@ fn selector(mut fields: Fields) -> Result<Vec<LabelRule>, FieldError> {
     ];
     let (mut labels, mut rules) = (fields.section("matchLabels")?, Vec::new());
     for key in labels.keys_starting_with("") {
-        let value = labels.text(&key)?.unwrap_or_default();
+        let value = labels.string(&key, |value| Ok(value.to_owned()))?.unwrap_or_default();
         rules.push(LabelRule::new(key, vec![value], false));
     }
     for mut rule in fields.list("matchExpressions")? {
@@ -216,7 +227,12 @@ mod tests {
             (json!({"name": "a", "namespaces": []}), "namespaces: is an empty list"),
             (json!({"name": "a", "namespaces": "a, b"}), "namespaces: \"a, b\" is not a namespace"),
             (json!({"name": "a", "sharedCpus": true}), "sharedCpus: unknown key; did you mean sharedCPUs?"),
-            (json!({"name": "a", "reservedSystemCPUs": "0"}), "reservedSystemCPUs: unknown key"),
+            (json!({"name": "a", "reservedSystemCPUs": "0"}), "reservedSystemCPUs: is the same for all"),
+            (json!({"name": "a", "namespaces": null}), "namespaces: is empty"),
+            (
+                json!({"name": "a", "selector": {"matchLabels": {"v": 1.10}}}),
+                "selector.matchLabels.v: is not text",
+            ),
             (
                 json!({"name": "a", "selector": {"app": "db"}}),
                 "selector.app: unknown key; the keys here are matchLabels",

@@ -41,6 +41,11 @@ impl Fields {
         self.rest.get(key).is_some_and(is_present)
     }
 
+    /// Whether the key is there with nothing after it, as a template leaves it that had no value.
+    pub(super) fn is_blank(&self, key: &str) -> bool {
+        self.rest.get(key).is_some_and(|value| !is_present(value))
+    }
+
     pub(super) fn has_section(&self, key: &str) -> bool {
         self.rest.get(key).is_some_and(Value::is_object)
     }

@@ -119,9 +119,11 @@ impl Text {
         Ok((Settings { allocator: allocator.with_classes(classes), resources, cpi, admission }, adjustments))
     }
 
-    /// As they are written, for any machine.
+    /// For any machine. The topology policy is that by which any pod follows its devices.
     pub(crate) fn policy_and_resources(&self) -> anyhow::Result<(Policy, Vec<Resource>)> {
-        self.contents().map(|Contents { policy, resources, .. }| (policy, resources))
+        self.contents().map(|Contents { policy, classes, resources, .. }| {
+            (Policy { topology: classes.alignment(policy.topology), ..policy }, resources)
+        })
     }
 
     fn contents(&self) -> anyhow::Result<Contents> {

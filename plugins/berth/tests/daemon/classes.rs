@@ -46,6 +46,20 @@ async fn the_file_follows_the_pool_through_a_restart_and_goes_with_its_pod() {
 }
 
 #[tokio::test]
+async fn the_folder_that_a_container_has_mounted_outlasts_a_release() {
+    let mut node = started("sharedCPUs: true").await;
+    for name in ["dpdk", "other"] {
+        node.run(name, 2000).await.unwrap();
+    }
+    // With no cgroups here it reports a failure, and is released all the same.
+    node.ask("release").await.ok();
+    assert!(node.ask("status").await.unwrap().contains("release"));
+    node.delete("other").await;
+    node.until(|node| !node.path("state/placements/other_other").exists()).await;
+    assert!(file(&node, "dpdk").contains("BERTH_EXCLUSIVE_CPUS=2-3"));
+}
+
+#[tokio::test]
 async fn a_container_starts_in_its_place_even_if_its_file_cannot_be_written() {
     let mut node = started("placement: best-fit").await;
     fs::write(node.path("state/placements"), "").unwrap();

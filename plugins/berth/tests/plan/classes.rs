@@ -8,7 +8,7 @@ use crate::plan;
 
 const SETTINGS: &str = "keepIsolatedCPUs: true
 classes:
-  - {name: idle, siblingThreads: idle, selector: {matchLabels: {tier: 1}}}
+  - {name: idle, siblingThreads: idle, selector: {matchLabels: {tier: '1'}}}
   - {name: quiet, isolatedCPUs: true, namespaces: [telco]}";
 
 /// The pods of the plan, and its notes. CPUs 6-7 are isolated.

@@ -33,6 +33,10 @@ impl Node {
 
     /// Goes on with another policy, another machine, or both.
     pub(crate) fn reconfigure(&mut self, allocator: Allocator, now: Instant) {
+        // Running pods were admitted without the first classes.
+        if !allocator.classes().offers.is_empty() {
+            self.commit(self.planner().enter_all());
+        }
         self.allocator = Arc::new(allocator);
         self.review();
         self.reconcile(now);

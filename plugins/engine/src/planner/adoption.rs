@@ -46,12 +46,15 @@ impl Planner<'_> {
         // A shared cpuset can look like a pin, but it comes with a quota.
         found.sort_by_key(|(_, live)| !live.container.settings.no_quota);
         found.into_iter().for_each(|(sandbox, live)| self.adopt(sandbox, &live.container));
-        // One that has opted out of all grants must not get any because its class is changed.
-        for (sandbox, _) in if self.enters_all_pods() { self.managed() } else { Vec::new() } {
-            if self.pod(&sandbox.uid).is_none()
-                && self.classes(&sandbox.uid).is_ok_and(|classes| !classes.is_empty())
-            {
-                self.assume(&sandbox.uid, self.pod_or_new(sandbox));
+        if self.enters_all_pods() { self.enter_all() } else { self.plan }
+    }
+
+    /// Stores the running pods that hold nothing, so that no later label or class can move them.
+    pub(crate) fn enter_all(mut self) -> Plan {
+        for (sandbox, _) in self.managed() {
+            let uid = &sandbox.uid;
+            if self.pod(uid).is_none() && self.is_pinnable(uid) && self.classes(uid).is_ok() {
+                self.assume(uid, self.pod_or_new(sandbox));
             }
         }
         self.plan
@@ -71,19 +74,26 @@ impl Planner<'_> {
         }
         let (spec, mut pod) = (self.spec_of(sandbox, container), self.pod_or_new(sandbox));
         let (allocator, found) = (self.allocator_of(&sandbox.uid, &spec.name), &container.settings);
-        let cpuset =
-            found.cpus.as_ref().filter(|_| found.no_quota || !self.opts_out(Some(allocator.class())));
-        let held = cpuset.and_then(|cpus| allocator.class().held_cpus(allocator.machine(), cpus));
-        let in_class = allocator.adopt(&self.ledger, &spec, &CgroupSettings { cpus: held, ..found.clone() });
+        let (class, opts_out) = (allocator.class(), self.opts_out(Some(allocator.class())));
+        let held = found
+            .cpus
+            .as_ref()
+            .filter(|_| !opts_out)
+            .and_then(|cpus| class.held_cpus(allocator.machine(), cpus));
+        let in_class =
+            || allocator.adopt(&self.ledger, &spec, &CgroupSettings { cpus: held, ..found.clone() });
         // Its class would give it another cpuset, and running work stays put.
-        let as_found = || {
-            let grant = self
-                .allocator
-                .adopt(&self.ledger, &spec, found)
-                .filter(|_| !allocator.class().runs_as_held());
-            grant.filter(|grant| !grant.cpus.is_empty()).inspect(|_| pod.classes.exempt(&spec.name))
+        let mut as_found = || {
+            let grant =
+                self.allocator.adopt(&self.ledger, &spec, found).filter(|grant| !grant.cpus.is_empty());
+            grant.filter(|_| class.changes_a_pin()).inspect(|_| pod.classes.exempt(&spec.name))
         };
-        if let Some(grant) = in_class.or_else(as_found) {
+        let grant = if opts_out {
+            found.no_quota.then(as_found).flatten().or_else(in_class)
+        } else {
+            in_class().or_else(&mut as_found)
+        };
+        if let Some(grant) = grant {
             pod.allocation.grants.push(grant.clone());
             self.assume(&sandbox.uid, pod);
             self.plan.notices.push(Notice::of(sandbox, PodNotice::Adopted(grant)));

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_managers::{
-    Allocation, CgroupSettings, ContainerName, ContainerSpec, Ledger, PodSpec, PodUid, Requests, Resident,
-    Role,
+    Allocation, CgroupSettings, Class, ContainerName, ContainerSpec, Ledger, PodSpec, PodUid, Requests,
+    Resident, Role,
 };
 use itertools::Itertools;
 
@@ -32,9 +32,15 @@ impl Planner<'_> {
                 ledger.insert(pod.sandbox.uid.clone(), allocation.clone());
             }
             if !allocation.grants.is_empty() {
+                let mut classes = self.classes(&pod.sandbox.uid).unwrap_or_default().into_owned();
+                for grant in allocation.grants.iter().filter(|grant| !grant.cpus.is_empty()) {
+                    if classes.of(&grant.container).is_some_and(Class::changes_a_pin) {
+                        classes.exempt(&grant.container);
+                    }
+                }
                 pods.insert(
                     pod.sandbox.uid.clone(),
-                    Some(PodState { allocation, ..empty_state(&pod.sandbox) }),
+                    Some(PodState { allocation, classes, ..empty_state(&pod.sandbox) }),
                 );
             }
         }

@@ -97,7 +97,9 @@ impl<'a> Planner<'a> {
             rest.reserve_before(uid, &mut reservations, free_hugepages);
             let fits =
                 position < MAX_AHEAD && waiter.need.is_some() && rest.set_aside(uid, waiter, free_hugepages);
-            let waited = waiter.need.as_ref().map(|_| now.saturating_duration_since(waiter.since));
+            // The settings that offer its class may be on their way to the node.
+            let may_fit = waiter.need.is_some() || self.classes(uid).is_err();
+            let waited = may_fit.then(|| now.saturating_duration_since(waiter.since));
             if let Some(attempt @ Attempt { sandbox, .. }) = &waiter.attempt
                 && !fits
                 // The settings or the machine may have changed since the pod's last try.

@@ -1,10 +1,12 @@
 //! Classes through a pod's life: admission, restarts, resizes and changed settings.
 
-use berth_engine::Nesting;
-use berth_managers::{Class, ClassOffer, LabelRule, MilliCpu, PodMetadata, PodSpec, Qos, Unanswered};
+use berth_engine::{Command, KubeletPolicies, Nesting};
+use berth_managers::{
+    CgroupSettings, Class, ClassOffer, LabelRule, MilliCpu, PodMetadata, PodSpec, Qos, Unanswered,
+};
 
 use crate::node::Node;
-use crate::pods::{burstable, pod};
+use crate::pods::{burstable, placement, pod, sandbox};
 
 /// `idle` also selects the pods that have a label of that name, and `telco` is for another namespace.
 fn node() -> Node {
@@ -121,6 +123,48 @@ fn a_class_that_is_added_later_leaves_running_pods_where_they_are() {
     node.host.disk.state.take();
     node.restart(Some(&[&db]));
     assert_eq!([node.cpus(&db, "app"), node.held()], ["1,5"; 2]);
+}
+
+#[test]
+fn the_first_class_does_not_pin_a_pod_that_was_running_shared() {
+    let (mut node, db) = (Node::new(), pod("db", &[("app", 2000)]));
+    node.classes.default.pins_cpus = Some(false);
+    node.reconfigure();
+    node.metadata.insert(db.uid.clone(), PodMetadata::new([("idle".into(), String::new())].into(), []));
+    node.run(&db).unwrap();
+    node.classes.offers = self::node().classes.offers;
+    std::sync::Arc::make_mut(&mut node.classes.offers[0].class).pins_cpus = Some(true);
+    node.reconfigure();
+    node.restart(Some(&[&db]));
+    assert_eq!([node.cpus(&db, "app"), node.held()], ["0-7", ""]);
+}
+
+#[test]
+fn a_container_that_another_manager_pinned_keeps_its_cpuset_whatever_its_class() {
+    for class in ["idle", "wide", "out"] {
+        let mut node = node();
+        let db = classed(&mut node, "db", class, 2000);
+        node.start_unseen(&db, "app", Some("3,7"));
+        node.restart(Some(&[&db]));
+        assert_eq!([node.cpus(&db, "app"), node.held()], ["3,7"; 2], "{class}");
+    }
+}
+
+#[test]
+fn a_takeover_gives_a_pod_its_class_but_for_containers_that_it_would_move() {
+    let (mut node, db) = (node(), pod("db", &[("app", 2000), ("log", 500)]));
+    node.set_policies(KubeletPolicies::Static);
+    classed(&mut node, "db", "idle", 0);
+    node.show(&db);
+    node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
+    node.confirm(&db, "app");
+    node.host.kubelet_files = Some([placement(&db.uid, "app", "3,7".parse().unwrap())].into());
+    node.command(Command::Takeover { is_kubelet_stopped: true }).unwrap();
+    let class = |name: &str| node.view().place(&db.uid, &name.into()).unwrap().class;
+    assert_eq!(
+        (node.cpus(&db, "app").as_str(), class("app"), class("log")),
+        ("3,7", None, Some("idle".into()))
+    );
 }
 
 #[test]

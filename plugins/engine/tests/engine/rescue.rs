@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_engine::{Output, RescueStep};
-use berth_managers::{Owner, PodEvent, PodSpec};
+use berth_managers::{Owner, PodEvent, PodMetadata, PodSpec};
 
 use crate::node::Node;
 use crate::pods::machine;
@@ -49,6 +49,17 @@ fn a_pod_is_evicted_once_it_has_waited_and_at_once_if_it_can_never_fit() {
     node.watch(PodEvent::Deleted(giant.uid));
     keep_trying(&mut node, &[&waiter], 20);
     assert_eq!(rescues(&mut node), [("waiter".into(), RescueStep::Evict)]);
+}
+
+#[test]
+fn a_pod_whose_class_is_missing_is_given_time_for_the_settings_to_come() {
+    let mut node = rescuing(false);
+    node.metadata.insert("early".into(), PodMetadata::new([].into(), [(PodMetadata::CLASS, "new")]));
+    let early = owned(&mut node, "early", 2, ("Job", "a"));
+    keep_trying(&mut node, &[&early], 50);
+    assert_eq!(rescues(&mut node), []);
+    keep_trying(&mut node, &[&early], 20);
+    assert_eq!(rescues(&mut node), [("early".into(), RescueStep::Evict)]);
 }
 
 #[test]

@@ -105,7 +105,7 @@ impl Allocator {
         let policy = class.policy(widest);
         let cpu = self.cpu.under(&machine, &class, &policy, class.options(widest));
         let memory = self.memory.under(&machine, &class, &policy);
-        let merger = merger(&machine, &policy, &memory);
+        let merger = merger(&machine, &policy, &memory, class.placement.unwrap_or_default());
         Self { machine, settings: self.settings.clone(), class, policy, cpu, memory, merger }
     }
 }

@@ -4,6 +4,7 @@
 //! needs, and the sets nest: what needs fewer lies within what needs more. One node, the seed, is in all of them, and
 //! `rank` says which seeds to try first.
 
+mod nest;
 mod rank;
 
 use std::cmp::Reverse;
@@ -18,14 +19,13 @@ use crate::{
     Allocator, ContainerName, CpuOption, Device, Devices, ResourceName, Role, TopologyPolicy, device,
 };
 
-/// Each costs a search, if some resource needs several nodes.
-const MAX_SEEDS: usize = 8;
-
 /// Where CPUs and memory are to come from. An empty set leaves that open.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Aim {
     cpus: NodeSet,
     pub(crate) memory: NodeSet,
+    /// The widest of the nested sets.
+    all: NodeSet,
 }
 
 /// One resource, with the number of nodes that it is to have as the width of its hints.
@@ -84,6 +84,22 @@ impl Admission<'_> {
         let wants = self.wants(&alone);
         let width = |part| wants.iter().find(|want| want.part == part).map(|want| want.hints.width);
         Err(Problem::Unaligned { cpu_width: width(Part::Cpus), memory_width: width(Part::Memory) })
+    }
+
+    /// In pod scope, for one container: the part of its pod's nodes that its own devices are on, if that has room.
+    pub(crate) fn beside_own_devices(&self, subject: Subject<'_>, demand: &Demand, pod: Aim) -> Aim {
+        let devices = self.devices(subject);
+        if devices.is_empty() || pod.all.len() < 2 {
+            return pod;
+        }
+        // Memory on one node of a group would leave the group to no other container.
+        let (mut demand, is_grouped) = (demand.clone(), pod.memory.len() > 1);
+        demand.memory.retain(|_, _| !is_grouped);
+        match self.as_if_idle(&Task { subject, demand: &demand, devices: &devices }) {
+            Some(own) if own.all.is_subset(&pod.all) && is_grouped => Aim { memory: pod.memory, ..own },
+            Some(own) if own.all.is_subset(&pod.all) => own,
+            _ => pod,
+        }
     }
 
     /// Takes as many CPUs as there are on the aim's nodes, beside most of the container's devices, and the rest nearby.
@@ -186,7 +202,8 @@ impl Admission<'_> {
             hints.width = hints.narrowest(&NodeSet::new()).map_or(hints.width, |nodes| nodes.len());
         }
         let near: NodeSet = task.devices.values().flatten().map(|device| &device.nodes).collect();
-        let beside_devices = Aim { cpus: &near & self.allocator.merger.nodes(), memory: NodeSet::new() };
+        let beside_devices =
+            Aim { cpus: &near & self.allocator.merger.nodes(), memory: NodeSet::new(), all: near };
         if self.allocator.cpu.has(CpuOption::DistributeAcrossNodes) && beside_devices.cpus.len() > 1 {
             return beside_devices;
         }
@@ -195,7 +212,13 @@ impl Admission<'_> {
     }
 
     fn wants(&self, task: &Task<'_>) -> Vec<Want> {
-        let (offer, nodes) = (self.offer(task.subject, task.demand, true), self.allocator.merger.nodes());
+        let Allocator { machine, memory, merger, .. } = self.allocator;
+        let (mut offer, nodes) = (self.offer(task.subject, task.demand, true), merger.nodes());
+        if let Some(hints) =
+            offer.memory.as_mut().filter(|_| task.demand.cpus > 0 || !task.devices.is_empty())
+        {
+            hints.width = memory.width_beside_cpus(machine, &task.demand.memory).unwrap_or(hints.width);
+        }
         let devices = task.devices.values().filter_map(|held| device::hints(nodes, held.iter(), 0, &[]));
         let devices = devices.map(|hints| Want { part: Part::Devices, hints });
         let cpus = offer.cpus.map(|hints| Want { part: Part::Cpus, hints });
@@ -216,80 +239,6 @@ impl Admission<'_> {
             Need { amount: held.iter().filter(|device| !device.nodes.is_empty()).count() as u64, supply };
         device::hints(nodes, held.iter(), 0, &[])
             .is_some_and(|hints| hints.width > Hints::fewest_nodes(nodes, &[need]))
-    }
-
-    /// Nests `wants`, within the predicted nodes if they will do.
-    fn search(&self, task: &Task<'_>, mut wants: Vec<Want>) -> Option<Aim> {
-        wants.sort_by_key(|want| Reverse(want.hints.width));
-        let (votes, all) = (votes(task.devices), self.allocator.merger.nodes());
-        let is_wide = |want: &&Want| want.hints.width > 1;
-        let spans_cpus = wants.iter().filter(is_wide).any(|want| want.part == Part::Cpus);
-        let has_devices = wants.iter().any(|want| want.part == Part::Devices);
-        // With nothing to rank a seed by, the merger's own order is better, since it can know of distances.
-        let may_go_unseeded = wants.iter().all(|want| is_wide(&want)) && !has_devices;
-
-        let can_seed =
-            |&node: &NodeId| wants.iter().all(|want| is_wide(&want) || self.alone_on(want, node).is_some());
-        let mut seeds = all.iter().filter(can_seed).collect_vec();
-        if seeds.len() > 1 {
-            let ranking = self.ranking(task.subject, task.demand, votes, spans_cpus, has_devices);
-            seeds.sort_by_cached_key(|&node| ranking.of(node));
-        }
-        let predicted = self.predicted_nodes(task.subject);
-        [&predicted, all].into_iter().filter(|bounds| !bounds.is_empty()).find_map(|bounds| {
-            let seeds =
-                seeds.iter().filter(|&&node| bounds.contains(node)).take(MAX_SEEDS).map(|&node| Some(node));
-            let mut seeds = may_go_unseeded.then_some(None).into_iter().chain(seeds);
-            seeds.find_map(|seed| self.nest(&wants, bounds, seed))
-        })
-    }
-
-    /// `wants` come widest first.
-    fn nest(&self, wants: &[Want], bounds: &NodeSet, seed: Option<NodeId>) -> Option<Aim> {
-        let Allocator { machine, memory, merger, .. } = self.allocator;
-        let (mut within, mut aim) = (bounds.clone(), Aim::default());
-        // Such memory is on other nodes than any CPU, and is as aligned as can be if it is on those attached to them.
-        let is_apart = !memory.nodes().intersects(&machine.nodes_of(machine.cpus()));
-        let apart = |want: &Want| is_apart && want.part == Part::Memory;
-        let attached = |node| memory.with_memory(machine, &only(node));
-        for level in wants.chunk_by(|a, b| a.hints.width == b.hints.width && apart(a) == apart(b)) {
-            let (mut open, mut required) = (within.clone(), seed.map(only).unwrap_or_default());
-            let mut bound_to = None;
-            if level[0].hints.width == 1 {
-                let of_memory = level.iter().find(|want| want.part == Part::Memory);
-                (within, bound_to) =
-                    (required, of_memory.zip(seed).and_then(|(want, seed)| self.alone_on(want, seed)));
-            } else {
-                if apart(&level[0]) {
-                    open = open.iter().fold(NodeSet::new(), |all, node| &all | &attached(node));
-                    required = seed.map(attached).unwrap_or_default();
-                }
-                let lists = level.iter().map(|want| confined(&want.hints, &open, &required)).collect_vec();
-                let nodes = merger.preferred(&lists.iter().collect_vec(), usize::MAX)?;
-                if apart(&level[0]) {
-                    within = within.iter().filter(|&node| attached(node).is_subset(&nodes)).collect();
-                    bound_to = Some(nodes);
-                } else {
-                    within = nodes;
-                }
-            }
-            for want in level {
-                match want.part {
-                    Part::Devices => {}
-                    Part::Cpus => aim.cpus.clone_from(&within),
-                    Part::Memory => aim.memory = bound_to.take().unwrap_or_else(|| within.clone()),
-                }
-            }
-        }
-        Some(aim)
-    }
-
-    /// The node that serves `want` for a container on `node` alone, if one does.
-    fn alone_on(&self, want: &Want, node: NodeId) -> Option<NodeSet> {
-        let Allocator { machine, memory, .. } = self.allocator;
-        let nodes =
-            if want.part == Part::Memory { memory.with_memory(machine, &only(node)) } else { only(node) };
-        Some(nodes).filter(|nodes| want.hints.accepts(nodes))
     }
 
     /// For an init container: the most that it and the containers after it need, up to the first that lasts.
@@ -316,17 +265,6 @@ fn votes(devices: &Devices) -> PerNode {
     let mut votes = PerNode::default();
     devices.values().flatten().flat_map(|device| device.nodes.iter()).for_each(|node| *votes.at(node) += 1);
     votes
-}
-
-/// Those of `hints` that lie in `open` and hold `required`.
-fn confined(hints: &Hints, open: &NodeSet, required: &NodeSet) -> Hints {
-    let fixed = hints.fixed.iter().filter(|nodes| nodes.is_subset(open) && required.is_subset(nodes));
-    Hints {
-        open: &hints.open & open,
-        required: &hints.required | required,
-        fixed: fixed.cloned().collect(),
-        ..hints.clone()
-    }
 }
 
 fn only(node: NodeId) -> NodeSet {

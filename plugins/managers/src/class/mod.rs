@@ -107,6 +107,11 @@ impl Class {
         !self.idles_siblings && !self.shares_pool
     }
 
+    /// Whether a container that was pinned with no regard to the class would get another cpuset under it.
+    pub fn changes_a_pin(&self) -> bool {
+        !self.runs_as_held() || self.pins_cpus == Some(false)
+    }
+
     /// The CPUs that a container holds if it was given this cpuset. `None` if the class never gives such a one, or if
     /// the cpuset does not tell.
     pub fn held_cpus(&self, machine: &Machine, cpuset: &CpuSet) -> Option<CpuSet> {

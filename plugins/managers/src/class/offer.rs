@@ -6,11 +6,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Class, PodClasses};
-use crate::{PodMetadata, PodSpec, Reason, Refusal};
-
-/// Each takes an allocator of its own while the pod is placed.
-const MAX_CONTAINER_CLASSES: usize = 64;
+use super::{Class, Placement, PodClasses};
+use crate::{PodMetadata, PodSpec, Reason, Refusal, TopologyPolicy};
 
 /// All that a node's settings say beyond the kubelet's fields. Reports hold it in this form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,10 +51,11 @@ pub struct LabelRule {
 impl Classes {
     /// The classes that a Guaranteed pod gets, or why it may not have one that it names.
     pub fn choose(&self, namespace: &str, metadata: &PodMetadata) -> Result<PodClasses, Refusal> {
-        if metadata.container_classes.len() > MAX_CONTAINER_CLASSES {
+        if metadata.container_classes.len() > PodMetadata::MAX_CONTAINER_CLASSES {
             return Err(refusal(format!(
-                "the pod names classes for over {MAX_CONTAINER_CLASSES} containers. Name the commonest for the whole \
+                "the pod names classes for over {} containers. Name the commonest for the whole \
                  pod, with the annotation {}",
+                PodMetadata::MAX_CONTAINER_CLASSES,
                 PodMetadata::CLASS
             )));
         }
@@ -82,6 +80,20 @@ impl Classes {
     /// The default, and then those on offer.
     pub fn iter(&self) -> impl Iterator<Item = &Class> {
         [&self.default].into_iter().chain(self.offers.iter().map(|offer| &*offer.class))
+    }
+
+    /// How CPUs follow devices on a node of this topology policy. If that is `none`, the strictest class decides.
+    pub fn alignment(&self, node: TopologyPolicy) -> TopologyPolicy {
+        let of_class = |class: &Class| match class.topology.unwrap_or(node) {
+            TopologyPolicy::None if class.over(&self.default).placement == Some(Placement::BestFit) => {
+                TopologyPolicy::BestEffort
+            }
+            stated => stated,
+        };
+        let strictest = TopologyPolicy::ALL
+            .into_iter()
+            .rfind(|&policy| self.iter().any(|class| of_class(class) == policy));
+        strictest.filter(|_| node == TopologyPolicy::None).unwrap_or(node)
     }
 
     fn named(&self, name: &str, namespace: &str) -> Result<Arc<Class>, Refusal> {

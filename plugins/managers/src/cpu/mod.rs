@@ -190,6 +190,11 @@ impl CpuManager {
         pools.find(|pool| !pool.is_empty()).unwrap_or_else(|| self.online.clone())
     }
 
+    /// Whether only whole cores are given out, and none add up to `count`.
+    pub(crate) fn is_part_of_core(&self, count: usize) -> bool {
+        self.has(CpuOption::FullCores) && !count.is_multiple_of(self.granule())
+    }
+
     /// The fewest nodes that have `count` CPUs on an idle machine.
     pub(crate) fn width(&self, count: usize) -> usize {
         Hints::fewest_nodes(&self.nodes, &[Need { amount: count as u64, supply: self.node_sizes.clone() }])

@@ -14,6 +14,7 @@ pub(crate) enum Blemish {
     /// It would have halves of cores where it could have whole ones.
     BrokenCores,
     SeveralCaches,
+    BrokenCoresInSeveralCaches,
     /// It asks for a thread on each core, and would have some together.
     SharedCores,
 }
@@ -63,7 +64,11 @@ impl CpuManager {
         match least {
             _ if count == 0 => Blemish::None,
             Some(blemish) if blemish < Blemish::SeveralCaches => blemish,
-            _ => self.blemish_of(&self.layout.cores, candidates, count).max(Blemish::SeveralCaches),
+            _ => match self.blemish_of(&self.layout.cores, candidates, count) {
+                Blemish::None => Blemish::SeveralCaches,
+                Blemish::BrokenCores => Blemish::BrokenCoresInSeveralCaches,
+                worse => worse,
+            },
         }
     }
 

@@ -6,7 +6,7 @@ use berth_managers::{ContainerSpec, DeviceLot, Policy, Role, Scope, TopologyPoli
 use berth_topology::Machine;
 use itertools::Itertools;
 
-use crate::devices::{advice, asking, held};
+use crate::devices::{advice, asking, devices, held};
 use crate::node::{Node, app, cpu_policy, irregular, memory_policy, uniform};
 
 /// The kubelet's answer and best-fit's.
@@ -160,4 +160,78 @@ fn a_strict_policy_does_not_scatter_a_pod_whose_memory_fits_nowhere_as_a_whole()
         place(node, &[ContainerSpec { name: "side".into(), ..app(1, 20) }, app(1, 20)], "")
     });
     assert_eq!(found, ["UnexpectedAdmissionError"; 2]);
+}
+
+#[test]
+fn containers_keep_off_the_node_that_a_later_one_needs_for_its_device() {
+    let side = ContainerSpec { name: "side".into(), role: Role::Sidecar, ..app(1, 1) };
+    let mut node = Node::best_fit(uniform(2, 1, 1, 4), &cpu_policy("0", &[], SingleNode));
+    assert_eq!(place(&mut node, &[init(1, 1), side, app(8, 1)], "gpu1"), "0 8");
+}
+
+#[test]
+fn in_pod_scope_each_container_lies_with_its_own_devices() {
+    let mut node =
+        Node::best_fit(uniform(2, 1, 1, 4), &Policy { scope: Scope::Pod, ..memory_policy(Restricted) });
+    node.lots = vec![lot("0", false, 1), lot("1", false, 1)];
+    let mut gpus = held("gpu1");
+    gpus.insert("first".into(), devices("gpu0"));
+    let pod =
+        node.admit_with(&[ContainerSpec { name: "first".into(), ..app(2, 1) }, app(2, 1)], &gpus).unwrap();
+    let nodes = pod.grants.iter().map(|grant| grant.nodes(node.allocator.machine()).to_string());
+    assert_eq!(nodes.collect_vec(), ["0", "1"]);
+}
+
+#[test]
+fn a_wide_container_keeps_to_one_socket_and_away_from_free_devices() {
+    let mut node = Node::best_fit(uniform(2, 2, 1, 4), &cpu_policy("0-1", &[], Restricted));
+    assert_eq!(place(&mut node, &[app(16, 1)], ""), "0 0 8 8");
+    let mut node = Node::best_fit(uniform(2, 3, 1, 4), &cpu_policy("0", &[], Restricted));
+    node.lots = vec![lot("1", false, 1), lot("4", false, 1)];
+    assert_eq!(place(&mut node, &[app(16, 1)], ""), "0 0 0 8 0 8");
+}
+
+#[test]
+fn advice_puts_most_devices_where_the_cpus_are() {
+    let node = Node::best_fit(uniform(2, 1, 1, 4), &cpu_policy("0", &[], BestEffort));
+    let three = [asking("app", Role::App, 8, &[("gpu", 3)])];
+    assert_eq!(advice(&node, &three, "gpu0a gpu0b gpu1a gpu1b"), ["gpu1a gpu1b gpu0a"]);
+}
+
+#[test]
+fn part_of_a_core_is_refused_as_such() {
+    for scope in [Scope::Container, Scope::Pod] {
+        let policy = Policy { scope, ..cpu_policy("0", &[FullCores], SingleNode) };
+        assert_eq!(
+            place(&mut Node::best_fit(uniform(2, 1, 1, 4), &policy), &[app(3, 1)], ""),
+            "SMTAlignmentError"
+        );
+    }
+}
+
+#[test]
+fn spread_cpus_go_to_free_cores_even_if_no_cache_has_enough() {
+    let mut node =
+        Node::best_fit(uniform(2, 1, 2, 4), &cpu_policy("0", &[DistributeAcrossCores], SingleNode));
+    assert_eq!([6, 6].map(|cpus| place(&mut node, &[app(cpus, 1)], "")), ["6 0", "0 6"]);
+}
+
+#[test]
+fn restricted_admits_a_small_container_beside_one_whose_memory_needs_several_nodes() {
+    let small = ContainerSpec { name: "small".into(), ..app(0, 1) };
+    for containers in [
+        [small.clone(), app(2, 40)],
+        [init(1, 40), app(2, 1)],
+        [ContainerSpec { name: "large".into(), ..app(0, 40) }, app(2, 1)],
+    ] {
+        let mut node = Node::best_fit(uniform(2, 1, 1, 4), &memory_policy(Restricted));
+        assert_eq!(place(&mut node, &containers, ""), "2 0 / 0-1");
+    }
+}
+
+#[test]
+fn a_large_node_without_cpus_does_not_make_memory_count_as_fitting_one() {
+    let machine = irregular(&[(0, "0-1 2-3", 8), (1, "4-5 6-7", 8), (2, "", 64)]);
+    let mut node = Node::best_fit(machine, &memory_policy(Restricted));
+    assert_eq!(place(&mut node, &[app(2, 12)], ""), "2 0 0 / 0-1");
 }

@@ -227,3 +227,13 @@ fn memory_of_a_type_comes_from_beside_the_cpus_and_a_preferred_one_gives_way() {
             .contains("the machine has no hbm memory. Waiting will not help")
     );
 }
+
+#[test]
+fn a_node_without_a_topology_policy_aligns_as_its_strictest_class() {
+    use berth_managers::{Placement, TopologyPolicy};
+    let fitting = class("a", |class| class.placement = Some(Placement::BestFit));
+    let strict = class("b", |class| class.topology = Some(TopologyPolicy::Restricted));
+    let all = [offering([]), offering([fitting.clone()]), offering([strict, fitting])];
+    assert_eq!(all.each_ref().map(|it| it.alignment(TopologyPolicy::None)), TopologyPolicy::ALL[..3]);
+    assert_eq!(all[2].alignment(TopologyPolicy::BestEffort), TopologyPolicy::BestEffort);
+}

@@ -2,7 +2,7 @@
 
 use berth_device::Resource;
 use berth_engine::Event;
-use berth_managers::{Allocator, FreeHugepages};
+use berth_managers::{Allocator, FreeHugepages, TopologyPolicy};
 use berth_topology::Machine;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
@@ -128,7 +128,7 @@ impl LiveSettings {
                 .warn("SettingsAdjusted", format!("the settings no longer fit the machine: {adjustment}"));
         }
         if !resources.is_empty()
-            && !allocator.classes().iter().any(|class| allocator.under(Some(class)).aligns())
+            && allocator.classes().alignment(allocator.policy().topology) == TopologyPolicy::None
         {
             warn!("CPUs and memory will not follow devices, since topologyManagerPolicy is none");
         }
