@@ -29,7 +29,10 @@ pub(super) const SUITE: Suite = Suite {
     ],
 };
 
-const NODE: &str = "reservedSystemCPUs: '0'\nmemoryManagerPolicy: Static\nkeepIsolatedCPUs: true";
+const NODE: &str = "reservedSystemCPUs: '0'
+memoryManagerPolicy: Static
+topologyManagerPolicy: best-effort
+keepIsolatedCPUs: true";
 
 const CLASSES: &str = "classes:
 - {name: cores, cpuManagerPolicyOptions: {full-pcpus-only: true}, topologyManagerPolicy: single-numa-node}
