@@ -138,7 +138,11 @@ impl Controller {
     /// The same for a decision that waits.
     pub(super) async fn list_devices(&mut self, timeout: Duration, host: &mut impl Host) -> DeviceLookup {
         self.await_devices(timeout, host).await;
-        self.moves.take_devices().unwrap_or_else(|| Err("the kubelet did not answer in time".into()))
+        let Some(lookup) = self.moves.take_devices() else {
+            return Err("the kubelet did not answer in time".into());
+        };
+        // Pods that keep retrying would take every failure, and a container that runs unpinned would never be told.
+        lookup.inspect_err(|why| self.moves.set_devices(Err(why.clone())))
     }
 
     /// Leaves the answer for the moves that are due.

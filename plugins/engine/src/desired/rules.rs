@@ -184,7 +184,8 @@ impl PodRules<'_> {
     /// Keeps a container where it is. On cgroup v1 it would otherwise follow its parent.
     fn left_alone(&self, live: &Live) -> Option<CgroupSettings> {
         // The runtime hears of a move only with the next reply, and an observer's replies carry nothing.
-        let moved_to = self.exclusive_cpus(live).filter(|_| !live.is_foreign && live.pin().is_none());
+        let is_pinned = live.pin().is_some() && live.container.settings.no_quota;
+        let moved_to = self.exclusive_cpus(live).filter(|_| !live.is_foreign && !is_pinned);
         let cpus = moved_to.or_else(|| live.container.settings.cpus.clone());
         cpus.filter(|_| self.node.nesting == Nesting::Subset).map(CgroupSettings::on)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_managers::{CgroupSettings, ContainerName, PodUid};
+use berth_managers::{Allocator, CgroupSettings, ContainerName, Grant, PodUid};
 use berth_topology::CpuSet;
 
 use super::Planner;
@@ -17,9 +17,17 @@ impl Planner<'_> {
         let state = self.state;
         let mut pinned: BTreeMap<(&PodUid, &ContainerName), CpuSet> = BTreeMap::new();
         for pod in self.runtime.pods().filter(|pod| self.may_pin(&pod.sandbox)) {
-            // A cpuset with a quota is a shared one of berth's, unless an older kubelet may have set it.
-            let may_be_pinned =
-                |live: &&Live| live.container.settings.no_quota || state.ownership().has_observed();
+            // A cpuset with a quota is a shared one of berth's, unless an older kubelet may have set it. That
+            // never gives a container other CPUs than its files have recorded.
+            let has_cpus = |name: &ContainerName| {
+                state.grant(&pod.sandbox.uid, name).is_some_and(|grant| !grant.cpus.is_empty())
+            };
+            let may_be_pinned = |live: &&Live| {
+                let Container { name, settings, .. } = &live.container;
+                let is_as_recorded =
+                    state.grant(&pod.sandbox.uid, name).map(|grant| &grant.cpus) == settings.cpus.as_ref();
+                settings.no_quota || (state.ownership().has_observed() && (is_as_recorded || !has_cpus(name)))
+            };
             for live @ Live { container, .. } in pod.containers().filter(may_be_pinned) {
                 // A container whose own CPUs are all offline has been put on the pool.
                 let is_displaced = state.grant(&pod.sandbox.uid, &container.name).is_some_and(|grant| {
@@ -73,26 +81,19 @@ impl Planner<'_> {
             return;
         }
         let (spec, mut pod) = (self.spec_of(sandbox, container), self.pod_or_new(sandbox));
-        let (allocator, found) = (self.allocator_of(&sandbox.uid, &spec.name), &container.settings);
-        let (class, opts_out) = (allocator.class(), self.opts_out(Some(allocator.class())));
-        let held = found
-            .cpus
-            .as_ref()
-            .filter(|_| !opts_out)
-            .and_then(|cpus| class.held_cpus(allocator.machine(), cpus));
-        let in_class =
-            || allocator.adopt(&self.ledger, &spec, &CgroupSettings { cpus: held, ..found.clone() });
+        let allocator = self.allocator_of(&sandbox.uid, &spec.name);
+        let (class, cpuset) = (allocator.class(), container.settings.cpus.clone());
+        let cpuset = cpuset.filter(|_| self.may_show_a_pin(&sandbox.uid, container));
+        let on = |allocator: &Allocator, cpus| {
+            allocator.adopt(&self.ledger, &spec, &CgroupSettings { cpus, ..container.settings.clone() })
+        };
+        let held = cpuset.as_ref().and_then(|cpus| class.held_cpus(allocator.machine(), cpus));
+        let has_cpus = |grant: &Grant| !grant.cpus.is_empty();
         // Its class would give it another cpuset, and running work stays put.
-        let mut as_found = || {
-            let grant =
-                self.allocator.adopt(&self.ledger, &spec, found).filter(|grant| !grant.cpus.is_empty());
-            grant.filter(|_| class.changes_a_pin()).inspect(|_| pod.classes.exempt(&spec.name))
-        };
-        let grant = if opts_out {
-            found.no_quota.then(as_found).flatten().or_else(in_class)
-        } else {
-            in_class().or_else(&mut as_found)
-        };
+        let as_found = || on(self.allocator, cpuset).filter(|grant| has_cpus(grant) && class.changes_a_pin());
+        let grant = (on(&allocator, held).filter(has_cpus))
+            .or_else(|| as_found().inspect(|_| pod.classes.exempt(&spec.name)))
+            .or_else(|| on(&allocator, None));
         if let Some(grant) = grant {
             pod.allocation.grants.push(grant.clone());
             self.assume(&sandbox.uid, pod);

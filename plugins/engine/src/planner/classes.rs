@@ -6,12 +6,11 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use berth_managers::{
-    Allocator, Class, ContainerName, Grant, PodAllocator, PodClasses, PodUid, Refusal, Requests,
-};
+use berth_managers::{Allocator, ContainerName, Grant, PodAllocator, PodClasses, PodUid, Refusal, Requests};
 use berth_topology::CpuSet;
 
 use super::Planner;
+use crate::Container;
 use crate::pods::Live;
 
 impl<'a> Planner<'a> {
@@ -66,21 +65,25 @@ impl<'a> Planner<'a> {
     /// The CPUs that a container holds, if its cpuset shows that it has some of its own.
     pub(super) fn pin(&self, uid: &PodUid, live: &Live) -> Option<CpuSet> {
         let (container, classes) = (&live.container, self.classes(uid).unwrap_or_default());
-        let class = classes.of(&container.name);
-        let cpuset = container.settings.cpus.as_ref().filter(|_| container.settings.no_quota);
-        let Some(class) = class.filter(|class| !class.runs_as_held()) else {
-            return live.pin().filter(|_| cpuset.is_some() || !self.opts_out(class)).cloned();
+        let found = live.pin().filter(|_| self.may_show_a_pin(uid, container)).cloned();
+        let Some(class) = classes.of(&container.name).filter(|class| !class.runs_as_held()) else {
+            return found;
         };
+        let cpuset = container.settings.cpus.as_ref().filter(|_| container.settings.no_quota);
         let held = cpuset.and_then(|cpuset| class.held_cpus(self.allocator.machine(), cpuset));
         let held =
             held.filter(|held| container.figures.cpu.whole().is_some_and(|count| count.get() == held.len()));
         // Unless berth placed it, it may have been pinned with no regard to its class.
-        held.or_else(|| live.pin().filter(|_| self.grant(uid, &container.name).is_none()).cloned())
+        held.or_else(|| found.filter(|_| self.grant(uid, &container.name).is_none()))
     }
 
-    /// Whether containers of the class run shared. A cpuset with a quota is then no pin, whatever its size.
-    pub(super) fn opts_out(&self, class: Option<&Class>) -> bool {
-        class.and_then(|class| class.pins_cpus).or(self.allocator.class().pins_cpus) == Some(false)
+    /// A cpuset with a quota is a shared one that happens to have the right size, unless an older kubelet may have
+    /// pinned the container just as berth would.
+    pub(super) fn may_show_a_pin(&self, uid: &PodUid, container: &Container) -> bool {
+        let is_plain = |classes: Cow<'_, PodClasses>| {
+            !classes.of(&container.name).unwrap_or(self.allocator.class()).changes_a_pin()
+        };
+        container.settings.no_quota || self.classes(uid).is_ok_and(is_plain)
     }
 
     pub(crate) fn classes_in_force(&self) -> BTreeMap<PodUid, PodClasses> {

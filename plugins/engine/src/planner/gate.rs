@@ -39,9 +39,10 @@ impl Planner<'_> {
 
     /// Whether the pod's classes leave nothing of it to be pinned, whatever it is resized to.
     fn has_opted_out(&self, Watched { spec, .. }: &Watched) -> bool {
-        let is_unpinned = |all: &PodAllocator<'_>| {
-            !spec.containers.iter().any(|it| pins_cpus(all.of(&it.name)) || pins_memory(all.of(&it.name)))
-        };
+        let opts_out =
+            |allocator: &Allocator| allocator.class().pins_cpus == Some(false) && !pins_memory(allocator);
+        let is_unpinned =
+            |all: &PodAllocator<'_>| spec.containers.iter().all(|it| opts_out(all.of(&it.name)));
         self.enters_all_pods()
             && self.classes(&spec.uid).is_ok()
             && self.ask_allocators(&spec.uid, is_unpinned)

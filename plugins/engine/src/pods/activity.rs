@@ -66,6 +66,8 @@ impl Activity {
 
     pub(crate) fn list_asked(&mut self) {
         self.list_asked_at = self.generation;
+        // A pod that is adopted or placed late from here on may be newer than the list.
+        self.generation.0 += 1;
     }
 
     pub(crate) fn listed(&mut self, is_listed: impl Fn(&PodUid) -> bool) {

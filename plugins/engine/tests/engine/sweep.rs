@@ -162,3 +162,16 @@ fn a_pod_list_frees_what_it_lacks_and_places_who_waited_at_once() {
     node.list(&[&missed]);
     assert_eq!([node.held(), node.cpus(&missed, "app")], ["1,5", "1,5"]);
 }
+
+#[test]
+fn a_list_does_not_speak_for_a_pod_that_was_found_after_it_was_asked_for() {
+    let (mut node, db) = (Node::new(), pod("db", &[("app", 2000)]));
+    node.restart(None);
+    node.watch(PodEvent::ListAsked);
+    node.start_unseen(&db, "app", Some("3,7"));
+    node.synchronize();
+    node.list(&[]);
+    node.stop(&db, "app");
+    node.sweep();
+    assert_eq!(node.held(), "3,7");
+}

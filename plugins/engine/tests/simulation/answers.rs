@@ -87,7 +87,9 @@ impl World {
         self.check(|world| {
             // Its cgroup may have followed a late or failed resize.
             let stays = world.pods[at].runs[run].place.resize_to(cpus.clone())
-                || (cpus.intersects(held) && *held != before);
+                || (cpus.intersects(held) && *held != before)
+                // A core that it held in part is now whole, and it runs on the first thread.
+                || (world.may_conflict && world.with_idle_siblings(form, &cpus).intersects(&before));
             ensure!(stays, RunningWorkStaysPut, "the resize takes it from CPUs {before} to {cpus}");
             world.is_on_disk(&world.pods[at], world.pods[at].runs[run].index, &after)
         });
@@ -141,7 +143,7 @@ impl World {
             return self.is_on_disk(pod, index, place);
         };
         let (asked, allocator) = (pod.spec.containers[index].cpu.0, self.connected().unwrap().allocator());
-        let count = self.held_count(pod.form(&pod.spec.containers[index].name), cpus);
+        let count = self.held_count(pod, index, cpus);
         ensure!(count as u64 * 1000 == asked, FromTheFirstInstruction, "it gets CPUs {cpus} for {asked}m");
         // While the machine is being read again, a restart and a critical pod go by what berth knows of it.
         let may_not_wait =

@@ -5,7 +5,9 @@ use berth_managers::{CgroupSettings, MemoryKind, Qos, Requests, Role};
 
 use crate::calls::Gives;
 use crate::events::Event;
+use crate::kubelet::Pod;
 use crate::promises::grant;
+use crate::runtime::Run;
 use crate::scenario;
 use crate::world::World;
 
@@ -121,8 +123,15 @@ impl World {
         }
         self.story.tell(format_args!("CPUs {online} are online"));
         self.node.cgroups.steady = &self.node.cgroups.steady & online;
-        for run in self.pods.iter_mut().flat_map(|pod| &mut pod.runs) {
+        let held = |(pod, run): (&Pod, &Run)| {
+            Some(self.with_idle_siblings(pod.form(&run.container.name), run.place.cpus.as_ref()?))
+        };
+        let held: Vec<_> = self.runs().map(held).collect();
+        for (run, held) in self.pods.iter_mut().flat_map(|pod| &mut pod.runs).zip(held) {
             run.place.hotplug(&self.node.cgroups.online);
+            if held.is_some_and(|held| !held.is_subset(&self.node.cgroups.online)) {
+                run.place.lose_a_cpu();
+            }
         }
         self.reconfigure();
         Some(())

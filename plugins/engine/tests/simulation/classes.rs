@@ -6,7 +6,7 @@
 use berth_engine::{Controller, NodeView};
 use berth_managers::{
     Allocator, Class, ClassOffer, Classes, ContainerName, CpuOption, LabelRule, Placement, PodClasses,
-    PodMetadata, PodSpec, Role, Scope, TopologyPolicy,
+    PodMetadata, PodSpec, Scope, TopologyPolicy,
 };
 use berth_topology::CpuSet;
 use fastrand::Rng;
@@ -120,18 +120,19 @@ impl World {
         }
     }
 
+    /// The CPUs that a container keeps from others if it runs on `cpuset`, with all of them online.
+    pub(crate) fn with_idle_siblings(&self, form: Form, cpuset: &CpuSet) -> CpuSet {
+        let cores = self.node.hardware.cores().iter().map(|core| &core.cpus);
+        cores.filter(|core| form == Form::IdleSiblings && core.intersects(cpuset)).chain([cpuset]).collect()
+    }
+
     /// The number of CPUs that a container holds if it was given this cpuset.
-    pub(crate) fn held_count(&self, form: Form, cpuset: &CpuSet) -> usize {
-        let (machine, is_idle) = (self.view().unwrap().allocator().machine(), form == Form::IdleSiblings);
-        let cores =
-            machine.cores().iter().map(|core| &core.cpus).filter(|core| is_idle && core.intersects(cpuset));
-        let whole: CpuSet = cores.chain([cpuset]).collect();
-        // A sibling that has come online since the grant is not part of it.
-        let held = self.view().unwrap().ledger().iter().flat_map(|(_, pod)| &pod.grants);
-        let counts = held.filter(|grant| {
-            is_idle && self.may_conflict && grant.role != Role::Init && cpuset.is_subset(&grant.cpus)
-        });
-        counts.map(|grant| grant.cpus.overlap(&whole)).next().unwrap_or(whole.len())
+    pub(crate) fn held_count(&self, pod: &Pod, index: usize, cpuset: &CpuSet) -> usize {
+        let (view, form) = (self.view().unwrap(), pod.form(&pod.spec.containers[index].name));
+        let whole = self.with_idle_siblings(form, cpuset);
+        // A sibling that was offline at the time is not part of the grant.
+        let held = grant(view.ledger(), pod, index).filter(|_| form == Form::IdleSiblings);
+        held.map_or(whole.len(), |held| held.cpus.overlap(&whole))
     }
 
     /// Nobody runs on idle siblings, or on the own CPUs of a container that has the pool too.

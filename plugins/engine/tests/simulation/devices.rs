@@ -2,7 +2,7 @@
 
 use berth_engine::{DeviceAsk, Event, Inventory, Mode, Notice, PodNotice};
 use berth_managers::{
-    CpuOption, CpuPolicy, Device, DeviceId, Devices, PodDevices, PodSpec, Policy, TopologyPolicy,
+    CpuOption, CpuPolicy, Device, DeviceId, Devices, Placement, PodDevices, PodSpec, Policy, TopologyPolicy,
 };
 use berth_topology::NodeSet;
 
@@ -92,7 +92,18 @@ impl World {
             let Some(pod) = self.pods.iter().find(|pod| pod.spec.uid == *uid) else { continue };
             let Policy { cpu, topology: policy, .. } =
                 pod.allocator(self.view().unwrap(), &grant.container).policy().clone();
-            let is_near = nodes == device.nodes;
+            // best-fit lets what needs several nodes have them, around the device.
+            let allocator = pod.allocator(self.view().unwrap(), &grant.container);
+            let (machine, allocatable) = (allocator.machine(), allocator.allocatable_cpus());
+            let is_wide =
+                machine.nodes().iter().all(|node| node.cpus.overlap(&allocatable) < grant.cpus.len());
+            let is_around = |own: &NodeSet, is_wide| {
+                own.is_subset(&device.nodes) || (is_wide && device.nodes.is_subset(own))
+            };
+            let is_nested = allocator.placement() == Placement::BestFit
+                && is_around(&machine.nodes_of(&grant.cpus), is_wide)
+                && is_around(&grant.mems, true);
+            let is_near = nodes == device.nodes || is_nested;
             // As in the kubelet, these options can take CPUs from outside the nodes that were chosen.
             let may_spill = matches!(cpu, CpuPolicy::Static { options, .. }
                 if options.contains(&CpuOption::FullCores) || options.contains(&CpuOption::AlignBySocket));

@@ -4,6 +4,7 @@ use std::mem;
 
 use berth_engine::{Command, CommandError, Done, Event, Mode};
 use berth_managers::{CgroupPath, CpuPolicy, MemoryPolicy, Qos};
+use berth_topology::CpuSet;
 
 use crate::cgroups::QOS_CGROUPS;
 use crate::node::Part;
@@ -105,6 +106,7 @@ impl World {
         if (before, self.view().unwrap().mode()) == (Mode::Observe, Mode::Enforce) {
             self.pods.iter_mut().flat_map(|pod| &mut pod.runs).for_each(|run| run.place.take_over());
             self.excuse_parting_pools(!self.is_taking_over());
+            self.excuse_overlaps();
             if self.node.fails(Part::Occupancy) {
                 self.excuse_ended_containers();
             }
@@ -172,6 +174,17 @@ impl World {
         self.may_conflict |= !uids.is_empty();
         for pod in self.pods.iter_mut().filter(|pod| uids.contains(&pod.spec.uid)) {
             pod.runs.iter_mut().for_each(|run| run.place = Place::default());
+        }
+    }
+
+    /// The kubelet runs an init container again on its old CPUs, even if a sidecar has some of them by now.
+    fn excuse_overlaps(&mut self) {
+        for pod in &mut self.pods {
+            let pins = pod.runs.iter().filter_map(|run| run.place.cpus.as_ref());
+            if pins.clone().map(|cpus| cpus.len()).sum::<usize>() > pins.collect::<CpuSet>().len() {
+                self.may_conflict = true;
+                pod.runs.iter_mut().for_each(|run| run.place = Place::default());
+            }
         }
     }
 

@@ -62,6 +62,11 @@ impl Place {
         }
     }
 
+    /// It may be an idle sibling.
+    pub(crate) fn lose_a_cpu(&mut self) {
+        self.allow(Leeway::Overlap);
+    }
+
     /// Without the state file, only what the runtime has `stored` can be found again.
     pub(crate) fn forget(&mut self, stored: &CgroupSettings) {
         self.is_forgotten = true;

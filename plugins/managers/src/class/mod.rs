@@ -115,7 +115,8 @@ impl Class {
     /// The CPUs that a container holds if it was given this cpuset. `None` if the class never gives such a one, or if
     /// the cpuset does not tell.
     pub fn held_cpus(&self, machine: &Machine, cpuset: &CpuSet) -> Option<CpuSet> {
-        if self.shares_pool || self.running_cpus(machine, cpuset) != *cpuset {
+        if self.shares_pool || self.pins_cpus == Some(false) || self.running_cpus(machine, cpuset) != *cpuset
+        {
             return None;
         }
         let cores = machine.cores().iter().map(|core| &core.cpus);
