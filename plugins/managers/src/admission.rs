@@ -50,6 +50,8 @@ pub(crate) struct Admission<'a> {
     /// Of that container.
     pub(crate) grain: Grain,
     pub(crate) prediction: &'a Prediction,
+    /// It only asks whether the pod fits, so `best-fit` need not find the closest nodes.
+    pub(crate) is_rough: bool,
     /// Of the whole node, with the pod as far as it is placed.
     pub(crate) usage: Usage,
     pod: Allocation,
@@ -94,7 +96,17 @@ impl<'a> Admission<'a> {
         }
         usage.add(&request.kept);
         let (grain, pod) = (allocator.cpu.grain_up_to(coarsest), request.kept.clone());
-        Self { allocators, allocator, request, coarsest, grain, prediction: Prediction::NONE, usage, pod }
+        Self {
+            allocators,
+            allocator,
+            request,
+            coarsest,
+            grain,
+            prediction: Prediction::NONE,
+            is_rough: false,
+            usage,
+            pod,
+        }
     }
 
     /// Goes on under a container's class.
@@ -130,7 +142,7 @@ impl<'a> Admission<'a> {
     pub(crate) fn alone(&self) -> Self {
         let mut usage = Usage::default();
         usage.add(&self.request.kept);
-        Self { usage, pod: self.request.kept.clone(), ..*self }
+        Self { usage, pod: self.request.kept.clone(), is_rough: true, ..*self }
     }
 
     fn place_all(&mut self) -> Result<(), Failure<'a>> {

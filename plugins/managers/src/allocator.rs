@@ -221,5 +221,7 @@ fn merger(machine: &Machine, policy: &Policy, memory: &MemoryManager, placement:
     if memory.pins() {
         nodes |= memory.nodes();
     }
-    Merger::new(machine, nodes, if is_closest { Ranking::Closest } else { Ranking::Lowest })
+    let merger = Merger::new(machine, nodes, if is_closest { Ranking::Closest } else { Ranking::Lowest });
+    // best-fit searches once for each width.
+    if placement == Placement::BestFit { merger.hurried() } else { merger }
 }

@@ -146,6 +146,12 @@ impl MemoryManager {
         with_cpus.iter().filter_map(|node| Some(hints.narrowest(&[node].into_iter().collect())?.len())).min()
     }
 
+    /// Whether no one node has `amounts`, even on an idle machine.
+    pub(crate) fn needs_several(&self, machine: &Machine, amounts: &Amounts) -> bool {
+        let anywhere = || Hints::fewest_nodes(&self.nodes, &self.idle_needs(amounts));
+        self.width_beside_cpus(machine, amounts).unwrap_or_else(anywhere) > 1
+    }
+
     fn idle_needs(&self, amounts: &Amounts) -> Vec<Need> {
         let need = |(&kind, &amount)| {
             let mut supply = PerNode::default();

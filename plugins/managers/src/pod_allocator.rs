@@ -111,36 +111,38 @@ impl<'a> PodAllocator<'a> {
         if let Some(allocation) = wished().or_else(|| predicted(demanded)) {
             return Ok(allocation);
         }
-        demanded.place(ledger, request, Prediction::NONE, run).or_else(|failure| {
-            // Each container's best place can leave none for a later one, where the kubelet's way happens to.
-            let as_kubelet = demanded.relaxed(|class| {
-                (class.placement == Some(Placement::BestFit))
-                    .then(|| Class { placement: Some(Placement::Kubelet), ..class.clone() })
-            });
-            if let Some(allocation) = as_kubelet.and_then(|allocators| quietly(&allocators, Prediction::NONE))
-            {
-                return Ok(allocation);
-            }
-            demanded
-                .only_as_a_whole(request)
-                .map_or(Err(failure), |whole| whole.place(ledger, request, Prediction::NONE, run))
-        })
+        // Each container's best place can leave none for a later one, where the kubelet's way happens to.
+        let as_kubelet = || {
+            let allocators = demanded
+                .best_fitting(|class| Class { placement: Some(Placement::Kubelet), ..class.clone() })?;
+            quietly(&allocators, Prediction::NONE)
+        };
+        match demanded.as_a_whole(request) {
+            None => demanded
+                .place(ledger, request, Prediction::NONE, run)
+                .or_else(|failure| as_kubelet().ok_or(failure)),
+            Some(whole) => (quietly(demanded, Prediction::NONE).or_else(as_kubelet))
+                .map_or_else(|| whole.place(ledger, request, Prediction::NONE, run), Ok),
+        }
     }
 
-    /// The same in pod scope, for a pod that even an idle machine takes in no other way. That is one in which the
-    /// memory of one container needs several NUMA nodes, and so leaves none for another to have alone.
-    fn only_as_a_whole(&self, request: &Request<'_>) -> Option<PodAllocator<'_>> {
-        (request.containers.len() > 1).then_some(())?;
-        let whole = self.relaxed(|class| {
-            (class.placement == Some(Placement::BestFit))
-                .then(|| Class { scope: Some(Scope::Pod), ..class.clone() })
-        })?;
-        let fits_idle = |allocators: &PodAllocator<'_>| {
-            allocators
-                .place(&Ledger::default(), request, Prediction::NONE, |admission| admission.trial())
-                .is_ok()
+    /// The same in pod scope, if one container's memory needs several NUMA nodes. Those become a group, of which no other
+    /// container can have one node alone.
+    fn as_a_whole(&self, request: &Request<'_>) -> Option<PodAllocator<'_>> {
+        let is_wide = |container: &ContainerSpec| {
+            let Allocator { machine, policy, memory, .. } = self.of(&container.name);
+            policy.scope == Scope::Container
+                && memory.pins()
+                && memory.needs_several(machine, &container.memory)
         };
-        (!fits_idle(self) && fits_idle(&whole)).then_some(whole)
+        (request.containers.len() > 1 && self.fits_best() && request.containers.iter().any(is_wide))
+            .then_some(())?;
+        self.best_fitting(|class| Class { scope: Some(Scope::Pod), ..class.clone() })
+    }
+
+    /// The same with a change to each class that is placed by `best-fit`. `None` if there is none.
+    fn best_fitting(&self, change: impl Fn(&Class) -> Class) -> Option<PodAllocator<'_>> {
+        self.relaxed(|class| (class.placement == Some(Placement::BestFit)).then(|| change(class)))
     }
 
     fn place<E>(

@@ -1,6 +1,6 @@
 //! The one set of nodes that all of a container's resources should come from.
 
-use super::search::Search;
+use super::search::{BUDGET, Search};
 use super::{Hints, PerNode, intersection};
 use crate::{Machine, NodeSet};
 
@@ -15,6 +15,7 @@ pub struct Merger {
     pub(super) round_trips: Vec<PerNode>,
     /// Each node's socket, by position in the machine.
     pub(super) sockets: PerNode,
+    pub(super) budget: usize,
 }
 
 /// How sets of equally many nodes are ranked.
@@ -51,7 +52,23 @@ impl Merger {
             *sockets.at(node.id) = socket(&node.cpus) as u64;
             sockets
         });
-        Self { nodes, round_trips, sockets }
+        Self { nodes, round_trips, sockets, budget: BUDGET }
+    }
+
+    /// The same with a shorter search for the closest set. Up to 8 nodes that changes nothing.
+    pub fn hurried(self) -> Self {
+        Self { budget: if self.round_trips.is_empty() { BUDGET } else { BUDGET / 8 }, ..self }
+    }
+
+    /// The same without distances, which makes a search far quicker. `None` if it has none.
+    pub fn unranked(&self) -> Option<Self> {
+        let unranked = || Self {
+            nodes: self.nodes.clone(),
+            round_trips: Vec::new(),
+            sockets: self.sockets.clone(),
+            budget: BUDGET,
+        };
+        (!self.round_trips.is_empty()).then(unranked)
     }
 
     /// The nodes that it chooses among.

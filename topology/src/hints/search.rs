@@ -8,7 +8,7 @@ use super::{Merger, Need};
 use crate::{NodeId, NodeSet};
 
 /// More than all sets of all widths on 8 nodes can take, and than one need on 64 nodes.
-const BUDGET: usize = 8192;
+pub(super) const BUDGET: usize = 8192;
 
 pub(super) struct Search<'a> {
     required: NodeSet,
@@ -41,7 +41,7 @@ impl<'a> Search<'a> {
 
     /// Lets the search know of distances and sockets.
     pub(super) fn ranked_by(self, merger: &'a Merger) -> Self {
-        Self { ranking: Some(merger), ..self }
+        Self { ranking: Some(merger), budget: merger.budget, ..self }
     }
 
     /// The best of the sets with the fewest nodes.

@@ -17,6 +17,7 @@ const SEEDS: u64 = 20;
 const PODS: usize = 1000;
 const GPU: &str = "example.com/gpu";
 const GPUS_PER_NODE: usize = 2;
+const LARGE: u64 = 16;
 
 /// The share of the CPUs, in percent, that pods would hold if all were admitted.
 const LOAD: usize = 80;
@@ -40,26 +41,28 @@ struct Count {
 }
 
 pub(crate) fn run() -> Result<()> {
-    println!("| NUMA nodes | Topology policy | Pods | `kubelet` | `best-fit` |\n|--:|---|---|--:|--:|");
+    println!(
+        "| NUMA nodes | Topology policy | GPUs | All pods | Of {LARGE} CPUs or more | With GPUs |\n|--:|---|--:|--:|--:|--:|"
+    );
     for machine in [machine(2, 1, 4, 4)?, machine(2, 2, 2, 8)?] {
         for topology in [TopologyPolicy::BestEffort, TopologyPolicy::SingleNode] {
             let cpu = CpuPolicy::Static { reserved: Reservation::Count(2), options: [].into() };
             let memory = MemoryPolicy::Static { reserved: BTreeMap::new() };
             let allocator =
                 Allocator::new(machine.clone(), &Policy { cpu, memory, topology, ..Policy::default() })?;
-            let counts =
-                |has_gpus| Placement::ALL.map(|it| replay(&placing(allocator.clone(), it), has_gpus));
-            let (without, with) = (counts(false), counts(true));
-            for (pods, counts, at) in [
-                ("All, without GPUs", &without, 0),
-                ("All, with GPUs", &with, 0),
-                ("Those that ask for GPUs", &with, 1),
-            ] {
-                let [kubelet, best] = counts.each_ref().map(|counts| counts[at].aligned);
+            for has_gpus in [false, true] {
+                let [kubelet, best] =
+                    Placement::ALL.map(|it| replay(&placing(allocator.clone(), it), has_gpus));
+                let cell = |(kubelet, best): (&Count, &Count)| match kubelet.all {
+                    0 => String::new(),
+                    all => format!("{} / {} of {all}", kubelet.aligned, best.aligned),
+                };
+                let (nodes, cells) =
+                    (machine.nodes().len(), kubelet.iter().zip(&best).map(cell).collect::<Vec<_>>());
                 println!(
-                    "| {} | `{topology}` | {pods}: {} | {kubelet} | {best} |",
-                    machine.nodes().len(),
-                    counts[0][at].all
+                    "| {nodes} | `{topology}` | {} | {} |",
+                    if has_gpus { nodes * GPUS_PER_NODE } else { 0 },
+                    cells.join(" | ")
                 );
             }
         }
@@ -67,9 +70,9 @@ pub(crate) fn run() -> Result<()> {
     Ok(())
 }
 
-/// The counts of all pods, and of those that ask for GPUs.
-fn replay(allocator: &Allocator, has_gpus: bool) -> [Count; 2] {
-    let (machine, mut counts) = (allocator.machine(), [Count::default(), Count::default()]);
+/// The counts of all pods, of large ones, and of those that ask for GPUs.
+fn replay(allocator: &Allocator, has_gpus: bool) -> [Count; 3] {
+    let (machine, mut counts) = (allocator.machine(), <[Count; 3]>::default());
     let gpus = if has_gpus { gpus(machine) } else { Vec::new() };
     for seed in 0..SEEDS {
         let (trace, mut ledger, mut running) =
@@ -82,7 +85,10 @@ fn replay(allocator: &Allocator, has_gpus: bool) -> [Count; 2] {
             let is_aligned =
                 admitted.as_ref().is_some_and(|(allocation, held)| is_aligned(machine, allocation, held));
             let asks_for_gpus = arrival.pod.containers.iter().any(|container| !container.devices.is_empty());
-            for count in &mut counts[..=usize::from(asks_for_gpus)] {
+            let is_large = arrival.pod.containers.iter().any(|container| container.cpu.0 >= LARGE * 1000);
+            for (count, _) in
+                counts.iter_mut().zip([true, is_large, asks_for_gpus]).filter(|(_, applies)| *applies)
+            {
                 (count.all, count.aligned) = (count.all + 1, count.aligned + usize::from(is_aligned));
             }
             if let Some((allocation, held)) = admitted {

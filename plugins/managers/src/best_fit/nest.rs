@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use berth_topology::{Hints, NodeId, NodeSet};
+use berth_topology::{Hints, Merger, NodeId, NodeSet};
 use itertools::Itertools;
 
 use super::{Aim, Part, Task, Want, only, votes};
@@ -42,11 +42,18 @@ impl Admission<'_> {
         } else {
             bounds.push(all.clone());
         }
+        // Distances are weighed only for the seed that has worked without them.
+        let (merger, is_any_wide) = (&self.allocator.merger, wants.iter().any(|want| is_wide(&want)));
+        let unranked = is_any_wide.then(|| merger.unranked()).flatten();
         bounds.iter().filter(|bounds| !bounds.is_empty()).dedup().find_map(|bounds| {
             let seeds =
                 seeds.iter().filter(|&&node| bounds.contains(node)).take(MAX_SEEDS).map(|&node| Some(node));
             let mut seeds = may_go_unseeded.then_some(None).into_iter().chain(seeds);
-            seeds.find_map(|seed| self.nest(&wants, bounds, seed))
+            seeds.find_map(|seed| {
+                let aim = self.nest(unranked.as_ref().unwrap_or(merger), &wants, bounds, seed)?;
+                let has_choice = unranked.is_some() && !self.is_rough && aim.all != *bounds;
+                Some(has_choice.then(|| self.nest(merger, &wants, bounds, seed)).flatten().unwrap_or(aim))
+            })
         })
     }
 
@@ -61,11 +68,12 @@ impl Admission<'_> {
     }
 
     /// `wants` come widest first.
-    fn nest(&self, wants: &[Want], bounds: &NodeSet, seed: Option<NodeId>) -> Option<Aim> {
-        let Allocator { machine, memory, merger, .. } = self.allocator;
+    fn nest(&self, merger: &Merger, wants: &[Want], bounds: &NodeSet, seed: Option<NodeId>) -> Option<Aim> {
+        let Allocator { machine, memory, .. } = self.allocator;
         let (mut within, mut aim) = (bounds.clone(), Aim::default());
         // Such memory is on other nodes than any CPU, and is as aligned as can be if it is on those attached to them.
-        let is_apart = !memory.nodes().intersects(&machine.nodes_of(machine.cpus()));
+        let is_apart =
+            !machine.nodes().iter().any(|node| !node.cpus.is_empty() && memory.nodes().contains(node.id));
         let apart = |want: &Want| is_apart && want.part == Part::Memory;
         let attached = |node| memory.with_memory(machine, &only(node));
         for level in wants.chunk_by(|a, b| a.hints.width == b.hints.width && apart(a) == apart(b)) {
@@ -112,7 +120,8 @@ impl Admission<'_> {
 
 /// A quick look, which rules out most bounds that a search would. Memory without CPUs lies outside any.
 fn may_serve(want: &Want, bounds: &NodeSet) -> bool {
-    want.part == Part::Memory || want.hints.accepts(&(bounds & &want.hints.open))
+    bounds.len() >= want.hints.width
+        && (want.part == Part::Memory || want.hints.accepts(&(bounds & &want.hints.open)))
 }
 
 /// Those of `hints` that lie in `open` and hold `required`.

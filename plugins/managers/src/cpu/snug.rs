@@ -59,10 +59,12 @@ impl CpuManager {
 
     /// The worst that `count` of one node's `candidates` would come with.
     pub(crate) fn blemish(&self, candidates: &CpuSet, count: usize) -> Blemish {
-        let caches = self.layout.caches.iter().filter(|cache| cache.cpus.overlap(candidates) >= count.max(1));
+        if count == 0 {
+            return Blemish::None;
+        }
+        let caches = self.layout.caches.iter().filter(|cache| cache.cpus.overlap(candidates) >= count);
         let least = caches.map(|cache| self.blemish_of(&cache.cores, candidates, count)).min();
         match least {
-            _ if count == 0 => Blemish::None,
             Some(blemish) if blemish < Blemish::SeveralCaches => blemish,
             _ => match self.blemish_of(&self.layout.cores, candidates, count) {
                 Blemish::None => Blemish::SeveralCaches,
