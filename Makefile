@@ -36,6 +36,7 @@ compat: build-packages ## Build the last release's binary and fuzz targets, and 
 soak: build-packages ## Simulate a faulty node [STEPS=10000000], or replay one run [SEED=number]
 	SOAK_STEPS=$(or $(STEPS),10000000) $(if $(SEED),SOAK_SEED=$(SEED)) \
 		$(CARGO) test --locked --release --package berth-engine --test simulation -- --nocapture promises_hold
+	$(if $(SEED),,SOAK_FACTOR=100 $(CARGO) test --locked --release --package berth-isolation simulation)
 
 fuzz: build-packages ## Fuzz the parsers [SECONDS=60]
 	scripts/fuzz $(or $(SECONDS),60)

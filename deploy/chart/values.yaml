@@ -15,6 +15,16 @@ strict: false
 # The runtime's plugin_path, where strict mode installs its gate.
 nriPluginDir: /opt/nri/plugins
 
+# Each part of isolation that `settings` turn on is granted its mounts or its capability; see docs/isolation.md.
+# These grant them whatever `settings` say, as for a ConfigMap of your own.
+isolation:
+  hostProcesses: false
+  interrupts: false
+  partition: false
+  maxWakeLatency: false
+  # Shares the host's PID namespace, which hostProcesses needs on cgroup v1 alone.
+  hostPID: false
+
 # Has the kubelet pick other plugins' devices on a NUMA node where CPUs are free. It needs the kubelet's own
 # topologyManagerPolicy; see docs/devices.md.
 steering:

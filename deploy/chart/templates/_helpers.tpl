@@ -86,3 +86,19 @@ matchConditions:
         (!has(c.resources.requests) || !(name in c.resources.requests) ||
          quantity(c.resources.requests[name]) == quantity(c.resources.limits[name]))))
 {{- end }}
+
+{{/* The parts of isolation that these settings turn on, for the node or for a class, between spaces. */}}
+{{- define "berth.isolationInUse" -}}
+{{- $parts := list }}
+{{- range concat (list .) (kindIs "slice" .classes | ternary .classes list) }}
+  {{- if and (kindIs "map" .) (kindIs "map" .isolation) }}
+    {{- range $part, $value := .isolation }}
+      {{- $off := list "" "<nil>" "off" "false" "f" (eq $part "maxWakeLatency" | ternary "" "0") }}
+      {{- if and (ne $part "required") (not (has (toString $value | lower) $off)) }}
+        {{- $parts = append $parts $part }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- $parts | uniq | sortAlpha | join " " }}
+{{- end }}

@@ -17,7 +17,26 @@
 {{- if (.Values.reports).nodeResourceTopology }}
   {{- $args = append $args "--export-topology" }}
 {{- end }}
+{{- $hostPaths := dict
+  "hostProcesses" (dict "workqueues" "/sys/devices/virtual/workqueue")
+  "interrupts" (dict "irqs" "/proc/irq" "run" "/run")
+  "maxWakeLatency" (dict "cpus" "/sys/devices/system/cpu") }}
 {{- range $name, $pool := include "berth.pools" . | fromYaml }}
+{{- $inUse := include "berth.isolationInUse" $pool.settings }}
+{{- range $part, $isGranted := $.Values.isolation }}
+  {{- if $isGranted }}
+    {{- $inUse = append (splitList " " $inUse) $part | compact | uniq | join " " }}
+  {{- end }}
+{{- end }}
+{{- /* A part that this upgrade turns off keeps its mounts and the host's PIDs until the next, so that berth can undo it. */}}
+{{- $before := lookup "apps/v1" "DaemonSet" $.Release.Namespace $name | dig "metadata" "annotations" "berth.dev/isolation" "" }}
+{{- $granted := print $inUse " " $before | splitList " " }}
+{{- $mounts := dict }}
+{{- range $part, $paths := $hostPaths }}
+  {{- if has $part $granted }}
+    {{- $mounts = merge $mounts $paths }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -26,6 +45,10 @@ metadata:
   namespace: {{ $.Release.Namespace }}
   labels:
     {{- include "berth.labels" $ | nindent 4 }}
+  {{- with $inUse }}
+  annotations:
+    berth.dev/isolation: {{ quote . }}
+  {{- end }}
 spec:
   selector:
     matchLabels:
@@ -73,6 +96,10 @@ spec:
       # The gate may be holding the pod network's own agent until berth is up.
       hostNetwork: true
       {{- end }}
+      {{- if has "hostPID" $granted }}
+      # On cgroup v1 the host's processes are moved by their ids.
+      hostPID: true
+      {{- end }}
       # berth looks up no names, so it need not depend on the cluster's DNS.
       dnsPolicy: Default
       terminationGracePeriodSeconds: 10
@@ -81,7 +108,7 @@ spec:
           image: {{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command: [berth, run, --cgroup-root, /host/sys/fs/cgroup, --dev-root, /host/dev]
-          {{- with $args }}
+          {{- with empty $mounts | ternary $args (concat $args (list "--host-root" "/host")) }}
           args: [{{ join ", " . }}]
           {{- end }}
           env:
@@ -127,7 +154,12 @@ spec:
             capabilities:
               drop: [ALL]
               # To count other containers' cycles. Without it CPI is unavailable and the rest works.
+              {{- if has "partition" (splitList " " $inUse) }}
+              # The kernel asks for SYS_ADMIN to make a cpuset partition.
+              add: [PERFMON, SYS_ADMIN]
+              {{- else }}
               add: [PERFMON]
+              {{- end }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:
@@ -170,6 +202,15 @@ spec:
             - name: nri-plugins
               mountPath: /host/opt/nri/plugins
               readOnly: true
+            {{- end }}
+            {{- range $volume, $path := $mounts }}
+            - name: {{ $volume }}
+              mountPath: /host{{ $path }}
+              {{- if eq $path "/run" }}
+              # For irqbalance's socket, whose own folder is made anew at each of its restarts.
+              readOnly: true
+              mountPropagation: HostToContainer
+              {{- end }}
             {{- end }}
       # Sockets are mounted by folder, since their owners create them anew at each restart.
       volumes:
@@ -234,5 +275,12 @@ spec:
           hostPath:
             path: {{ include "berth.nriPluginDir" $ }}
             type: DirectoryOrCreate
+        {{- end }}
+        {{- range $volume, $path := $mounts }}
+        # For isolation.
+        - name: {{ $volume }}
+          hostPath:
+            path: {{ $path }}
+            type: Directory
         {{- end }}
 {{- end }}

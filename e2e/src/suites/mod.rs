@@ -6,6 +6,7 @@ mod cpi;
 mod cpu;
 mod devices;
 mod faults;
+mod isolation;
 mod migration;
 mod operations;
 mod scheduling;
@@ -22,6 +23,7 @@ const SUITES: &[Suite] = &[
     cpu::SUITE,
     topology::SUITE,
     classes::SUITE,
+    isolation::SUITE,
     devices::SUITE,
     alignment::SUITE,
     scheduling::SUITE,

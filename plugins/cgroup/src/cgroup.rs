@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use berth_model::{CgroupPath, CgroupSettings, Occupancy, SettingsByCgroup};
+use berth_model::{CgroupPath, CgroupSettings, Occupancy, SettingsByCgroup, describe};
 use berth_topology::{CpuId, CpuSet, IdSet, NodeSet};
 use tracing::warn;
 
@@ -72,6 +72,16 @@ impl Cgroup<'_> {
         [cpus, mems, quota].into_iter().flatten().collect()
     }
 
+    /// To be called before the cgroup is given `cpus`, by whichever way.
+    pub(crate) fn make_way(&self, cpus: &CpuSet) {
+        // Only containers are partitions.
+        if self.hierarchy.version() == Version::V2 && self.is_container() {
+            let made =
+                self.hierarchy.directory("cpuset", self.path).and_then(|it| self.v2(&it).make_way(cpus));
+            made.unwrap_or_else(|error| warn!("{}", describe(&error)));
+        }
+    }
+
     /// `change` in a form for systemd, which cannot empty the cpuset of a cgroup with tasks.
     pub(crate) fn for_systemd(&self, mut change: CgroupSettings) -> CgroupSettings {
         if change.cpus.as_ref().is_some_and(|cpus| self.clears_cpus(cpus)) && self.is_populated() {
@@ -84,6 +94,7 @@ impl Cgroup<'_> {
         if self.clears_cpus(cpus) {
             return self.v2(directory).clear_cpus(self.hierarchy.possible_cpus());
         }
+        self.make_way(cpus);
         let was_emptied = self.hierarchy.version() == Version::V1
             && read_value::<CpuSet>(&directory.join(CpuId::OWN))?.is_some_and(|own| own.is_empty());
         self.set(directory, cpus)?;
@@ -107,8 +118,9 @@ impl Cgroup<'_> {
 
     /// Whether a pinned container is on `cpus` only because its pod is, and would leave them once that is opened.
     fn leans_on_pod(&self, directory: &Path, cpus: &CpuSet) -> Result<bool, HierarchyError> {
-        let is_container = PodCgroup::parse(self.path.as_str()).is_none();
-        Ok(self.hierarchy.version() == Version::V2 && is_container && !self.v2(directory).is_set_to(cpus)?)
+        Ok(self.hierarchy.version() == Version::V2
+            && self.is_container()
+            && !self.v2(directory).is_set_to(cpus)?)
     }
 
     fn set<T: Resource>(&self, directory: &Path, wanted: &IdSet<T>) -> Result<(), HierarchyError> {
@@ -120,6 +132,10 @@ impl Cgroup<'_> {
 
     fn clears_cpus(&self, cpus: &CpuSet) -> bool {
         self.hierarchy.version() == Version::V2 && cpus.is_empty()
+    }
+
+    fn is_container(&self) -> bool {
+        PodCgroup::parse(self.path.as_str()).is_none() && !names::is_qos_cgroup(self.path.as_str())
     }
 
     fn is_populated(&self) -> bool {

@@ -115,12 +115,14 @@ impl Hierarchy {
         self.effective_unless_gone(cgroup)
     }
 
-    pub(crate) fn online_cpus(&self) -> Result<CpuSet, HierarchyError> {
-        self.effective(&self.mount("cpuset"))
+    /// Every CPU that is online or could ever come online.
+    pub fn possible_cpus(&self) -> &CpuSet {
+        &self.possible_cpus
     }
 
-    pub(crate) fn possible_cpus(&self) -> &CpuSet {
-        &self.possible_cpus
+    /// On v2. `cgroup` is any of the pods', among which partitions are looked for.
+    pub(crate) fn online_cpus(&self, cgroup: &CgroupPath) -> Result<CpuSet, HierarchyError> {
+        v2::Cpuset { root: &self.root, directory: &self.directory("cpuset", cgroup)? }.online()
     }
 
     /// The root of the hierarchy that has `controller`.
@@ -157,5 +159,4 @@ impl Hierarchy {
     }
 }
 
-/// Every CPU that is online or could ever come online.
 const POSSIBLE_CPUS: &str = "/sys/devices/system/cpu/possible";

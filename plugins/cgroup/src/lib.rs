@@ -20,7 +20,7 @@ mod usage;
 mod version;
 
 #[cfg(feature = "enforcer")]
-pub use enforcer::{Bus, Enforcer, Settled, StartError, Unmet};
+pub use enforcer::{Bus, Enforcer, Settled, StartError, UnitError, Units, Unmet};
 pub use hierarchy::{Hierarchy, HierarchyError};
 pub use limits::MemoryLimit;
 pub use names::{PodCgroup, container_path};

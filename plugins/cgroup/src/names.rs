@@ -52,7 +52,7 @@ pub(crate) fn unit(path: &CgroupPath) -> Option<&str> {
     let names = components(path.as_str())?;
     let (last, parents) = names.split_last()?;
     let in_slices = parents.iter().all(|name| name.ends_with(".slice"));
-    (in_slices && (last.ends_with(".slice") || last.ends_with(".scope"))).then_some(last)
+    (in_slices && [".slice", ".scope", ".service"].iter().any(|kind| last.ends_with(kind))).then_some(last)
 }
 
 /// Whether this is the parent of all Burstable or of all BestEffort pods.
@@ -180,9 +180,10 @@ mod tests {
     }
 
     #[test]
-    fn only_slices_and_the_scopes_in_them_are_units() {
+    fn only_slices_and_what_lies_right_in_them_are_units() {
         assert_eq!(unit(&"/a.slice/a-b.slice".into()), Some("a-b.slice"));
         assert_eq!(unit(&"/a.slice/c.scope".into()), Some("c.scope"));
+        assert_eq!(unit(&"/d.service".into()), Some("d.service"));
         assert_eq!(unit(&"/a.slice/c.scope/inner.slice".into()), None);
         assert_eq!(unit(&"/kubepods/poda".into()), None);
     }

@@ -41,12 +41,7 @@ impl Hierarchy {
         let stat = read(&directory.join("cpu.stat"))?.unwrap_or_default();
         let field = |name| after(&stat, name)?.parse().ok();
         let (cpu, throttled, resources): (_, _, &[&str]) = match self.version() {
-            Version::V1 => (
-                read_value(&self.directory("cpuacct", cgroup)?.join("cpuacct.usage"))?
-                    .map(Duration::from_nanos),
-                field("throttled_time").map(Duration::from_nanos),
-                &[],
-            ),
+            Version::V1 => (self.cpu_time(cgroup)?, field("throttled_time").map(Duration::from_nanos), &[]),
             Version::V2 => (
                 field("usage_usec").map(Duration::from_micros),
                 field("throttled_usec").map(Duration::from_micros),
@@ -56,6 +51,17 @@ impl Hierarchy {
         let Some(cpu) = cpu else { return Ok(None) };
         let stalls = resources.iter().flat_map(|resource| stalls(&directory, resource)).collect();
         Ok(Some(Usage { cpu, throttled, throttled_periods: field("nr_throttled"), stalls }))
+    }
+
+    /// The CPU time alone.
+    pub fn cpu_time(&self, cgroup: &CgroupPath) -> Result<Option<Duration>, HierarchyError> {
+        let directory = self.directory("cpuacct", cgroup)?;
+        Ok(match self.version() {
+            Version::V1 => read_value(&directory.join("cpuacct.usage"))?.map(Duration::from_nanos),
+            Version::V2 => read(&directory.join("cpu.stat"))?
+                .and_then(|stat| after(&stat, "usage_usec")?.parse().ok())
+                .map(Duration::from_micros),
+        })
     }
 
     /// The directory on which a cgroup's counters are opened.

@@ -25,8 +25,8 @@ mod state;
 
 pub use compat::*;
 pub use controller::{
-    Applied, Command, CommandError, Controller, Done, Event, Host, Job, KubeletPolicies, NodeView, Output,
-    Source, Unplaced,
+    Applied, Command, CommandError, Controller, Done, Event, Exclusive, Host, Job, KubeletPolicies, NodeView,
+    Output, Source, Unplaced,
 };
 pub use desired::{CgroupChanges, Nesting, Update};
 pub use node::Created;

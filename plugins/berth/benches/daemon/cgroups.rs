@@ -29,7 +29,9 @@ pub(crate) struct Cgroups {
 impl Cgroups {
     pub(crate) fn new(root: PathBuf) -> Result<Self> {
         let cgroups = Self { aside: root.with_extension("aside"), root };
-        for path in ["", "/kubepods", "/kubepods/burstable", "/kubepods/besteffort"] {
+        for path in
+            ["", "/init", "/system", "/user", "/kubepods", "/kubepods/burstable", "/kubepods/besteffort"]
+        {
             cgroups.add(path, Cpus::Own(ALL_CPUS), &Resources::default())?;
         }
         fs::write(cgroups.root.join("cgroup.controllers"), "cpuset cpu memory\n")?;
@@ -62,6 +64,10 @@ impl Cgroups {
         Ok(fs::read_to_string(self.directory(path).join("cpuset.cpus.effective"))?)
     }
 
+    pub(crate) fn is_partition(&self, path: &str) -> Result<bool> {
+        Ok(fs::read_to_string(self.directory(path).join("cpuset.cpus.partition"))?.trim() == "isolated")
+    }
+
     fn add(&self, path: &str, cpus: Cpus, resources: &Resources) -> Result<()> {
         let (own, effective) = match cpus {
             Cpus::Own(cpus) => (cpus, "cpuset.cpus"),
@@ -74,6 +80,8 @@ impl Cgroups {
         let files = [
             ("cpuset.cpus", own),
             ("cpuset.mems", mems),
+            ("cpuset.cpus.exclusive", ""),
+            ("cpuset.cpus.partition", "member"),
             ("cpu.max", &max),
             ("cgroup.events", "populated 1"),
         ];

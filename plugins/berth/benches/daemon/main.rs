@@ -1,10 +1,12 @@
-//! Measures the real daemon against its targets, and prints that table of `docs/performance.md`.
+//! Measures the real daemon against its targets, and prints those tables of `docs/performance.md`.
 //!
-//! Arguments choose among the sections `replies`, `cost`, `start`, `memory` and `idle`.
+//! Arguments choose among the sections `replies`, `cost`, `start`, `memory`, `idle` and `isolation`.
 
 mod api;
 mod cgroups;
 mod echo;
+mod isolation;
+mod machine;
 mod node;
 mod workload;
 
@@ -17,7 +19,7 @@ use crate::echo::Echo;
 use crate::node::Node;
 use crate::workload::Class;
 
-const SECTIONS: [&str; 5] = ["replies", "cost", "start", "memory", "idle"];
+const SECTIONS: [&str; 6] = ["replies", "cost", "start", "memory", "idle", "isolation"];
 
 /// How many containers stay on the node: the count that the targets are for, and ten times that.
 const SIZES: [usize; 2] = [250, 2500];
@@ -57,6 +59,9 @@ async fn main() -> Result<()> {
     }
     if runs("idle") {
         idle().await?;
+    }
+    if runs("isolation") {
+        isolation::run().await?;
     }
     Ok(())
 }
@@ -189,14 +194,14 @@ async fn churn(node: &mut Node, lives: usize) -> Result<()> {
 async fn idle() -> Result<()> {
     let (small, large) = (Node::with(SIZES[0]).await?, Node::with(SIZES[1]).await?);
     tokio::join!(small.come_to_rest(), large.come_to_rest());
-    let shares = tokio::try_join!(idle_percent(&small), idle_percent(&large))?;
+    let shares = tokio::try_join!(idle_percent(&small, IDLE), idle_percent(&large, IDLE))?;
     row("Idle CPU, of one core", "%", shares.into(), Some(0.1));
     small.finish().and(large.finish())
 }
 
-async fn idle_percent(node: &Node) -> Result<f64> {
+async fn idle_percent(node: &Node, length: Duration) -> Result<f64> {
     let (before, began) = (node.cpu_times()?, Instant::now());
-    sleep(IDLE).await;
+    sleep(length).await;
     Ok(100.0 * node.cpu_since(&before)?.div_duration_f64(began.elapsed()))
 }
 

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::api::Api;
 use crate::cgroups::Cgroups;
+use crate::machine::Machine;
 use crate::workload::{Class, Workload, environment};
 
 const MACHINE: &str = "package:2 l3:4 [numa(memory=128GiB)] core:16 pu:2";
@@ -27,6 +28,7 @@ pub(crate) struct Node {
     _kubelet: FakeKubelet,
     api: Api,
     cgroups: Cgroups,
+    machine: Option<Machine>,
     daemon: Option<Child>,
     pods_made: usize,
     /// Holds the state folder.
@@ -35,15 +37,26 @@ pub(crate) struct Node {
     memory: TempDir,
 }
 
+#[derive(Default)]
+pub(crate) struct Setup {
+    /// Lines for the settings file.
+    pub(crate) settings: &'static str,
+    pub(crate) has_irqs: bool,
+}
+
 impl Node {
     /// A node on which berth has placed `residents` containers.
     pub(crate) async fn with(residents: usize) -> Result<Self> {
+        Self::set_up(residents, Setup::default()).await
+    }
+
+    pub(crate) async fn set_up(residents: usize, Setup { settings, has_irqs }: Setup) -> Result<Self> {
         let (disk, memory) = (tempdir_in(env!("CARGO_TARGET_TMPDIR"))?, tempdir_in("/dev/shm")?);
         let kind = Command::new("stat").args(["-f", "-c", "%T"]).arg(disk.path()).output()?.stdout;
         ensure!(kind != b"tmpfs\n", "{} is in memory; build on a disk", disk.path().display());
         let api = Api::default();
         fs::write(disk.path().join("kubeconfig"), api.serve().await?)?;
-        fs::write(disk.path().join("config.yaml"), "cpi: {counters: off}")?;
+        fs::write(disk.path().join("config.yaml"), format!("cpi: {{counters: off}}\n{settings}"))?;
         let env = environment().map(|(name, value)| format!("{name}={value}")).collect();
         let options = Options { env, chunk_size: 1000, ..Options::default() };
         let mut node = Self {
@@ -51,6 +64,7 @@ impl Node {
             _kubelet: FakeKubelet::start(&memory.path().join("kubelet.sock"), Managed::default())?,
             api,
             cgroups: Cgroups::new(memory.path().join("cgroup"))?,
+            machine: has_irqs.then(|| Machine::new(memory.path().join("host"))).transpose()?,
             daemon: None,
             pods_made: 0,
             disk,
@@ -76,6 +90,8 @@ impl Node {
         command.arg("--cgroup-root").arg(self.cgroups.root());
         command.arg("--nri-socket").arg(self.memory.path().join("nri.sock"));
         command.arg("--kubelet-socket").arg(self.memory.path().join("kubelet.sock"));
+        let host = self.machine.as_ref().map_or(self.memory.path(), Machine::root);
+        command.arg("--host-root").arg(host).arg("--own-root").arg(host);
         let began = Instant::now();
         self.daemon = Some(command.spawn()?);
         let Ok(accepted) = timeout(TIMEOUT, self.runtime.accept()).await else {
@@ -101,7 +117,15 @@ impl Node {
     }
 
     /// Creates and starts the pod's container, and returns how long the runtime waited for `CreateContainer`.
-    pub(crate) async fn run(&mut self, Workload { class, container, .. }: &Workload) -> Result<Duration> {
+    pub(crate) async fn run(&mut self, workload: &Workload) -> Result<Duration> {
+        self.run_timed(workload).await.map(|(created, _)| created)
+    }
+
+    /// The same, with the time for `StartContainer` too.
+    pub(crate) async fn run_timed(
+        &mut self,
+        Workload { class, container, .. }: &Workload,
+    ) -> Result<(Duration, Duration)> {
         let began = Instant::now();
         self.runtime.create(container).await?;
         let time = began.elapsed();
@@ -109,12 +133,21 @@ impl Node {
         let own: CpuSet = resources.cpus.parse()?;
         ensure!(own.len() == if *class == Class::Exclusive { 2 } else { 0 }, "a container got CPUs {own}");
         self.cgroups.add_container(&container.cgroups_path, resources)?;
+        let began = Instant::now();
         self.runtime.start(&container.id).await?;
+        let times = (time, began.elapsed());
         if *class == Class::Exclusive {
             let pool: CpuSet = self.cgroups.effective_cpus("/kubepods/burstable")?.trim().parse()?;
             ensure!(!pool.is_empty() && !pool.intersects(&own), "a container started on {own} beside {pool}");
         }
-        Ok(time)
+        Ok(times)
+    }
+
+    /// Whether a running container has its partition, and no IRQ on its CPUs.
+    pub(crate) fn is_quiet(&self, Workload { container, .. }: &Workload) -> Result<bool> {
+        let own = self.cgroups.effective_cpus(&container.cgroups_path)?.parse()?;
+        let machine = self.machine.as_ref().context("the node has no IRQs")?;
+        Ok(machine.is_clear(&own)? && self.cgroups.is_partition(&container.cgroups_path)?)
     }
 
     pub(crate) async fn delete(&mut self, workload: &Workload) -> Result<()> {
@@ -160,7 +193,8 @@ impl Node {
         let mut times = Vec::new();
         for task in fs::read_dir(format!("/proc/{}/task", self.pid()?))? {
             let task = task?;
-            let text = fs::read_to_string(task.path().join("schedstat"))?;
+            // A thread for blocking work ends when it has had none for a while.
+            let Ok(text) = fs::read_to_string(task.path().join("schedstat")) else { continue };
             let nanos = text.split(' ').next().unwrap_or_default().parse()?;
             times.push((task.file_name().to_string_lossy().into(), Duration::from_nanos(nanos)));
         }

@@ -39,6 +39,12 @@ pub(crate) struct Report {
     pub(crate) steering: bool,
     pub(crate) cpi: Option<Vec<Cpi>>,
     pub(crate) cpi_unavailable: Option<String>,
+    /// Those that are running.
+    #[serde(default)]
+    pub(crate) exclusive_containers: Vec<ExclusiveContainer>,
+    /// What cannot be undone, or made to last.
+    #[serde(default)]
+    pub(crate) isolation_problems: Vec<String>,
     pub(crate) machine: Layout,
 }
 
@@ -126,4 +132,38 @@ pub(crate) struct Cpi {
     #[serde(flatten)]
     pub(crate) who: Who,
     pub(crate) cpi: f64,
+}
+
+/// How quiet a container's exclusive CPUs are.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ExclusiveContainer {
+    #[serde(flatten)]
+    pub(crate) who: Who,
+    /// With any idle siblings.
+    pub(crate) cpus: CpuSet,
+    /// The parts that are on for it.
+    pub(crate) isolation: Vec<IsolationPart>,
+    /// Those that are routed to its CPUs although `interrupts` is on, each with its handlers.
+    pub(crate) unmovable_irqs: Vec<String>,
+    /// Null until it has been measured.
+    pub(crate) noise: Option<Noise>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct IsolationPart {
+    pub(crate) part: String,
+    pub(crate) in_force: bool,
+    /// Why it is not.
+    pub(crate) reason: Option<String>,
+}
+
+/// Totals over the `seconds` for which a container has been measured. What is unavailable is null.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Noise {
+    pub(crate) seconds: f64,
+    pub(crate) interrupts: Option<u64>,
+    pub(crate) others_seconds: Option<f64>,
 }

@@ -64,6 +64,12 @@ pub(crate) struct Args {
     /// Where the host's cgroup hierarchy is mounted
     #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
     pub(super) cgroup_root: PathBuf,
+    /// Where the host's /proc/irq, /sys/devices and /run are mounted, for isolation; see docs/isolation.md
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub(super) host_root: PathBuf,
+    /// Where to read berth's own /proc and /sys/kernel/irq, which need no mount
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub(super) own_root: PathBuf,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9847")]
     pub(super) listen: SocketAddr,

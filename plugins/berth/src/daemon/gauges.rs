@@ -14,10 +14,10 @@ pub(super) struct Gauges(watch::Sender<Vec<Level>>);
 
 /// One gauge and its values. They are replaced together, so that a scrape sees one moment.
 #[derive(Debug)]
-struct Level {
-    name: &'static str,
-    help: &'static str,
-    values: Vec<(Vec<(&'static str, String)>, u64)>,
+pub(super) struct Level {
+    pub(super) name: &'static str,
+    pub(super) help: &'static str,
+    pub(super) values: Vec<(Vec<(&'static str, String)>, u64)>,
 }
 
 #[derive(Debug)]
@@ -62,6 +62,10 @@ impl Gauges {
         if is_enforcing {
             levels.extend(holdings(view));
         }
+        self.set(levels);
+    }
+
+    pub(super) fn set(&self, levels: Vec<Level>) {
         self.0.send_replace(levels);
     }
 }

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use berth_device::{ClaimsByPod, PlacementsAsk};
 use berth_engine::{Command, Controller, Event, Output};
 use berth_managers::{DeviceId, Report, Token};
@@ -20,6 +20,7 @@ use super::exposure::Exposure;
 use super::gate::Gate;
 use super::handover::{self, CommandAsk};
 use super::host::LinuxHost;
+use super::quiet::Quieting;
 use super::reporter::Reporter;
 use super::rescue::Rescues;
 use super::runtime;
@@ -50,6 +51,7 @@ pub(super) struct MainLoop {
 pub(super) struct Outlets {
     pub(super) reporter: Reporter,
     pub(super) measuring: Measuring,
+    pub(super) quieting: Quieting,
     pub(super) health: Health,
     pub(super) gate: Gate,
     pub(super) exposure: Exposure,
@@ -120,6 +122,7 @@ impl MainLoop {
                         return Ok(());
                     }
                     info!("berth is being uninstalled");
+                    self.out.quieting.uninstall();
                     is_uninstalled = true;
                     continue;
                 }
@@ -145,8 +148,7 @@ impl MainLoop {
                     Event::Command(ask.command)
                 }
                 Some(ask) = inboxes.statuses.recv() => {
-                    let Outlets { measuring, gate, .. } = &self.out;
-                    status::answer(ask, self.controller.view(), &self.host.settings, measuring, gate);
+                    status::answer(ask, self.controller.view(), &self.host.settings, &self.out);
                     continue;
                 }
                 Some(()) = self.out.rescues.answered() => {
@@ -172,11 +174,15 @@ impl MainLoop {
             self.controller.configure_queue(queue);
             self.controller.set_claim_alignment(claims);
         }
+        if let Some(isolation) = self.host.settings.take_isolation() {
+            self.out.quieting.configure(isolation);
+        }
         let wake_at = self.controller.run_pending(&mut self.host);
         self.pass_on_outputs();
         let node = self.controller.view();
         self.out.health.set_synchronized(node.is_synchronized());
         self.out.exposure.publish(node);
+        self.out.quieting.follow(node);
         self.host.cgroups.take_repairs().iter().for_each(|cgroup| self.out.reporter.repair(cgroup, node));
         if let Some(cpi) = self.host.settings.take_cpi() {
             self.out
@@ -217,8 +223,13 @@ impl MainLoop {
                     // berth may be stopped as soon as it has answered, and the gate must know the new mode by then.
                     self.out.gate.publish(node);
                     let (mut asker, written) = (self.askers.command.take(), self.out.gate.written());
+                    let undone = self.out.quieting.undone(node);
                     tokio::spawn(async move {
                         written.await;
+                        let report = match (report, undone.await) {
+                            (Ok(report), Err(error)) => Err(anyhow!("{} But {error}", report.trim_end())),
+                            (report, _) => report,
+                        };
                         answer(&mut asker, report);
                     });
                 }
@@ -233,7 +244,12 @@ impl MainLoop {
 
     fn publish(&mut self) {
         (self.published, self.publish_at) = (self.version(), None);
-        self.out.measuring.publish(self.controller.view(), self.host.watch.traits());
+        self.out.measuring.publish(
+            self.controller.view(),
+            self.host.watch.traits(),
+            self.out.quieting.settings(),
+        );
+        self.out.quieting.publish(self.controller.view());
         self.out.reporter.metrics.gauges.publish(self.controller.view());
         self.out.gate.publish(self.controller.view());
         self.out.rescues.note_departures(self.host.watch.traits());

@@ -13,6 +13,7 @@ mod handover;
 mod host;
 mod main_loop;
 mod metrics;
+mod quiet;
 mod reporter;
 mod rescue;
 mod runtime;
@@ -28,6 +29,7 @@ use berth_cgroup::{Bus, Enforcer, Hierarchy};
 use berth_cluster::{Access, ApiClient, ClaimReader};
 use berth_device::{PodResources, Roots};
 use berth_engine::{Controller, Mode};
+use berth_isolation::NoiseMeter;
 use berth_nri::Plugin;
 use prometheus_client::registry::Registry;
 use tokio::sync::{mpsc, watch};
@@ -43,6 +45,7 @@ use self::host::{
 };
 use self::main_loop::{Inboxes, MainLoop, Outlets};
 use self::metrics::Metrics;
+use self::quiet::{Noises, Quieting};
 use self::reporter::Reporter;
 use self::rescue::Rescues;
 use crate::service::{self, Health, Signals, logging};
@@ -62,8 +65,8 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let (signals, state_dir) = (Signals::listen()?, &args.daemon.state_dir);
     let hierarchy = Hierarchy::open(&args.cgroup_root)?;
     let (disk, saved) = StateFile::open(state_dir)?;
-    let mut cgroups =
-        Cgroups::new(hierarchy.clone(), Enforcer::start(hierarchy.clone(), Bus::Socket(args.dbus_socket))?);
+    let bus = Bus::Socket(args.dbus_socket);
+    let mut cgroups = Cgroups::new(hierarchy.clone(), Enforcer::start(hierarchy.clone(), bus.clone())?);
     // First of all, so that not even bad settings make a throttle last.
     for throttle in saved.throttles() {
         throttle.undo(&mut cgroups).unwrap_or_else(|why| warn!("{why}; the throttle stays for now"));
@@ -92,6 +95,15 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let stop = tokio::spawn(uninstall::await_stop(signals, client.clone(), watch.own_daemon_set()));
     let rescues = Rescues::new(client.clone(), events.clone(), &mut registry);
     let gate = Gate::start(state_dir, args.strict.then_some(args.nri_plugin_dir), &mut registry);
+    let noises = Noises::start(NoiseMeter::new(args.own_root.clone(), hierarchy.clone()), &mut registry);
+    let machine = berth_isolation::Access::new(
+        args.host_root,
+        args.own_root.join("proc"),
+        hierarchy.clone(),
+        bus,
+        state_dir.clone(),
+    );
+    let quieting = Quieting::new(machine, noises, events.clone(), &mut registry);
     let (mut measuring, throttles) = Measuring::new(hierarchy, client, &mut registry);
     settings.take_cpi().map(|cpi| measuring.configure(cpi, allocator.machine())).transpose()?;
     let health = Health::serve(args.listen, registry, NOT_READY)?;
@@ -142,6 +154,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let outlets = Outlets {
         reporter: Reporter::new(events, metrics),
         measuring,
+        quieting,
         health,
         gate,
         exposure: Exposure::start(state_dir),

@@ -1,14 +1,16 @@
 //! Passes each of the runtime's calls to the controller, and its answer back.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Instant;
 
-use berth_engine::{Change, Controller, Denied, Event, Host, Sandbox};
+use berth_engine::{Change, Controller, Event, Host, Sandbox};
 use berth_managers::ContainerId;
 use berth_nri::{self as nri, Created, Reply};
 use tracing::info;
 
 use super::main_loop::Outlets;
+use super::quiet::Call;
 use super::translate;
 
 /// A reply that is dropped here lets the runtime go on with nothing changed. In strict mode each creation that
@@ -18,7 +20,7 @@ pub(super) async fn handle(
     dev_root: &Path,
     controller: &mut Controller,
     host: &mut impl Host,
-    Outlets { reporter, gate, exposure, .. }: &mut Outlets,
+    Outlets { reporter, gate, exposure, quieting, .. }: &mut Outlets,
 ) {
     let began = Instant::now();
     let (call, updates) = match event {
@@ -51,6 +53,19 @@ pub(super) async fn handle(
                 adjust: translate::adjustment(&created.settings),
                 updates: translate::updates(&created.updates),
             });
+            let created = match created {
+                // A refusal would lose the updates for other containers. The start is checked too.
+                Ok(created) if updates == 0 => {
+                    let ready = quieting.prepare(
+                        Call::Create,
+                        controller.view(),
+                        (&key.0, &key.1),
+                        reply.time_left(),
+                    );
+                    ready.await.map(|()| created)
+                }
+                created => created.map_err(|denied| denied.to_string()),
+            };
             match created {
                 Ok(created) => {
                     let mut additions =
@@ -66,10 +81,13 @@ pub(super) async fn handle(
             let Some(sandbox) = translate::sandbox(&pod) else { return };
             controller.expect_fragile(fragile(&reply, dev_root));
             describe(controller, &sandbox, &pod, &reply);
-            controller
-                .start_container(&sandbox, translate::container(&container), deadline(&reply), host)
+            let started = translate::container(&container);
+            let name = started.name.clone();
+            controller.start_container(&sandbox, started, deadline(&reply), host).await;
+            let ready = quieting
+                .prepare(Call::Start, controller.view(), (&sandbox.uid, &name), reply.time_left())
                 .await;
-            reply.send(());
+            answer(reply, ready);
             ("start", 0)
         }
         nri::Event::Update { pod, container, requested, reply } => {
@@ -80,8 +98,13 @@ pub(super) async fn handle(
                 settings: translate::settings(&requested),
             };
             let resized = translate::container(&container);
+            let name = resized.name.clone();
             let updates =
                 controller.update_container(&sandbox, resized, &change, deadline(&reply), host).await;
+            // Only a start can be refused for want of isolation.
+            let _ = quieting
+                .prepare(Call::Update, controller.view(), (&sandbox.uid, &name), reply.time_left())
+                .await;
             // The container's own update rides on the kubelet's call, and costs nothing more.
             let others = updates.iter().flatten().filter(|update| update.id.as_str() != container.id).count();
             answer(reply, updates.map(|updates| translate::updates(&updates)));
@@ -131,7 +154,7 @@ fn deadline<T>(reply: &Reply<T>) -> Instant {
     Instant::now() + reply.time_left()
 }
 
-fn answer<T>(reply: Reply<T>, outcome: Result<T, Denied>) {
+fn answer<T>(reply: Reply<T>, outcome: Result<T, impl Display>) {
     match outcome {
         Ok(value) => reply.send(value),
         Err(denied) => reply.refuse(format!("berth: {denied}")),

@@ -7,9 +7,8 @@ use berth_managers::{ContainerName, Place, PodName, Violation};
 use itertools::Itertools;
 use tokio::sync::oneshot;
 
-use super::cpi::Measuring;
-use super::gate::Gate;
 use super::host::LiveSettings;
+use super::main_loop::Outlets;
 use crate::api::status::{self as report, ClaimedDevice, Container, Cpi, Device, Pod, Report, Waiter, Who};
 use crate::api::{InClass, Layout, Policies, Room};
 
@@ -23,8 +22,7 @@ pub(super) fn answer(
     ask: StatusAsk,
     node: NodeView<'_>,
     settings: &LiveSettings,
-    measuring: &Measuring,
-    gate: &Gate,
+    Outlets { measuring, gate, quieting, .. }: &Outlets,
 ) {
     let cpi = measuring.metrics().latest_cpi(|pod, container, cpi| Cpi { who: who(pod, container), cpi });
     let (allocator, ledger) = (node.allocator(), node.ledger());
@@ -59,6 +57,12 @@ pub(super) fn answer(
         steering: node.steers(),
         cpi_unavailable: cpi.as_ref().err().map(|&reason| reason.to_owned()),
         cpi: cpi.ok(),
+        exclusive_containers: quieting
+            .containers(node)
+            .into_iter()
+            .sorted_by(|a, b| a.who.cmp(&b.who))
+            .collect(),
+        isolation_problems: quieting.problems(),
         machine: Layout::new(allocator.machine()),
     });
 }

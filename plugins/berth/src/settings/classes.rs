@@ -5,7 +5,7 @@ use berth_topology::{CoreType, MemoryType};
 
 use super::fields::{FieldError, Fields};
 use super::topology::TopologyFields;
-use super::{cpu, memory};
+use super::{Isolation, cpu, memory};
 
 /// A refusal lists them, and each node's report holds them.
 const MAX_CLASSES: usize = 64;
@@ -19,7 +19,7 @@ const TELL: &str = "exposePlacement";
 const SIBLINGS: &str = "siblingThreads";
 const MEMORY_TYPE: &str = "memoryType";
 
-pub(super) fn take(fields: &mut Fields) -> Result<Classes, FieldError> {
+pub(super) fn take(fields: &mut Fields, isolation: &mut Isolation) -> Result<Classes, FieldError> {
     let mut classes = Classes::default();
     classes.default.placement = placement(fields)?.filter(|&placement| placement != Placement::Kubelet);
     classes.default.is_told = fields.switch(TELL)?.unwrap_or(false);
@@ -29,7 +29,7 @@ pub(super) fn take(fields: &mut Fields) -> Result<Classes, FieldError> {
         return Err(fields.error("classes", format!("has over {MAX_CLASSES} entries; merge some")));
     }
     for mut entry in entries {
-        let offer = offer(&mut entry)?;
+        let offer = offer(&mut entry, isolation)?;
         if classes.offers.iter().any(|earlier| earlier.class.name == offer.class.name) {
             return Err(
                 entry.error("name", format!("another class is named {}; rename one", offer.class.name))
@@ -40,7 +40,7 @@ pub(super) fn take(fields: &mut Fields) -> Result<Classes, FieldError> {
     Ok(classes)
 }
 
-fn offer(fields: &mut Fields) -> Result<ClassOffer, FieldError> {
+fn offer(fields: &mut Fields, isolation: &mut Isolation) -> Result<ClassOffer, FieldError> {
     let name = fields.string("name", name)?;
     if fields.is_blank("namespaces") {
         return Err(
@@ -57,8 +57,10 @@ fn offer(fields: &mut Fields) -> Result<ClassOffer, FieldError> {
     let has_selector = fields.has("selector");
     let selector = Some(selector(fields.section("selector")?)?).filter(|_| has_selector);
     let mut class = class(fields)?;
+    class.name = name.clone().unwrap_or_default();
+    isolation.take_class(fields, &class)?;
     fields.refuse_unknown()?;
-    class.name = name.ok_or_else(|| fields.error("name", "is missing; name the class"))?;
+    name.ok_or_else(|| fields.error("name", "is missing; name the class"))?;
     complete(fields, &mut class)?;
     Ok(ClassOffer::new(class, namespaces, selector))
 }
@@ -187,8 +189,9 @@ mod tests {
 
     fn read(class: Value) -> Result<Value, String> {
         let settings = json!({"classes": [{"name": "first"}, class]});
-        let classes = take(&mut Fields::new(settings.as_object().unwrap().clone()))
-            .map_err(|error| error.to_string())?;
+        let classes =
+            take(&mut Fields::new(settings.as_object().unwrap().clone()), &mut Isolation::default())
+                .map_err(|error| error.to_string())?;
         Ok(json!(classes.offers[1]))
     }
 

@@ -7,6 +7,7 @@ mod devices;
 mod dra;
 mod eviction;
 mod fields;
+mod isolation;
 mod memory;
 mod queue;
 mod reserved;
@@ -28,6 +29,7 @@ use serde_json::Value;
 pub(crate) use self::cpi::Cpi;
 use self::cpu::CpuFields;
 use self::fields::{FieldError, Fields};
+pub(crate) use self::isolation::Isolation;
 use self::memory::MemoryFields;
 use self::reserved::Reserved;
 use self::topology::TopologyFields;
@@ -53,6 +55,7 @@ pub(crate) struct Settings {
     pub(crate) resources: Vec<Resource>,
     pub(crate) cpi: Cpi,
     pub(crate) admission: Admission,
+    pub(crate) isolation: Isolation,
 }
 
 /// How the controller treats pods that have no place yet.
@@ -94,11 +97,11 @@ impl Text {
     }
 
     pub(crate) fn apply(&self, machine: Machine) -> anyhow::Result<Settings> {
-        let Contents { policy, classes, resources, cpi, admission } = self.contents()?;
+        let Contents { policy, classes, resources, cpi, admission, isolation } = self.contents()?;
         let allocator =
             Allocator::new(machine, &policy).with_context(|| self.misfit())?.with_classes(classes);
         allocator.check_classes().with_context(|| self.misfit())?;
-        Ok(Settings { allocator, resources, cpi, admission })
+        Ok(Settings { allocator, resources, cpi, admission, isolation })
     }
 
     /// Applies settings that were good to a machine that has changed since, and says what had to give.
@@ -109,14 +112,17 @@ impl Text {
         machine: Machine,
         picked: Option<CpuSet>,
     ) -> anyhow::Result<(Settings, Vec<String>)> {
-        let Contents { mut policy, classes, resources, cpi, admission } = self.contents()?;
+        let Contents { mut policy, classes, resources, cpi, admission, isolation } = self.contents()?;
         if let (CpuPolicy::Static { reserved: reserved @ Reservation::Count(_), .. }, Some(picked)) =
             (&mut policy.cpu, picked)
         {
             *reserved = Reservation::List(picked);
         }
         let (allocator, adjustments) = Allocator::adapted(machine, &policy).with_context(|| self.misfit())?;
-        Ok((Settings { allocator: allocator.with_classes(classes), resources, cpi, admission }, adjustments))
+        Ok((
+            Settings { allocator: allocator.with_classes(classes), resources, cpi, admission, isolation },
+            adjustments,
+        ))
     }
 
     /// For any machine. The topology policy is that by which any pod follows its devices.
@@ -143,6 +149,7 @@ struct Contents {
     resources: Vec<Resource>,
     cpi: Cpi,
     admission: Admission,
+    isolation: Isolation,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -191,7 +198,8 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
     let reserved = Reserved::take(&mut fields, kind)?;
     let memory = MemoryFields::take(&mut fields, kind)?;
     let TopologyFields { policy: topology, scope, prefer_closest } = TopologyFields::take(&mut fields)?;
-    let mut classes = classes::take(&mut fields)?;
+    let mut isolation = Isolation::take(&mut fields)?;
+    let mut classes = classes::take(&mut fields, &mut isolation)?;
     let resources = devices::take(&mut fields)?;
     let cpi = cpi::take(&mut fields)?;
     let admission = Admission { queue: queue::take(&mut fields)?, claims: dra::take(&mut fields)? };
@@ -208,7 +216,7 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
         scope: scope.unwrap_or_default(),
         prefer_closest: prefer_closest.unwrap_or_default(),
     };
-    Ok(Contents { policy, classes, resources, cpi, admission })
+    Ok(Contents { policy, classes, resources, cpi, admission, isolation })
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

@@ -5,6 +5,7 @@
 mod changes;
 mod classes;
 mod crowds;
+mod isolation;
 mod logging;
 mod node;
 mod stalls;

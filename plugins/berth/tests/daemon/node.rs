@@ -61,6 +61,7 @@ impl Node {
         command.args(["--state-dir=state", "--cgroup-root=cgroup", "--kubeconfig=no-kubeconfig"]);
         command.args(["--nri-socket=nri.sock", "--kubelet-socket=kubelet.sock", "--dbus-socket=no-bus"]);
         command.args(["--device-plugin-dir=plugins", "--dev-root=dev", "--kubelet-dir=."]);
+        command.args(["--host-root=host", "--own-root=host"]);
         command
     }
 

@@ -5,7 +5,7 @@ pub(crate) mod v1;
 pub(crate) mod v2;
 
 use berth_model::CgroupSettings;
-use berth_topology::{CpuId, Id, IdSet, NodeId};
+use berth_topology::{CpuId, CpuSet, Id, IdSet, NodeId};
 
 /// What a cpuset holds a set of: CPUs or memory nodes.
 pub(crate) trait Resource: Id + Eq {
@@ -16,6 +16,10 @@ pub(crate) trait Resource: Id + Eq {
     const V2_EFFECTIVE: &str;
 
     fn stated_in(desired: &CgroupSettings) -> Option<&IdSet<Self>>;
+
+    fn as_cpus(_: &IdSet<Self>) -> Option<&CpuSet> {
+        None
+    }
 }
 
 impl Resource for CpuId {
@@ -25,6 +29,10 @@ impl Resource for CpuId {
 
     fn stated_in(desired: &CgroupSettings) -> Option<&IdSet<Self>> {
         desired.cpus.as_ref()
+    }
+
+    fn as_cpus(set: &CpuSet) -> Option<&CpuSet> {
+        Some(set)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Cpusets on v2, where the kernel itself narrows a cgroup's set to what its parent has.
 
+use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -8,6 +9,8 @@ use berth_topology::{CpuId, CpuSet, IdSet};
 use super::Resource;
 use crate::HierarchyError;
 use crate::files::{read, read_value, write};
+
+const EXCLUSIVE: &str = "cpuset.cpus.exclusive";
 
 /// The cpuset of the cgroup at `directory`.
 pub(crate) struct Cpuset<'a> {
@@ -29,6 +32,14 @@ impl Cpuset<'_> {
         if effective.as_ref() == Some(wanted) && !wanted.is_empty() {
             return Ok(true);
         }
+        // A partition takes its CPUs out of the effective set of every other cgroup, and fixes its own. So where one
+        // has any of the wanted CPUs, it is the cgroup's own set that tells.
+        if let Some(cpus) = T::as_cpus(wanted)
+            && self.partitioned()?.intersects(cpus)
+            && read_value(&self.directory.join(CpuId::OWN))?.is_some_and(|own: CpuSet| !own.is_empty())
+        {
+            return self.is_set_to(cpus);
+        }
         let parent = Cpuset { root: self.root, directory: self.directory.parent().unwrap_or(self.root) };
         let inherited = parent.effective()?;
         let expected = wanted & &inherited;
@@ -40,8 +51,40 @@ impl Cpuset<'_> {
         let Some(own): Option<CpuSet> = read_value(&self.directory.join(CpuId::OWN))? else {
             return Ok(true);
         };
-        let root = Cpuset { root: self.root, directory: self.root };
-        Ok(own == *cpus || root.effective().map(|online: CpuSet| &own & &online == cpus & &online)?)
+        Ok(own == *cpus || self.online().map(|online| &own & &online == cpus & &online)?)
+    }
+
+    /// The root's effective set lacks the CPUs of partitions.
+    pub(crate) fn online(&self) -> Result<CpuSet, HierarchyError> {
+        Ok(&Cpuset { root: self.root, directory: self.root }.effective()? | &self.partitioned()?)
+    }
+
+    /// Takes `cpus` out of any sibling's partition. If a cpuset came to overlap one, the kernel would invalidate that
+    /// without giving its CPUs back.
+    pub(crate) fn make_way(&self, cpus: &CpuSet) -> Result<(), HierarchyError> {
+        let exclusive =
+            |cgroup: &Path| read_value(&cgroup.join(EXCLUSIVE)).map(Option::<CpuSet>::unwrap_or_default);
+        let parent = self.directory.parent().unwrap_or(self.root);
+        if !exclusive(parent)?.intersects(&(cpus - &exclusive(self.directory)?)) {
+            return Ok(());
+        }
+        let siblings = fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path());
+        for sibling in siblings.filter(|sibling| sibling != self.directory && sibling.is_dir()) {
+            let (state, own) = (sibling.join("cpuset.cpus.partition"), exclusive(&sibling)?);
+            if own.intersects(cpus) && read(&state)?.is_some_and(|state| state.trim() != "member") {
+                if own.is_subset(cpus) {
+                    write(&state, "member")?;
+                }
+                write(&sibling.join(EXCLUSIVE), &own - cpus)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The CPUs that partitions among the pods may have. The topmost cgroup lists them all.
+    fn partitioned(&self) -> Result<CpuSet, HierarchyError> {
+        let top = self.levels().take_while(|&level| level != self.root).last().unwrap_or(self.root);
+        Ok(read_value(&top.join(EXCLUSIVE))?.unwrap_or_default())
     }
 
     pub(crate) fn set<T: Resource>(&self, wanted: &IdSet<T>) -> Result<(), HierarchyError> {

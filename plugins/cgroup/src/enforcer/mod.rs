@@ -5,6 +5,7 @@ mod entry;
 mod mailbox;
 mod systemd;
 mod tracker;
+mod units;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use tokio::sync::oneshot;
 
 use self::mailbox::{Mailbox, Waiter};
 pub use self::systemd::Bus;
+pub use self::units::{UnitError, Units};
 use crate::Hierarchy;
 
 /// Gives cgroups their desired settings, on a thread of its own that ends when the last clone is dropped.

@@ -60,10 +60,8 @@ impl Tracker {
 
     /// Takes new settings for some cgroups, and forgets those that have none.
     pub(super) fn amend(&mut self, changes: BTreeMap<CgroupPath, Option<CgroupSettings>>) {
-        if changes.is_empty() {
-            return;
-        }
-        self.follow_online();
+        let Some(any) = changes.keys().next() else { return };
+        self.follow_online(any);
         for (path, stated) in changes {
             match stated {
                 Some(stated) if self.settings.get(&path) == Some(&stated) => {}
@@ -98,10 +96,10 @@ impl Tracker {
     }
 
     /// Aims every entry anew if the online CPUs have changed.
-    fn follow_online(&mut self) {
+    fn follow_online(&mut self, any: &CgroupPath) {
         // If the CPUs cannot be read the settings hold as stated, and it is the cgroups that report the error.
         let online =
-            (self.hierarchy.version() == Version::V2).then(|| self.hierarchy.online_cpus().ok()).flatten();
+            (self.hierarchy.version() == Version::V2).then(|| self.hierarchy.online_cpus(any).ok()).flatten();
         if online != self.online {
             self.online = online;
             // The two maps have the same keys.
@@ -114,7 +112,9 @@ impl Tracker {
 
     /// Makes the next pass read the cgroups that were confirmed.
     pub(super) fn doubt_all(&mut self) {
-        self.follow_online();
+        if let Some(any) = self.settings.keys().next().cloned() {
+            self.follow_online(&any);
+        }
         for entry in self.entries.values_mut().filter(|entry| entry.stage == Stage::Confirmed) {
             entry.stage = Stage::Doubted;
         }
@@ -171,6 +171,7 @@ impl Tracker {
         entry.owed |= gap;
         let change = entry.owed.of(&entry.desired);
         let cgroup = Cgroup { hierarchy: &self.hierarchy, path, settings: &self.settings };
+        change.cpus.iter().for_each(|cpus| cgroup.make_way(cpus));
         let properties = cgroup.for_systemd(change.clone());
         Some(Call { path: path.clone(), unit: names::unit(path)?.into(), change, properties })
     }

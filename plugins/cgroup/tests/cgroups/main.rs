@@ -5,6 +5,7 @@ mod cgroupfs;
 mod enforcer;
 mod hierarchy;
 mod limits;
+mod partitions;
 mod restrictions;
 mod systemd;
 mod v1;

@@ -40,7 +40,7 @@ use self::report::Reporting;
 use self::throttle::Unsaved;
 use self::unplaced::Refusals;
 pub use self::unplaced::Unplaced;
-pub use self::view::NodeView;
+pub use self::view::{Exclusive, NodeView};
 use self::watch::Question;
 use crate::node::Node;
 use crate::queue::Rescuer;

@@ -1,8 +1,8 @@
 //! The node as the controller sees it, for status, metrics, measuring and the pod-resources endpoint.
 
 use berth_managers::{
-    Allocation, Allocator, ClaimedDevice, ContainerName, GateRules, Ledger, Place, PodName, PodSpec, PodUid,
-    SettingsByCgroup, Violation,
+    Allocation, Allocator, CgroupPath, ClaimedDevice, ContainerName, GateRules, Ledger, Place, PodName,
+    PodSpec, PodUid, SettingsByCgroup, Violation,
 };
 use berth_topology::NodeSet;
 use itertools::Itertools;
@@ -14,6 +14,26 @@ use crate::{Container, Mode, Sandbox, Throttle};
 /// Reads the node, and changes nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct NodeView<'a>(&'a Controller);
+
+/// A container that holds exclusive CPUs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exclusive<'a> {
+    /// Its pod's UID.
+    pub uid: &'a PodUid,
+    /// Its pod's name.
+    pub pod: &'a PodName,
+    /// Its pod's cgroup.
+    pub pod_cgroup: &'a CgroupPath,
+    /// Its own name.
+    pub name: &'a ContainerName,
+    /// Where it runs, or is about to after a resize.
+    pub place: Place,
+    /// Its present run, from the creation to the end.
+    pub run: Option<&'a Container>,
+    /// Whether the runtime has confirmed the start of that.
+    pub has_started: bool,
+}
 
 impl<'a> NodeView<'a> {
     pub(super) fn new(controller: &'a Controller) -> Self {
@@ -78,6 +98,31 @@ impl<'a> NodeView<'a> {
     /// Where a container of a Guaranteed pod runs. `None` once the pod has gone, and while berth only observes.
     pub fn place(self, pod: &PodUid, container: &ContainerName) -> Option<Place> {
         self.0.node.place(pod, container).filter(|_| self.mode() == Mode::Enforce)
+    }
+
+    /// Every container that holds exclusive CPUs, whether or not it runs.
+    pub fn exclusive(self) -> impl Iterator<Item = Exclusive<'a>> {
+        let node = &self.0.node;
+        node.state().pods().flat_map(move |(uid, pod)| {
+            pod.allocation.grants.iter().filter(|grant| !grant.cpus.is_empty()).map(move |grant| {
+                let live = node.runtime().get(uid, &grant.container).map(|(_, live)| live);
+                let due = live.and_then(|live| live.resized_grant()).unwrap_or(grant);
+                Exclusive {
+                    uid,
+                    pod: &pod.name,
+                    pod_cgroup: &pod.cgroup,
+                    name: &grant.container,
+                    place: node.allocator().place(pod.classes.of(&grant.container), Some(due)),
+                    run: live.map(|live| &live.container),
+                    has_started: live.is_some_and(|live| live.has_started()),
+                }
+            })
+        })
+    }
+
+    /// The name of a container's class.
+    pub fn class(self, pod: &PodUid, container: &ContainerName) -> Option<&'a str> {
+        self.0.node.state().pod(pod)?.classes.of(container).map(|class| class.name.as_str())
     }
 
     /// The containers that have started and not ended.

@@ -1,5 +1,6 @@
 //! `berth status`. See `docs/status.md`.
 
+mod noise;
 mod text;
 mod watch;
 

@@ -27,7 +27,8 @@ pub(super) fn render(report: &Report) -> anyhow::Result<String> {
                 + "These are the kubelet's placements. A takeover keeps them, and reserves the CPUs marked R.\n"
         }
     };
-    Ok([heading(report, &machine), placements, devices(report), cpi(report), waiting(report)].join("\n"))
+    let first = [heading(report, &machine), placements, devices(report), cpi(report)];
+    Ok(first.into_iter().chain(super::noise::render(report)).chain([waiting(report)]).join("\n"))
 }
 
 fn heading(report: &Report, machine: &Machine) -> String {
@@ -184,11 +185,11 @@ fn unavailable(page: &mut Page, lead: &str, reason: Option<&str>) {
     page.prose(lead, &format!("unavailable ({})", escaped(reason.unwrap_or_default())));
 }
 
-fn named(Who { namespace, name, container }: &Who) -> String {
+pub(super) fn named(Who { namespace, name, container }: &Who) -> String {
     escaped(&format!("{namespace}/{name} ({container})"))
 }
 
-fn shortened(items: impl IntoIterator<Item = String>) -> Vec<String> {
+pub(super) fn shortened(items: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut items = items.into_iter().fuse();
     let mut shown: Vec<_> = items.by_ref().take(MAX_LISTED).collect();
     let rest = items.count();
@@ -197,7 +198,7 @@ fn shortened(items: impl IntoIterator<Item = String>) -> Vec<String> {
 }
 
 /// Leaves only printable ASCII, which cannot steer a terminal and takes one column for each character.
-fn escaped(text: &str) -> String {
+pub(super) fn escaped(text: &str) -> String {
     let escape =
         |c: char| if matches!(c, ' '..='~') { c.to_string() } else { c.escape_default().to_string() };
     text.chars().map(escape).collect()
@@ -209,7 +210,7 @@ mod tests {
     use berth_topology::Shape;
 
     use super::*;
-    use crate::api::status::{Cpi, Waiter};
+    use crate::api::status::{Cpi, ExclusiveContainer, IsolationPart, Waiter};
     use crate::api::{InClass, Layout, Policies, Room};
 
     #[test]
@@ -267,6 +268,14 @@ mod tests {
                 (1..=250).map(|index| Cpi { who: who(index), cpi: f64::from(index) / 100.0 }).collect(),
             ),
             cpi_unavailable: None,
+            exclusive_containers: vec![ExclusiveContainer {
+                who: who(0),
+                cpus: CpuSet::new(),
+                isolation: vec![IsolationPart { part: long(0), in_force: false, reason: Some(long(0)) }],
+                unmovable_irqs: (0..20).map(long).collect(),
+                noise: None,
+            }],
+            isolation_problems: vec![long(0)],
             machine: Layout::new(allocator.machine()),
         };
         let text = render(&serde_json::from_str(&serde_json::to_string(&report).unwrap()).unwrap()).unwrap();

@@ -24,7 +24,7 @@ use tracing::info;
 
 use self::neighbors::Neighbors;
 use self::tally::Tally;
-use crate::settings::Cpi;
+use crate::settings::{Cpi, Isolation};
 
 /// A request to limit a container's CPU.
 pub(super) struct ThrottleAsk {
@@ -149,8 +149,18 @@ impl Measuring {
     }
 
     /// Says what there is to measure. `traits` are those of every pod that the API server has.
-    pub(super) fn publish(&self, node: NodeView<'_>, traits: &BTreeMap<PodUid, PodTraits>) {
+    pub(super) fn publish(
+        &self,
+        node: NodeView<'_>,
+        traits: &BTreeMap<PodUid, PodTraits>,
+        isolation: &Isolation,
+    ) {
         let containers = node.running().filter_map(|(sandbox, container)| {
+            let mut traits = traits.get(&sandbox.uid).cloned();
+            if isolation.of(node.class(&sandbox.uid, &container.name)).declines_counters {
+                // A pod without a manifest has no traits to say so in, and is not measured at all.
+                traits.as_mut()?.declines_counters = true;
+            }
             Some(Target {
                 id: container.id.clone(),
                 name: container.name.clone(),
@@ -158,7 +168,7 @@ impl Measuring {
                 uid: sandbox.uid.clone(),
                 cgroup: container.cgroup.clone()?,
                 qos: sandbox.qos,
-                traits: traits.get(&sandbox.uid).cloned(),
+                traits,
             })
         });
         let containers: Vec<Target> = containers.collect();

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::hugepages::Hugepages;
 use super::sources::{Loaded, Sources, Trouble};
 use crate::daemon::events::Events;
-use crate::settings::{Admission, Cpi, Settings};
+use crate::settings::{Admission, Cpi, Isolation, Settings};
 
 pub(in crate::daemon) struct LiveSettings {
     sources: Sources,
@@ -21,8 +21,9 @@ pub(in crate::daemon) struct LiveSettings {
     resources: watch::Sender<Vec<Resource>>,
     /// How to measure, until that is taken up.
     cpi: Option<Cpi>,
-    /// Likewise for admitting pods.
+    /// Likewise for admitting pods, and for isolation.
     admission: Option<Admission>,
+    isolation: Option<Isolation>,
     events: Events,
     is_valid: Gauge,
     is_missing: bool,
@@ -47,6 +48,7 @@ impl LiveSettings {
             resources,
             cpi: None,
             admission: None,
+            isolation: None,
             events,
             is_valid,
             is_missing: false,
@@ -67,6 +69,11 @@ impl LiveSettings {
     /// The settings for admitting pods, once after each load.
     pub(in crate::daemon) fn take_admission(&mut self) -> Option<Admission> {
         self.admission.take()
+    }
+
+    /// The settings for isolation, once after each load.
+    pub(in crate::daemon) fn take_isolation(&mut self) -> Option<Isolation> {
+        self.isolation.take()
     }
 
     /// Whether the last good settings are in force because the file has gone.
@@ -110,7 +117,7 @@ impl LiveSettings {
     }
 
     fn put_in_force(&mut self, Loaded { settings, trouble, adjustments, .. }: Loaded) -> Allocator {
-        let Settings { allocator, resources, cpi, admission } = settings;
+        let Settings { allocator, resources, cpi, admission, isolation } = settings;
         self.is_valid.set(trouble.is_none().into());
         self.is_missing = trouble == Some(Trouble::Missing);
         match trouble {
@@ -134,7 +141,7 @@ impl LiveSettings {
         }
         self.hugepages = Hugepages::of(&allocator, self.sources.is_live());
         self.resources.send_if_modified(|served| std::mem::replace(served, resources) != *served);
-        (self.cpi, self.admission) = (Some(cpi), Some(admission));
+        (self.cpi, self.admission, self.isolation) = (Some(cpi), Some(admission), Some(isolation));
         allocator
     }
 }
