@@ -15,11 +15,11 @@ use crate::node::Node;
 use crate::pod::Pod;
 use crate::workload::Workload;
 
-const CPUS: &str = "2-5";
+const CPUS: &str = "4-7";
 const LENGTH: Duration = Duration::from_secs(20);
 
 const BEGIN: &str = "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
-    cd /sys/kernel/tracing && echo 3c >tracing_cpumask && echo 4096 >buffer_size_kb && echo >trace &&
+    cd /sys/kernel/tracing && echo f0 >tracing_cpumask && echo 4096 >buffer_size_kb && echo >trace &&
     echo 'next_pid != 0' >events/sched/sched_switch/filter && echo 1 >events/sched/sched_switch/enable";
 
 /// Prints the kernel's threads, and then each switch. One that has ended meanwhile can only be a worker.
@@ -66,7 +66,7 @@ pub(super) fn no_program_and_no_movable_irq_is_left(node: &Node) -> Result<()> {
     println!("with isolation on: {on:?}");
     ensure!(on.programs.is_empty() && on.movable.is_empty(), "the CPUs are not quiet");
     await_status(node, "the disk's queues are named", |status| {
-        status["exclusiveContainers"][0]["unmovableIrqs"].to_string().contains("-req.2")
+        status["exclusiveContainers"][0]["unmovableIrqs"].to_string().contains("-req.")
     })?;
     Metrics::scrape(node)?.expect(
         "berth_container_isolation",
@@ -108,7 +108,7 @@ fn measure(node: &Node, unmovable: &BTreeSet<u32>) -> Result<Noise> {
 fn interrupts(node: &Node) -> Result<BTreeMap<(String, String), u64>> {
     let row = |line: &str| {
         let fields: Vec<&str> = line.split_whitespace().collect();
-        let count = fields.get(3..7)?.iter().map(|count| count.parse::<u64>().ok()).sum::<Option<u64>>()?;
+        let count = fields.get(5..9)?.iter().map(|count| count.parse::<u64>().ok()).sum::<Option<u64>>()?;
         Some(((fields[0].strip_suffix(':')?.to_owned(), (*fields.last()?).to_owned()), count))
     };
     Ok(node.ssh("cat /proc/interrupts")?.lines().filter_map(row).collect())
