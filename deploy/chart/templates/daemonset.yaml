@@ -154,12 +154,16 @@ spec:
             capabilities:
               drop: [ALL]
               # To count other containers' cycles. Without it CPI is unavailable and the rest works.
+              {{- $capabilities := list "PERFMON" }}
               {{- if has "partition" (splitList " " $inUse) }}
+              {{- $capabilities = append $capabilities "SYS_ADMIN" }}
               # The kernel asks for SYS_ADMIN to make a cpuset partition.
-              add: [PERFMON, SYS_ADMIN]
-              {{- else }}
-              add: [PERFMON]
               {{- end }}
+              {{- if has "hostPID" $granted }}
+              {{- $capabilities = append $capabilities "DAC_OVERRIDE" }}
+              # The root of a cgroup v1 hierarchy, where the host's cpuset is made, is not writable even for its owner.
+              {{- end }}
+              add: [{{ join ", " $capabilities }}]
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:

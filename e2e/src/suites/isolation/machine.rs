@@ -96,6 +96,10 @@ impl Machine {
                 _ => {}
             }
         }
+        // On cgroup v1 the host has no cpuset until berth makes one.
+        if !self.0.keys().any(|file| file.ends_with("/cpuset.cpus")) {
+            left.host = all.clone();
+        }
         let partition = if left.partition.is_empty() { CpuSet::new() } else { &all - &left.partition };
         Ok(Cleared {
             host: &all - &left.host,
