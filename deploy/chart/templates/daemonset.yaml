@@ -160,8 +160,8 @@ spec:
               # The kernel asks for SYS_ADMIN to make a cpuset partition.
               {{- end }}
               {{- if has "hostPID" $granted }}
-              {{- $capabilities = append $capabilities "DAC_OVERRIDE" }}
-              # The root of a cgroup v1 hierarchy, where the host's cpuset is made, is not writable even for its owner.
+              {{- $capabilities = concat $capabilities (list "DAC_OVERRIDE" "SYS_NICE") }}
+              # On cgroup v1: to make a cpuset in the root, whose mode is 0555, and to move more privileged processes there.
               {{- end }}
               add: [{{ join ", " $capabilities }}]
             allowPrivilegeEscalation: false

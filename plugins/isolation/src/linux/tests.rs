@@ -10,7 +10,7 @@ use std::sync::mpsc::{Receiver, channel};
 use berth_cgroup::{Bus, Hierarchy};
 use tempfile::TempDir;
 
-use crate::{Access, Goal, Holder, Isolator, Part, Partition, Wishes};
+use crate::{Access, Goal, Holder, Isolator, Part, Partition, Unmet, Wishes};
 
 const IRQ: &str = "proc/irq/30/smp_affinity_list";
 const DEFAULT: &str = "proc/irq/default_smp_affinity";
@@ -74,6 +74,10 @@ impl Machine {
     }
 
     async fn aim_with(&self, wishes: Wishes, bus: Bus, isolcpus: &str) -> Vec<String> {
+        self.unmet(wishes, bus, isolcpus).await.into_iter().map(|unmet| unmet.reason).collect()
+    }
+
+    async fn unmet(&self, wishes: Wishes, bus: Bus, isolcpus: &str) -> Vec<Unmet> {
         let cgroups =
             Hierarchy::open_unchecked(&self.path("cgroup")).with_possible_cpus("0-7".parse().unwrap());
         let mut isolator =
@@ -88,11 +92,11 @@ impl Machine {
             holders: vec![holder],
             ..Goal::default()
         });
-        let mut reasons = Vec::new();
+        let mut all = Vec::new();
         for part in Part::ALL {
-            reasons.extend(isolator.settled(part).await.iter().map(|unmet| unmet.reason.clone()));
+            all.extend_from_slice(&isolator.settled(part).await);
         }
-        reasons
+        all
     }
 
     /// An irqbalance whose admin has banned CPU 6. Gives the settings that it is sent.
@@ -200,6 +204,9 @@ async fn on_cgroup_v1_programs_are_moved_if_their_ids_can_be_seen() {
     let own =
         ["cpuset.cpus", "cpuset.mems", "cgroup.procs"].map(|file| format!("cgroup/cpuset/berth-host/{file}"));
     assert_eq!(machine.read(own.each_ref().map(String::as_str)), ["0-1,3-7", "0-1", "1"]);
+
+    fs::remove_file(machine.path(&own[2])).unwrap();
+    assert_eq!(machine.unmet(ALL, Bus::None, "").await[0].cpus.to_string(), "2");
 }
 
 #[tokio::test]

@@ -64,8 +64,9 @@ impl Keeper for HostProcesses {
         self.knobs.forget_restored(|_| quiet.is_empty() && untold.is_empty());
         self.knobs.save(kernel);
 
-        unmet.extend(self.knobs.faults().map(|(_, fault, left)| {
-            let left = left.map(Value::cpus).filter(|cpus| !cpus.is_empty());
+        unmet.extend(self.knobs.faults().map(|(knob, fault, left)| {
+            // On cgroup v1 the cpuset can be right while processes have failed to move into it.
+            let left = left.filter(|_| *knob != Knob::HostCpuset).map(Value::cpus);
             Unmet::failed(left.map_or(quiet.clone(), |left| &left & &quiet), fault)
         }));
         unmet.extend(untold.iter().map(|fault| Unmet::failed(CpuSet::new(), fault)));
