@@ -51,6 +51,7 @@ pub(super) fn each_part_works_alone_from_the_first_command(node: &Node) -> Resul
 
 pub(super) fn successor_restart_and_resize_are_quiet(node: &Node) -> Result<()> {
     let scene = Scene::set(node, &values(node))?;
+    let earlier = Berth(node).log()?;
     let pod = Workload::create(node, &recorded("staged", "2").init("setup", "2"))?;
     pod.started("setup")?.expect_cpus("2-3")?;
     pod.started("main")?.pinned_to("2-3")?;
@@ -72,7 +73,7 @@ pub(super) fn successor_restart_and_resize_are_quiet(node: &Node) -> Result<()> 
         log.await_on(pool)?;
         scene.await_cleared(cpus)?;
     }
-    let log = Berth(node).log()?;
+    let log = Berth(node).log()?.replacen(&earlier, "", 1);
     ensure!(
         !log.contains("someone else") && !log.contains("cannot set"),
         "berth misread a partition:\n{log}"

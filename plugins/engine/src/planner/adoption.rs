@@ -89,7 +89,9 @@ impl Planner<'_> {
         };
         let held = cpuset.as_ref().and_then(|cpus| class.held_cpus(allocator.machine(), cpus));
         let has_cpus = |grant: &Grant| !grant.cpus.is_empty();
-        // Its class would give it another cpuset, and running work stays put.
+        // Its class would give it another cpuset, and running work stays put. One that has lost its grant is on the
+        // pool, which can come to have just its size.
+        let cpuset = cpuset.filter(|cpus| *cpus != self.allocator.shared_pool(&self.ledger));
         let as_found = || on(self.allocator, cpuset).filter(|grant| has_cpus(grant) && class.changes_a_pin());
         let grant = (on(&allocator, held).filter(has_cpus))
             .or_else(|| as_found().inspect(|_| pod.classes.exempt(&spec.name)))

@@ -2,9 +2,10 @@
 
 use berth_engine::{DeviceAsk, Event, Inventory, Mode, Notice, PodNotice};
 use berth_managers::{
-    CpuOption, CpuPolicy, Device, DeviceId, Devices, Placement, PodDevices, PodSpec, Policy, TopologyPolicy,
+    CpuOption, CpuPolicy, Device, DeviceId, Devices, Placement, PodDevices, PodSpec, Policy, Scope,
+    TopologyPolicy,
 };
-use berth_topology::NodeSet;
+use berth_topology::{CpuSet, NodeSet};
 
 use crate::kubelet::Pod;
 use crate::promises::{Breach, Promise, ensure};
@@ -95,13 +96,20 @@ impl World {
             // best-fit lets what needs several nodes have them, around the device.
             let allocator = pod.allocator(self.view().unwrap(), &grant.container);
             let (machine, allocatable) = (allocator.machine(), allocator.allocatable_cpus());
-            let is_wide =
-                machine.nodes().iter().all(|node| node.cpus.overlap(&allocatable) < grant.cpus.len());
+            let is_wide = |cpus: &CpuSet| {
+                machine.nodes().iter().all(|node| node.cpus.overlap(&allocatable) < cpus.len())
+            };
             let is_around = |own: &NodeSet, is_wide| {
                 own.is_subset(&device.nodes) || (is_wide && device.nodes.is_subset(own))
             };
+            // In pod scope it is the pod that lies around the device, and a container that is away from it is told.
+            let pods = self.view().unwrap().ledger().get(uid).map(|held| held.cpus());
+            let pods = pods.filter(|_| is_told && allocator.policy().scope == Scope::Pod);
             let is_nested = allocator.placement() == Placement::BestFit
-                && is_around(&machine.nodes_of(&grant.cpus), is_wide)
+                && pods
+                    .iter()
+                    .chain([&grant.cpus])
+                    .any(|cpus| is_around(&machine.nodes_of(cpus), is_wide(cpus)))
                 && is_around(&grant.mems, true);
             let is_near = nodes == device.nodes || is_nested;
             // As in the kubelet, these options can take CPUs from outside the nodes that were chosen.

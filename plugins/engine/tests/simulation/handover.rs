@@ -3,7 +3,7 @@
 use std::mem;
 
 use berth_engine::{Command, CommandError, Done, Event, Mode};
-use berth_managers::{CgroupPath, CpuPolicy, MemoryPolicy, Qos};
+use berth_managers::{CgroupPath, CpuPolicy, MemoryPolicy, PodClasses, Qos, Violation};
 use berth_topology::CpuSet;
 
 use crate::cgroups::QOS_CGROUPS;
@@ -107,6 +107,7 @@ impl World {
             self.pods.iter_mut().flat_map(|pod| &mut pod.runs).for_each(|run| run.place.take_over());
             self.excuse_parting_pools(!self.is_taking_over());
             self.excuse_overlaps();
+            self.excuse_parts_of_cores();
             if self.node.fails(Part::Occupancy) {
                 self.excuse_ended_containers();
             }
@@ -175,6 +176,13 @@ impl World {
         for pod in self.pods.iter_mut().filter(|pod| uids.contains(&pod.spec.uid)) {
             pod.runs.iter_mut().for_each(|run| run.place = Place::default());
         }
+    }
+
+    /// A real kubelet would reject a pod with an odd request when it starts. The model's runs it where its files say.
+    fn excuse_parts_of_cores(&mut self) {
+        let Some(files) = &self.node.kubelet.files else { return };
+        let found = self.node.allocator().audit(files, |_| PodClasses::NONE);
+        self.may_conflict |= found.iter().any(|violation| matches!(violation, Violation::PartOfCore(..)));
     }
 
     /// The kubelet runs an init container again on its old CPUs, even if a sidecar has some of them by now.

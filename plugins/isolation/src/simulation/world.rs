@@ -286,8 +286,18 @@ impl World {
                 && near.is_subset(&truth)
                 && !self.is_like_a_new_irq(&Value::Cpus(near), &[&all()]);
             let scope = if has_node && self.rng.bool() { node } else { all() };
-            self.truth.insert(knob.clone(), Value::Cpus(&truth & &scope));
-            self.model.values.insert(knob, Value::Cpus(&default & &scope));
+            // Nor can it tell the admin's new default from an earlier one of its own that gives the same mask.
+            let mask = Value::Cpus(&default & &scope);
+            let known = self
+                .model
+                .journals
+                .get(&Part::Interrupts)
+                .and_then(|it| it.knobs.get(&Knob::DefaultAffinity));
+            let is_unseen = known.is_some_and(|known| known.original.cpus() != truth);
+            if !(is_unseen && self.is_like_a_new_irq(&mask, &[&all(), &self::node(0), &self::node(1)])) {
+                self.truth.insert(knob.clone(), Value::Cpus(&truth & &scope));
+                self.model.values.insert(knob, mask);
+            }
         }
     }
 
