@@ -10,7 +10,8 @@ SUITE ?= cpu
 NODE_OPTION := $(if $(filter command line,$(origin NODE)),$(if $(NODE),--node $(NODE)))
 
 IMAGE_TAR := $(TARGET)/berth-image.tar
-HARNESS := $(TARGET)/debug/examples/berth-e2e --image $(IMAGE_TAR) --berth $(TARGET)/release/berth --runs $(TARGET)/e2e
+HARNESS := BERTH_RELEASED=$(abspath $(TARGET)/released) BERTH_DIST=$(abspath $(TARGET)/dist) \
+	$(TARGET)/debug/examples/berth-e2e --image $(IMAGE_TAR) --berth $(TARGET)/release/berth --runs $(TARGET)/e2e
 # Few suites need the foreign device plugin and DRA driver, with their gRPC stack, or the simulated nodes.
 HARNESS_FEATURES := --no-default-features $(if $(filter devices alignment,$(SUITE)),--features foreign-plugin) \
 	$(if $(filter cluster,$(SUITE)),--features fleet)
@@ -20,7 +21,7 @@ BUILD_PACKAGES := gcc libc6-dev libhwloc-dev libudev-dev pkg-config
 GUEST_PACKAGES := busybox-static ca-certificates curl debian-archive-keyring e2fsprogs mmdebstrap mount \
 	openssh-client openssl qemu-system-x86
 
-.PHONY: help test compat soak fuzz lint manifest bench gate image demo e2e e2e-node harness build-packages
+.PHONY: help test compat soak fuzz lint manifest bench gate image dist released demo e2e e2e-all e2e-node harness build-packages
 # apt allows one installer at a time, and a guest wants the machine to itself.
 .NOTPARALLEL:
 
@@ -68,13 +69,28 @@ image: gate ## Build the container image as a tar file [IMAGE=name:tag]
 	$(CARGO) build --locked --release --package berth
 	deploy/build-image $(TARGET)/release/berth $(IMAGE) $(IMAGE_TAR)
 
-demo: image harness ## Boot a node, install berth, and show which pod gets which CPUs [NODE=cgroup-v1|cgroupfs|containerd-2]
+dist: image ## Build the image, the chart's archive and the command, with checksums, in target/dist
+	scripts/make-dist $(VERSION) $(TARGET)/release/berth $(IMAGE_TAR) $(TARGET)/dist
+
+# The last release's image and chart. In a shared target folder, cargo would take its crates for today's.
+released: build-packages
+	scripts/export-release $(TARGET)/released/source
+	$(CARGO) build --locked --release --package berth \
+		--manifest-path $(TARGET)/released/source/Cargo.toml --target-dir $(TARGET)/released
+	deploy/build-image $(TARGET)/released/release/berth localhost/berth:released $(TARGET)/released/image.tar
+	ln -sfn source/deploy/chart $(TARGET)/released/chart
+
+demo: image harness ## Boot a node, install berth, and show which pod gets which CPUs [NODE=kind]
 	$(HARNESS) demo $(NODE_OPTION)
 
-e2e: image harness ## Run a suite on a real node [SUITE=cpu] [CASE=name] [REUSE=1] [NODE=cgroup-v1|cgroupfs|containerd-2]
+e2e: $(if $(filter upgrade,$(SUITE)),released dist) image harness ## Run a suite on a real node [SUITE=cpu] [CASE=name] [REUSE=1] [NODE=kind]
 	$(HARNESS) test $(SUITE) $(CASE) $(NODE_OPTION) $(if $(REUSE),--reuse)
 
-e2e-node: harness ## Keep a node up for `make e2e REUSE=1` [SUITE=cpu] [NODE=cgroup-v1|cgroupfs|containerd-2]
+e2e-all: HARNESS_FEATURES := --all-features
+e2e-all: released dist harness ## Run every suite, and print one table
+	e2e/scripts/run-all $(TARGET)/e2e env $(HARNESS)
+
+e2e-node: harness ## Keep a node up for `make e2e REUSE=1` [SUITE=cpu] [NODE=kind]
 	$(HARNESS) up $(SUITE) $(NODE_OPTION)
 
 harness: build-packages

@@ -17,6 +17,23 @@ metadata:
     # The other Pod Security levels forbid hostPath volumes.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits pods of these classes only in a namespace that has such a quota. It is no real limit.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: berth-critical-pods
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: ["system-node-critical"]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -180,6 +197,9 @@ spec:
             - name: dbus
               mountPath: /run/dbus
               readOnly: true
+            - name: systemd
+              mountPath: /run/systemd
+              readOnly: true
             - name: cgroup
               mountPath: /host/sys/fs/cgroup
       # Sockets are mounted by folder, since their owners create them anew at each restart.
@@ -217,6 +237,11 @@ spec:
         - name: dbus
           hostPath:
             path: /run/dbus
+            type: DirectoryOrCreate
+        # On such a node, systemd's own socket takes the same calls.
+        - name: systemd
+          hostPath:
+            path: /run/systemd
             type: DirectoryOrCreate
         # To read back what is in force, and to write it directly when systemd is late. berth also
         # measures containers here, and writes any throttle.

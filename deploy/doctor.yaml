@@ -91,21 +91,21 @@ spec:
         readOnlyRootFilesystem: true
         seccompProfile:
           type: RuntimeDefault
+        # Where SELinux enforces:
+        # seLinuxOptions: {type: spc_t}
         appArmorProfile:
           type: Unconfined
       volumeMounts:
         - name: host
           mountPath: /host
           readOnly: true
-          # The mounts below it too, where the runtime and the kernel can.
-          recursiveReadOnly: IfPossible
         - name: settings
           mountPath: /etc/berth
           readOnly: true
   volumes:
     # The node's root, because a mount of a missing folder would either create it or keep the pod
-    # from starting. The doctor looks at /run/nri, /run/dbus, /var/lib/kubelet, /sys/fs/cgroup and
-    # /opt/nri/plugins.
+    # from starting. The doctor looks at /run/nri, /run/dbus, /run/systemd, /var/lib/kubelet,
+    # /sys/fs/cgroup and /opt/nri/plugins.
     - name: host
       hostPath:
         path: /

@@ -206,3 +206,28 @@ fn setting_aside_overwrites_no_earlier_copy() {
     assert_eq!(kept.map(|path| fs::read_to_string(path).unwrap()), CPU);
     assert_eq!(CpuState::read(dir.path()).unwrap(), None);
 }
+
+/// The checksums are those that Kubernetes 1.37 gives these strings.
+#[test]
+fn from_1_37_on_the_state_is_that_in_data() {
+    let decode = |mut outer: Value, data: &str, checksum: u32| {
+        (outer["data"], outer["dataChecksum"]) = (data.into(), checksum.into());
+        CpuState::decode(outer.to_string().as_bytes())
+    };
+    let plain = r#"{"policyName":"none","defaultCPUSet":"4-6"}"#;
+    for outer in [json!({}), serde_json::from_str(CPU[0]).unwrap()] {
+        assert_eq!(decode(outer, plain, 657_950_972).unwrap().default_cpu_set.to_string(), "4-6");
+    }
+    assert!(matches!(decode(json!({}), plain, 1), Err(Damage::Checksum { stored: 1, .. })));
+
+    let whole_pods = r#"{"policyName":"static","defaultCPUSet":"1-3","entries":{"pod":{"container1":"4-6","container2":"7-9"}},"podEntries":{"pod":{"cpuSet":"4-10"}},"baselines":{"pod":{"container1":{"baseline":"4-5"},"container2":{"baseline":"7-8"}}}}"#;
+    assert_eq!(decode(json!({}), whole_pods, 1_032_795_074).unwrap().pod_entries.unwrap().len(), 1);
+
+    let Err(Damage::Checksum { computed, .. }) =
+        MemoryState::decode(json!({"data": MEMORY[1]}).to_string().as_bytes())
+    else {
+        panic!("a missing checksum was accepted");
+    };
+    let wrapped = json!({"data": MEMORY[1], "dataChecksum": computed}).to_string();
+    assert_eq!(MemoryState::decode(wrapped.as_bytes()).unwrap(), round_trip(MEMORY[1]));
+}

@@ -15,6 +15,22 @@ strict: false
 # The runtime's plugin_path, where strict mode installs its gate.
 nriPluginDir: /opt/nri/plugins
 
+# The runtime's socket_path for NRI.
+nriSocket: /var/run/nri/nri.sock
+
+# Where SELinux enforces, berth's pods need {type: spc_t}, or on Bottlerocket {type: super_t}.
+seLinuxOptions: {}
+# CRI-O before 1.35 lets berth count cycles only with Unconfined.
+seccompProfile:
+  type: RuntimeDefault
+# The quota that GKE wants for critical pods. It limits nothing.
+resourceQuota: true
+# Mounts /run/systemd, for nodes without a system bus.
+systemdSocket: true
+openshift:
+  # A SecurityContextConstraints that admits berth's pods.
+  scc: false
+
 # Each part of isolation that `settings` turn on is granted its mounts or its capability; see docs/isolation.md.
 # These grant them whatever `settings` say, as for a ConfigMap of your own.
 isolation:

@@ -23,7 +23,8 @@ impl Assets {
         let programs = programs()?;
         let mut guest = script("build-guest", &[&cache, &programs.join("kubelet")])?;
         if kind != Kind::Default {
-            guest = script("build-variant", &[&guest, kind.to_string().as_ref()])?;
+            let own = if kind == Kind::CriO { script("fetch-cri-o", &[&cache])? } else { PathBuf::new() };
+            guest = script("build-variant", &[&guest, kind.to_string().as_ref(), &own])?;
         }
         Ok(Self { kind, programs, guest })
     }

@@ -1,5 +1,7 @@
 //! berth's Helm chart on the node.
 
+use std::path::Path;
+
 use anyhow::Result;
 use serde_json::Value;
 
@@ -25,7 +27,11 @@ impl Chart<'_> {
 
     /// Installs or upgrades the chart with exactly these values.
     pub(crate) fn deploy(self, values: &Value) -> Result<()> {
-        let (chart, file) = (assets::source("deploy/chart"), self.0.folder().join("values.json"));
+        self.deploy_from(&assets::source("deploy/chart"), values)
+    }
+
+    pub(crate) fn deploy_from(self, chart: &Path, values: &Value) -> Result<()> {
+        let file = self.0.folder().join("values.json");
         files::write(&file, values.to_string())?;
         let (chart, file) = (chart.to_string_lossy(), file.to_string_lossy());
         self.helm(&[

@@ -18,6 +18,10 @@ pub(crate) enum Kind {
     /// containerd 2.
     #[value(name = "containerd-2")]
     Containerd2,
+    /// containerd 1.7 with crun.
+    Crun,
+    /// CRI-O with crun.
+    CriO,
 }
 
 impl Kind {
@@ -37,7 +41,15 @@ impl Kind {
 
     /// How the runtime's name and version begin in the node's status.
     pub(crate) fn runtime(self) -> &'static str {
-        if self == Self::Containerd2 { "containerd://2." } else { "containerd://1.7." }
+        match self {
+            Self::Containerd2 => "containerd://2.",
+            Self::CriO => "cri-o://1.",
+            _ => "containerd://1.7.",
+        }
+    }
+
+    pub(crate) fn runtime_unit(self) -> &'static str {
+        if self == Self::CriO { "crio" } else { "containerd" }
     }
 }
 

@@ -67,6 +67,8 @@ enum Action {
     Up { suite: String },
     /// Boot a node, start a few pods and show their CPUs.
     Demo,
+    /// Print the names of the suites.
+    List,
 }
 
 fn main() -> Result<ExitCode> {
@@ -115,6 +117,7 @@ fn main() -> Result<ExitCode> {
             )?
             .hold()?;
         }
+        Action::List => suites::names().for_each(|name| println!("{name}")),
         Action::Demo => {
             let image = image()?;
             let cluster =

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::limits::{self, Strings, malformed};
@@ -20,6 +21,27 @@ pub(super) fn seal(state: &impl Serialize, checksum: u32) -> serde_json::Result<
         checksum: u32,
     }
     serde_json::to_vec(&Sealed { state, checksum })
+}
+
+/// The state of a file from Kubernetes 1.37 on, which has its JSON in the string `data`. The fields beside that are
+/// for older kubelets, and lack what is set aside for whole pods.
+pub(super) fn unwrap<T: DeserializeOwned>(bytes: &[u8], strings: Strings) -> Result<Option<T>, Damage> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Wrapper {
+        data: Option<String>,
+        #[serde(default)]
+        data_checksum: u32,
+    }
+    limits::check(bytes, Strings::Names)?;
+    let Wrapper { data, data_checksum: stored } = serde_json::from_slice(bytes).map_err(malformed)?;
+    let Some(data) = data else { return Ok(None) };
+    let computed = fnv(&format!("(string){data}"));
+    if computed != stored {
+        return Err(Damage::Checksum { stored, computed });
+    }
+    limits::check(data.as_bytes(), strings)?;
+    serde_json::from_str(&data).map_err(malformed)
 }
 
 /// A file's state and the checksum that it states.
@@ -50,9 +72,13 @@ pub(super) fn verify<T>(
     if matches { Ok(state) } else { Err(Damage::Checksum { stored, computed }) }
 }
 
-/// 32-bit FNV-1a over the printout of a checkpoint with these fields. The `fnv` crate has only the 64-bit one.
+/// That of the printout of a checkpoint with these fields.
 pub(super) fn of(type_name: &str, fields: &str) -> u32 {
-    let printout = format!("(*state.{type_name}){{{fields} Checksum:(checksum.Checksum)0}}");
+    fnv(&format!("(*state.{type_name}){{{fields} Checksum:(checksum.Checksum)0}}"))
+}
+
+/// 32-bit FNV-1a. The `fnv` crate has only the 64-bit one.
+fn fnv(printout: &str) -> u32 {
     printout.bytes().fold(FNV_OFFSET, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME))
 }
 

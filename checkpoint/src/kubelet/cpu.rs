@@ -17,11 +17,12 @@ pub struct CpuState {
     /// `static` or `none`.
     pub policy_name: String,
     /// The shared pool.
+    #[serde(alias = "defaultCPUSet")]
     pub default_cpu_set: CpuSet,
     /// Each container's exclusive CPUs.
     #[serde(default, skip_serializing_if = "CpuEntries::is_empty")]
     pub entries: CpuEntries,
-    /// The CPUs of whole pods, by UID. Only version 3 has the field.
+    /// The CPUs of whole pods, by UID. Versions before 3 lack the field.
     #[serde(default, skip_serializing_if = "checksum::has_none")]
     pub pod_entries: Option<BTreeMap<String, PodCpus>>,
 }
@@ -30,7 +31,7 @@ pub struct CpuState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "`entries` holds something other than CPU lists")]
 pub enum CpuEntries {
-    /// Versions 2 and 3.
+    /// From version 2 on.
     ByName(ByContainer<CpuSet>),
     /// Version 1, by the runtime's container id.
     ById(BTreeMap<String, CpuSet>),
@@ -82,6 +83,9 @@ impl StateFile for CpuState {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Damage> {
+        if let Some(state) = checksum::unwrap(bytes, Strings::CpuLists)? {
+            return Ok(state);
+        }
         let (state, stored): (Self, _) = checksum::unseal(bytes, Strings::CpuLists)?;
         if state.pod_entries.is_some() {
             return checksum::verify(state, stored, Self::checksum, &[]);

@@ -21,7 +21,7 @@ pub struct MemoryState {
     /// Each container's memory.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub entries: ByContainer<Vec<Block>>,
-    /// The memory of whole pods, by UID. Only version 2 has the field.
+    /// The memory of whole pods, by UID. Version 1 lacks the field.
     #[serde(default, skip_serializing_if = "checksum::has_none")]
     pub pod_entries: Option<BTreeMap<String, PodBlocks>>,
 }
@@ -121,6 +121,9 @@ impl StateFile for MemoryState {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Damage> {
+        if let Some(state) = checksum::unwrap(bytes, Strings::Names)? {
+            return Ok(state);
+        }
         let (state, stored): (Self, _) = checksum::unseal(bytes, Strings::Names)?;
         let as_version_2 = |state: &mut Self| _ = state.pod_entries.get_or_insert_default();
         checksum::verify(state, stored, Self::checksum, &[as_version_2])

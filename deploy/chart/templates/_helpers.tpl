@@ -41,6 +41,10 @@ The pools as a YAML map, by the name of their DaemonSet and ConfigMap. Each has 
 {{ .Values.nriPluginDir | default "/opt/nri/plugins" | clean | quote }}
 {{- end }}
 
+{{- define "berth.nriSocketDir" -}}
+{{ .Values.nriSocket | default "/var/run/nri/nri.sock" | dir }}
+{{- end }}
+
 {{/* Not empty if nodes publish reports. */}}
 {{- define "berth.reports" -}}
 {{ if or (.Values.scheduler).enabled (.Values.reports).enabled (.Values.reports).nodeResourceTopology }}true{{ end }}

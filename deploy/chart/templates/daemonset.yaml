@@ -167,7 +167,11 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:
-              type: RuntimeDefault
+              {{- $.Values.seccompProfile | default (dict "type" "RuntimeDefault") | toYaml | nindent 14 }}
+            {{- with $.Values.seLinuxOptions }}
+            seLinuxOptions:
+              {{- toYaml . | nindent 14 }}
+            {{- end }}
             # Where D-Bus consults AppArmor, the runtime's default profile may not call systemd.
             appArmorProfile:
               type: Unconfined
@@ -200,6 +204,11 @@ spec:
             - name: dbus
               mountPath: /run/dbus
               readOnly: true
+            {{- if ne (toString $.Values.systemdSocket) "false" }}
+            - name: systemd
+              mountPath: /run/systemd
+              readOnly: true
+            {{- end }}
             - name: cgroup
               mountPath: /host/sys/fs/cgroup
             {{- if $.Values.strict }}
@@ -232,7 +241,7 @@ spec:
         # The runtime's plugin socket, over which berth places each container before it starts.
         - name: nri
           hostPath:
-            path: /var/run/nri
+            path: {{ include "berth.nriSocketDir" $ }}
             type: DirectoryOrCreate
         {{- if $.Values.migration.enabled }}
         # pod-resources/ tells who holds which devices, and whether the kubelet's static policies are
@@ -267,6 +276,13 @@ spec:
           hostPath:
             path: /run/dbus
             type: DirectoryOrCreate
+        {{- if ne (toString $.Values.systemdSocket) "false" }}
+        # On such a node, systemd's own socket takes the same calls.
+        - name: systemd
+          hostPath:
+            path: /run/systemd
+            type: DirectoryOrCreate
+        {{- end }}
         # To read back what is in force, and to write it directly when systemd is late. berth also
         # measures containers here, and writes any throttle.
         - name: cgroup

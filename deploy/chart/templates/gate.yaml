@@ -104,6 +104,10 @@ spec:
             readOnlyRootFilesystem: true
             seccompProfile:
               type: RuntimeDefault
+            {{- with .Values.seLinuxOptions }}
+            seLinuxOptions:
+              {{- toYaml . | nindent 14 }}
+            {{- end }}
           volumeMounts:
             - name: state
               mountPath: /var/lib/berth
@@ -121,7 +125,7 @@ spec:
             type: DirectoryOrCreate
         - name: nri
           hostPath:
-            path: /var/run/nri
+            path: {{ include "berth.nriSocketDir" . }}
             type: DirectoryOrCreate
         # The runtime launches what is here before it creates any container.
         - name: nri-plugins

@@ -62,7 +62,7 @@ impl Cluster {
             node.until("the guest answers (see console.log)", || node.ssh("true").map(drop))?;
             node.share_connection()
         })?;
-        wait::step("starting containerd and the kubelet", || {
+        wait::step("starting the runtime and the kubelet", || {
             node.import_image(&assets.guest_file("workload.tar"))?;
             node.start_kubelet(&control_plane.guest_kubeconfig()?, ports.kubelet)?;
             node.until("the node takes pods", || node.ensure_schedulable())

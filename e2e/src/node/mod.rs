@@ -118,7 +118,13 @@ impl Node {
 
     /// Gives the runtime an image from a tar file on the host.
     pub(crate) fn import_image(&self, tar: &Path) -> Result<()> {
-        let script = "systemctl start containerd && ctr --namespace k8s.io images import -";
+        let script = match self.kind {
+            Kind::CriO => {
+                r#"cat >/var/tmp/image && name=$(tar -xOf /var/tmp/image manifest.json | cut -d '"' -f 8) &&
+                   skopeo copy docker-archive:/var/tmp/image "containers-storage:$name""#
+            }
+            _ => "systemctl start containerd && ctr --namespace k8s.io images import -",
+        };
         self.ssh_command(&[script]).run_with(&files::read(tar)?)?;
         Ok(())
     }

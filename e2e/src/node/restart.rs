@@ -1,4 +1,4 @@
-//! Restarting the guest and the API server.
+//! Restarting the guest, the runtime and the API server.
 
 use anyhow::{Context, Result, ensure};
 
@@ -22,8 +22,8 @@ impl Node {
 
         self.close_connection()?;
         // A full shutdown would wait for the runtime's shims, which ignore SIGTERM. This never answers.
-        let script = "systemctl stop kubelet containerd && sync && kexec --exec";
-        let _unanswered = Service::start("reboot", &self.folder, self.ssh_command(&[script]))?;
+        let script = format!("systemctl stop kubelet {} && sync && kexec --exec", self.kind.runtime_unit());
+        let _unanswered = Service::start("reboot", &self.folder, self.ssh_command(&[&script]))?;
         let boot = wait::until("the guest has booted again (see reboot.log and console.log)", || {
             let boot = self.ssh(BOOT_ID)?;
             ensure!(boot != old_boot, "it has not gone down");
@@ -36,6 +36,10 @@ impl Node {
             ensure!(reported == boot.trim_end(), "its status is from before the reboot");
             self.ensure_schedulable()
         })
+    }
+
+    pub(crate) fn restart_runtime(&self) -> Result<()> {
+        self.ssh(&format!("systemctl restart {}", self.kind.runtime_unit())).map(drop)
     }
 
     /// Kills the API server, runs `down`, and waits until the server is back, even if `down` failed.

@@ -12,7 +12,7 @@ use crate::pod::Pod;
 use crate::wait;
 use crate::workload::Workload;
 
-/// The uninstall comes last, since it leaves no berth for another case.
+/// The uninstalls come last, since they leave no berth for a case that expects one.
 pub(super) const SUITE: Suite = Suite {
     name: "migration",
     hardware: Hardware::TWO_SOCKETS,
@@ -20,6 +20,7 @@ pub(super) const SUITE: Suite = Suite {
     cases: &[
         case!(OBSERVING, takeover_and_handback_move_nothing_on_a_full_node),
         case!(ENFORCING, uninstall_gives_shared_containers_every_cpu),
+        case!(release_and_uninstall_need_no_system_bus),
     ],
 };
 
@@ -180,4 +181,35 @@ fn expect_refused_while_the_kubelet_runs(node: &Node, command: &str) -> Result<(
     let after = policies()?;
     ensure!(after == before, "a refused `berth {command}` changed the kubelet's files to:\n{after}");
     Ok(())
+}
+
+fn release_and_uninstall_need_no_system_bus(node: &Node) -> Result<()> {
+    Workload::delete_all(node)?;
+    node.ssh("systemctl stop dbus.socket dbus.service")?;
+    let outcome = leave_twice(node);
+    let is_still_stopped = node.ssh("! systemctl is-active dbus.service");
+    node.ssh("systemctl start dbus.socket")?;
+    outcome.and(is_still_stopped.map(drop))
+}
+
+/// After each step systemd is reloaded, which would bring back whatever it has not been told.
+fn leave_twice(node: &Node) -> Result<()> {
+    let berth = Berth(node);
+    berth.configure(&[])?;
+    berth.start()?;
+    let shared = Workload::create(node, &Pod::best_effort("idle"))?.started("main")?.container;
+    let pinned =
+        Workload::create(node, &Pod::guaranteed("pinned", "2"))?.started("main")?.pinned_to("2-3")?;
+    let expect_pool = |pool| {
+        node.ssh("systemctl daemon-reload")?;
+        shared.expect_on(pool).and_then(|()| pinned.expect_on("2-3"))
+    };
+    berth.frozen(|| expect_pool("0-1,4-7").and_then(|()| pinned.expect_no_quota()))?;
+    berth.exec(&["release"])?;
+    berth.frozen(|| expect_pool(ALL))?;
+
+    berth.crash(|| Ok(()))?;
+    shared.await_on("0-1,4-7")?;
+    berth.uninstall()?;
+    expect_pool(ALL)
 }

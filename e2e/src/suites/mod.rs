@@ -13,6 +13,7 @@ mod scheduling;
 mod start_cost;
 mod strict;
 mod topology;
+mod upgrade;
 
 use anyhow::{Context, Result, ensure};
 
@@ -31,6 +32,7 @@ const SUITES: &[Suite] = &[
     faults::SUITE,
     migration::SUITE,
     operations::SUITE,
+    upgrade::SUITE,
     strict::SUITE,
     start_cost::SUITE,
 ];
@@ -75,10 +77,13 @@ macro_rules! case {
 }
 use case;
 
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    SUITES.iter().map(|suite| suite.name).chain(["cluster"])
+}
+
 pub(crate) fn find(name: &str) -> Result<&'static Suite> {
     SUITES.iter().find(|suite| suite.name == name).with_context(|| {
-        let names: Vec<_> = SUITES.iter().map(|suite| suite.name).collect();
-        format!("there is no suite {name:?}; choose from: cluster, {}", names.join(", "))
+        format!("there is no suite {name:?}; choose from: {}", Vec::from_iter(names()).join(", "))
     })
 }
 

@@ -11,6 +11,9 @@ use crate::node::Node;
 use crate::probe_output::Quota;
 use crate::wait;
 
+/// crun keeps a container's processes one cgroup lower.
+const INTO_SUBGROUP: &str = "{ cd container 2>/dev/null || true; } &&";
+
 /// A restart makes a new container, so a check that passes also shows that there was none.
 pub(crate) struct Container<'a> {
     pub(super) node: &'a Node,
@@ -48,8 +51,9 @@ impl<'a> Container<'a> {
     /// Where it may run now. Its cgroup and the affinity of its first process must agree.
     pub(crate) fn cpus(&self) -> Result<CpuSet> {
         let file = self.node.cgroups().effective_cpus();
-        let script =
-            format!("read pid <cgroup.procs && grep Cpus_allowed_list /proc/$pid/status && cat {file}");
+        let script = format!(
+            "{INTO_SUBGROUP} read pid <cgroup.procs && grep Cpus_allowed_list /proc/$pid/status && cat {file}"
+        );
         let output = self.in_cgroup(&script)?;
         let [_, allowed, effective] = output.split_whitespace().collect::<Vec<_>>()[..] else {
             bail!("cannot read the CPUs of {self} from {output:?}");
@@ -79,7 +83,8 @@ impl<'a> Container<'a> {
     /// Neither it nor its pod has a CFS quota now.
     pub(crate) fn expect_no_quota(&self) -> Result<()> {
         let file = self.node.cgroups().quota();
-        let limits = self.in_hierarchy("cpu", &format!("cat {file} ../{file}"))?;
+        let limits =
+            self.in_hierarchy("cpu", &format!("cat {file} ../{file} && {INTO_SUBGROUP} cat {file}"))?;
         ensure!(
             limits.lines().all(|line| Quota::parse(line) == Some(Quota::Unlimited)),
             "{self} or its pod has a quota:\n{limits}"
@@ -89,7 +94,8 @@ impl<'a> Container<'a> {
 
     /// Signals its first process, from outside, where process 1 has no protection from KILL or STOP.
     pub(crate) fn signal(&self, signal: &str) -> Result<()> {
-        self.in_cgroup(&format!("kill -{signal} $(sort -n cgroup.procs | head -n 1)")).map(drop)
+        self.in_cgroup(&format!("{INTO_SUBGROUP} kill -{signal} $(sort -n cgroup.procs | head -n 1)"))
+            .map(drop)
     }
 
     /// Runs a shell script in a test pod's container, again if it fails: a kubelet that has just

@@ -168,7 +168,7 @@ impl<'a> Workload<'a> {
         // A mirror pod goes at once, while its containers may still run.
         let kubepods = node.cgroups().kubepods("cpuset");
         wait::until("no Guaranteed pod has a process", || {
-            node.ssh(&format!("! grep -s . {kubepods}/*pod[0-9a-f]*/*/cgroup.procs | grep ."))
+            node.ssh(&format!("! grep -s . {kubepods}/*pod[0-9a-f]*/*/{{,container/}}cgroup.procs | grep ."))
         })?;
         Ok(())
     }

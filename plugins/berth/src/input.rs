@@ -1,13 +1,12 @@
 //! Reads the YAML and JSON files that users write, in any encoding that their editors save.
 
-use std::borrow::Cow;
 use std::io::{self, Read};
 
 use berth_topology::Bytes;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_saphyr::UserMessageFormatter;
 use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, UserMessageFormatter};
 
 const MAX_DEPTH: usize = 64;
 
@@ -26,11 +25,42 @@ pub(crate) enum InputError {
     TooComplex,
     #[error("it is not valid YAML or JSON: {0}")]
     Syntax(String),
+    #[error("{0}; keep one, or put a line of --- between files that were joined")]
+    RepeatedKey(String),
 }
 
-/// The documents in a file of at most `limit` bytes, without the empty ones.
+/// A file of manifests.
+pub(crate) struct Manifests {
+    pub(crate) documents: Vec<Value>,
+    /// Where its YAML first repeats a key.
+    pub(crate) repeated_key: Option<String>,
+}
+
+/// The documents in a file of at most `limit` bytes, without the empty ones. A repeated key is an error.
 pub(crate) fn documents(reader: impl Read, limit: Bytes) -> Result<Vec<Value>, InputError> {
-    parse(&separated(&text(reader, limit)?)?, limit)
+    let text = text(reader, limit)?;
+    let (json, rest) = leading_json(&text)?;
+    // Only the YAML parser can tell of a repeated key.
+    yaml(&(json.join("\n---\n") + rest), limit, DuplicateKeyPolicy::Error, false)
+}
+
+/// The same as kubectl reads them: the last of a repeated key counts, and `010` is octal.
+pub(crate) fn manifests(reader: impl Read, limit: Bytes) -> Result<Manifests, InputError> {
+    let text = text(reader, limit)?;
+    let (json, rest) = leading_json(&text)?;
+    check_size(&json, limit)?;
+    let documents: Result<Vec<Value>, _> = json.into_iter().map(serde_json::from_str).collect();
+    let mut documents = documents.map_err(|error| InputError::Syntax(error.to_string()))?;
+    // Errors are to count lines from the top of the file.
+    let rest = "\n".repeat(text[..text.len() - rest.len()].matches('\n').count()) + rest;
+    let (more, repeated_key) = match yaml(&rest, limit, DuplicateKeyPolicy::Error, true) {
+        Err(InputError::RepeatedKey(place)) => {
+            (yaml(&rest, limit, DuplicateKeyPolicy::LastWins, true)?, Some(place))
+        }
+        parsed => (parsed?, None),
+    };
+    documents.extend(more);
+    Ok(Manifests { documents, repeated_key })
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark.
@@ -45,23 +75,43 @@ fn text(reader: impl Read, limit: Bytes) -> Result<String, InputError> {
     }
 }
 
-/// Puts YAML's separator between JSON documents that only follow each other, as `jq` and `cat` leave them.
-fn separated(text: &str) -> Result<Cow<'_, str>, InputError> {
+/// The JSON documents at the start, which need no separator, as `jq` and `cat` leave them, and the YAML after them.
+fn leading_json(text: &str) -> Result<(Vec<&str>, &str), InputError> {
     let opens = |text: &str| text.trim_start().starts_with(['{', '[']);
-    if !opens(text) {
-        return Ok(text.into());
-    }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    let Some(Ok(first)) = stream.next() else { return Ok(text.into()) };
+    let Some(Ok(first)) = opens(text).then(|| stream.next()).flatten() else { return Ok((Vec::new(), text)) };
     let mut documents = vec![first.get()];
     while opens(&text[stream.byte_offset()..]) {
         let document = stream.next().transpose().map_err(|error| InputError::Syntax(error.to_string()))?;
         documents.extend(document.map(RawValue::get));
     }
-    Ok((documents.join("\n---\n") + &text[stream.byte_offset()..]).into())
+    Ok((documents, &text[stream.byte_offset()..]))
 }
 
-fn parse(text: &str, limit: Bytes) -> Result<Vec<Value>, InputError> {
+/// Holds valid JSON to the limits of YAML before anything is built from it. Its parser has none on size.
+fn check_size(documents: &[&str], limit: Bytes) -> Result<(), InputError> {
+    let (mut values, mut depth, mut is_quoted) = (0, 0, false);
+    let mut bytes = documents.iter().flat_map(|document| document.bytes());
+    while let Some(byte) = bytes.next() {
+        match (byte, is_quoted) {
+            (b'\\', true) => drop(bytes.next()),
+            (b'"', _) => is_quoted = !is_quoted,
+            (b'{' | b'[', false) if depth == MAX_DEPTH => return Err(InputError::TooDeep),
+            (b'{' | b'[', false) => (values, depth) = (values + 1, depth + 1),
+            (b'}' | b']', false) => depth -= 1,
+            (b',' | b':', false) => values += 1,
+            _ => {}
+        }
+    }
+    if values > limit.0 / 16 { Err(InputError::TooComplex) } else { Ok(()) }
+}
+
+fn yaml(
+    text: &str,
+    limit: Bytes,
+    repeats: DuplicateKeyPolicy,
+    has_octal: bool,
+) -> Result<Vec<Value>, InputError> {
     // Aliases may not make a document much larger than a file could be without them.
     let bytes = usize::try_from(limit.0).unwrap_or(usize::MAX);
     let options = serde_saphyr::options! {
@@ -73,6 +123,8 @@ fn parse(text: &str, limit: Bytes) -> Result<Vec<Value>, InputError> {
             enforce_alias_anchor_ratio: false,
             max_total_scalar_bytes: bytes,
         },
+        duplicate_keys: repeats,
+        legacy_octal_numbers: has_octal,
         strict_booleans: true,
         with_snippet: false,
     };
@@ -87,6 +139,9 @@ fn explain(error: serde_saphyr::Error) -> InputError {
         serde_saphyr::Error::AliasError { error, .. } => explain(*error),
         serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => InputError::TooDeep,
         serde_saphyr::Error::Budget { .. } => InputError::TooComplex,
+        error @ serde_saphyr::Error::DuplicateMappingKey { .. } => {
+            InputError::RepeatedKey(error.render_with_formatter(&UserMessageFormatter))
+        }
         error => InputError::Syntax(error.render_with_formatter(&UserMessageFormatter)),
     }
 }
@@ -98,7 +153,35 @@ mod tests {
     use super::*;
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, InputError> {
-        documents(bytes.as_ref(), Bytes(1 << 18))
+        let (strict, lenient) = (documents(bytes.as_ref(), LIMIT), manifests(bytes.as_ref(), LIMIT));
+        assert_eq!(strict.as_ref().ok(), lenient.ok().map(|file| file.documents).as_ref());
+        strict
+    }
+
+    const LIMIT: Bytes = Bytes(1 << 18);
+
+    #[test]
+    fn manifests_have_kubectls_numbers_and_repeated_keys() {
+        let file = manifests(
+            "{\"a\": 1,\n\"a\": 2}\n---\na: {x: 1}\nb: [010, 0x10, '010']\na: {y: 1}".as_bytes(),
+            LIMIT,
+        )
+        .unwrap();
+        assert_eq!(file.documents, [json!({"a": 2}), json!({"a": {"y": 1}, "b": [8, 16, "010"]})]);
+        assert!(file.repeated_key.unwrap().contains("line 6"));
+    }
+
+    #[test]
+    fn json_manifests_may_hold_what_yaml_cannot() {
+        let document = json!({"k".repeat(2000): "\u{7f}\u{85}\"[", "b": "\\"});
+        assert_eq!(manifests(document.to_string().as_bytes(), LIMIT).unwrap().documents, [document]);
+    }
+
+    #[test]
+    fn json_manifests_have_the_limits_of_yaml() {
+        let refusal = |text: String| manifests(text.as_bytes(), LIMIT).err();
+        assert!(matches!(refusal("[".repeat(65) + &"]".repeat(65)), Some(InputError::TooDeep)));
+        assert!(matches!(refusal(format!("[{}0]", "0,".repeat(20_000))), Some(InputError::TooComplex)));
     }
 
     #[test]
@@ -151,7 +234,7 @@ mod tests {
 
     #[test]
     fn a_repeated_key_is_refused_with_its_line() {
-        let message = read("a: 1\na: 2\n").unwrap_err().to_string();
+        let message = documents("a: 1\na: 2\n".as_bytes(), LIMIT).unwrap_err().to_string();
         assert!(message.contains("duplicate") && message.contains("line 2"), "{message}");
     }
 }

@@ -115,6 +115,13 @@ impl Hierarchy {
         self.effective_unless_gone(cgroup)
     }
 
+    /// The cgroup below a container's scope in which crun keeps its processes, with a cpuset and a quota of its own.
+    pub fn subgroup(&self, container: &CgroupPath) -> Option<CgroupPath> {
+        (self.version == Version::V2 && container.as_str().ends_with(".scope")).then_some(())?;
+        let subgroup = format!("{container}/container").as_str().into();
+        self.directory("cpuset", &subgroup).is_ok_and(|it| it.is_dir()).then_some(subgroup)
+    }
+
     /// Every CPU that is online or could ever come online.
     pub fn possible_cpus(&self) -> &CpuSet {
         &self.possible_cpus

@@ -40,17 +40,24 @@ impl Hierarchy {
         let directory = self.directory("cpu", cgroup)?;
         let stat = read(&directory.join("cpu.stat"))?.unwrap_or_default();
         let field = |name| after(&stat, name)?.parse().ok();
+        // Throttling is counted only in the cgroup whose quota ran out.
+        let inner = self.subgroup(cgroup).map(|it| read(&self.directory("cpu", &it)?.join("cpu.stat")));
+        let inner = inner.transpose()?.flatten().unwrap_or_default();
+        let of_both = |name| {
+            let below = after(&inner, name).and_then(|count| count.parse().ok());
+            field(name).map(|own: u64| own.saturating_add(below.unwrap_or(0)))
+        };
         let (cpu, throttled, resources): (_, _, &[&str]) = match self.version() {
             Version::V1 => (self.cpu_time(cgroup)?, field("throttled_time").map(Duration::from_nanos), &[]),
             Version::V2 => (
                 field("usage_usec").map(Duration::from_micros),
-                field("throttled_usec").map(Duration::from_micros),
+                of_both("throttled_usec").map(Duration::from_micros),
                 &["cpu", "memory", "io"],
             ),
         };
         let Some(cpu) = cpu else { return Ok(None) };
         let stalls = resources.iter().flat_map(|resource| stalls(&directory, resource)).collect();
-        Ok(Some(Usage { cpu, throttled, throttled_periods: field("nr_throttled"), stalls }))
+        Ok(Some(Usage { cpu, throttled, throttled_periods: of_both("nr_throttled"), stalls }))
     }
 
     /// The CPU time alone.

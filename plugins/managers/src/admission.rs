@@ -129,12 +129,14 @@ impl<'a> Admission<'a> {
         Ok(self.pod)
     }
 
-    pub(crate) fn run(mut self) -> Result<Allocation, Refusal> {
+    pub(crate) fn run(mut self, ledger: &Ledger) -> Result<Allocation, Refusal> {
         let Err(failure) = self.place_all() else { return Ok(self.pod) };
         let mut alone = self.alone();
         Err(match alone.place_all() {
-            Ok(()) => self.refuse(&failure, true),
-            Err(lasting) => self.refuse_for_good(&failure, &alone, &lasting),
+            Ok(()) => {
+                self.refuse(&failure, true, &|it| self.is_admitted_after(it, failure.subject, Some(ledger)))
+            }
+            Err(lasting) => self.refuse_for_good(ledger, &failure, &alone, &lasting),
         })
     }
 

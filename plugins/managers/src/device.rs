@@ -54,17 +54,31 @@ impl Misalignment {
         })
         .collect()
     }
+
+    /// Its message, which says whether the CPUs or the memory of `grant` are meant if the two lie differently.
+    pub fn describe(&self, machine: &Machine, grant: &Grant) -> String {
+        let cpus = machine.nodes_of(&grant.cpus);
+        self.message(match (cpus == self.nodes, grant.mems == self.nodes) {
+            (false, true) => "its memory is",
+            (true, false) if !grant.mems.is_empty() => "its CPUs are",
+            _ => "it is",
+        })
+    }
+
+    fn message(&self, subject: &str) -> String {
+        let Self { resource, device: Device { id, nodes: near }, nodes } = self;
+        if near.is_empty() {
+            format!("{subject} on NUMA nodes {nodes}, and the locality of {resource} {id} is unknown")
+        } else {
+            let partly = if nodes.intersects(near) { "partly " } else { "" };
+            format!("{subject} on NUMA nodes {nodes}, {partly}away from {resource} {id} on {near}")
+        }
+    }
 }
 
 impl fmt::Display for Misalignment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { resource, device: Device { id, nodes: near }, nodes } = self;
-        if near.is_empty() {
-            write!(f, "it is on NUMA nodes {nodes}, and the locality of {resource} {id} is unknown")
-        } else {
-            let partly = if nodes.intersects(near) { "partly " } else { "" };
-            write!(f, "it is on NUMA nodes {nodes}, {partly}away from {resource} {id} on {near}")
-        }
+        f.write_str(&self.message("it is"))
     }
 }
 

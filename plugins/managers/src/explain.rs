@@ -10,8 +10,10 @@ use itertools::Itertools;
 
 use crate::admission::{Admission, Demand};
 use crate::memory::Shortage;
+use crate::remedy::Remedy;
 use crate::{
-    Allocator, ContainerName, CpuOption, MemoryKind, Placement, Reason, Refusal, TopologyPolicy, device,
+    Allocator, ContainerName, CpuOption, Ledger, MemoryKind, Placement, Reason, Refusal, TopologyPolicy,
+    device,
 };
 
 /// What did not fit.
@@ -70,15 +72,21 @@ pub(crate) struct Failure<'a> {
 const MAX_LISTED: usize = 8;
 
 impl Admission<'_> {
-    /// `fits_alone` tells whether the pod would be admitted if there were no others.
-    pub(crate) fn refuse(&self, failure: &Failure<'_>, fits_alone: bool) -> Refusal {
-        self.refusal(failure, &self.account(failure, fits_alone))
+    /// `fits_alone` tells whether the pod would be admitted if there were no others, and `works` tries a remedy.
+    pub(crate) fn refuse(
+        &self,
+        failure: &Failure<'_>,
+        fits_alone: bool,
+        works: &dyn Fn(Remedy) -> bool,
+    ) -> Refusal {
+        self.refusal(failure, &self.account(failure, fits_alone, works))
     }
 
     /// For a pod that fails on an idle machine too, where it meets the `lasting` failure. What other pods hold is
     /// then beside the point.
     pub(crate) fn refuse_for_good(
         &self,
+        ledger: &Ledger,
         failure: &Failure<'_>,
         alone: &Self,
         lasting: &Failure<'_>,
@@ -86,8 +94,13 @@ impl Admission<'_> {
         match (&failure.problem, &lasting.problem) {
             // These have the kubelet's sentence, which counts what is available now.
             (Problem::TooFewCpus { .. }, Problem::TooFewCpus { .. })
-            | (Problem::TooFewCores { .. }, Problem::TooFewCores { .. }) => self.refuse(failure, false),
-            _ => self.refusal(failure, &alone.account(lasting, false)),
+            | (Problem::TooFewCores { .. }, Problem::TooFewCores { .. }) => {
+                self.refuse(failure, false, &|it| self.is_admitted_after(it, failure.subject, Some(ledger)))
+            }
+            _ => {
+                let works = |remedy| self.is_admitted_after(remedy, lasting.subject, None);
+                self.refusal(failure, &alone.account(lasting, false, &works))
+            }
         }
     }
 
@@ -100,13 +113,17 @@ impl Admission<'_> {
     }
 
     /// What was needed, why it cannot be had, and what would help.
-    fn account(&self, failure: &Failure<'_>, fits_alone: bool) -> String {
+    fn account(&self, failure: &Failure<'_>, fits_alone: bool, works: &dyn Fn(Remedy) -> bool) -> String {
         let Failure { subject, demand, .. } = failure;
         let places = device::whereabouts(&self.devices(*subject));
         let near = if places.is_empty() { places } else { format!(" near {places}") };
-        let (cause, remedy) = self.lack_of_kind(demand).unwrap_or_else(|| self.cause_and_remedy(failure));
-        let wait = if fits_alone { "Wait until other pods end, or" } else { "Waiting will not help;" };
-        format!("{subject}{} needs {demand}{near}: {cause}. {wait} {remedy}", self.of_class())
+        let (cause, candidates) =
+            self.lack_of_kind(demand).unwrap_or_else(|| self.cause_and_remedies(failure));
+        let remedies = Remedy::working(&candidates, works).iter().join(", or ");
+        let (wait, joint) =
+            if fits_alone { ("Wait until other pods end", ", or ") } else { ("Waiting will not help", "; ") };
+        let joint = if remedies.is_empty() { "" } else { joint };
+        format!("{subject}{} needs {demand}{near}: {cause}. {wait}{joint}{remedies}", self.of_class())
     }
 
     /// The class, with those of its fields that narrow the choice.
@@ -126,43 +143,53 @@ impl Admission<'_> {
     }
 
     /// For a class that asks for what this machine does not have at all.
-    fn lack_of_kind(&self, demand: &Demand) -> Option<(String, String)> {
+    fn lack_of_kind(&self, demand: &Demand) -> Option<(String, Vec<Remedy>)> {
         let Allocator { class, cpu, memory, .. } = self.allocator;
         if class.is_isolated && demand.cpus > 0 && cpu.on_offer(&CpuSet::new()).is_empty() {
             let cause = "the kernel has no isolated CPUs that it could be given";
-            return Some((cause.into(), "boot the node with isolcpus, or use another class".into()));
+            return Some((
+                cause.into(),
+                vec![Remedy::Provide("boot the node with isolcpus, or use another class")],
+            ));
         }
         let wanted = class.memory_type.filter(|_| !demand.memory.is_empty() && memory.nodes().is_empty())?;
         let remedy = "have the class only prefer that type, or use another class";
-        Some((format!("the machine has no {} memory", wanted.name()), remedy.into()))
+        Some((format!("the machine has no {} memory", wanted.name()), vec![Remedy::Provide(remedy)]))
     }
 
-    fn cause_and_remedy(&self, failure: &Failure<'_>) -> (String, String) {
+    /// The remedies are those worth trying.
+    fn cause_and_remedies(&self, failure: &Failure<'_>) -> (String, Vec<Remedy>) {
+        use Remedy::{
+            Anew, AtMost, BestFit, DevicesOfOneNode, Exactly, Fraction, Less, NoIdleSiblings, PartsOfCores,
+        };
+        const BEST_EFFORT: Remedy = Remedy::Policy(TopologyPolicy::BestEffort);
         let (requested, core) = (failure.demand.cpus, self.allocator.cpu.granule());
         let policy = self.allocator.policy.topology;
         let locality =
             |why: &str| format!("Resources cannot be allocated with Topology locality under {policy}: {why}");
-        let fewer = |available: usize| match available {
-            0 => "ask for a fraction of a CPU, which runs shared".to_owned(),
-            _ if available >= requested => "ask for a number that the free cores add up to".to_owned(),
-            _ => format!("ask for at most {}", Cpus(available)),
+        let fewer = |available: usize| {
+            let at_most = (1..requested).contains(&available).then_some(AtMost(available));
+            at_most.into_iter().chain([Less, Fraction]).collect()
         };
         match failure.problem {
             Problem::Unaligned { cpu_width, memory_width } => {
-                let (why, remedy) = self.unaligned(failure, cpu_width, memory_width);
-                (locality(&why), remedy.to_owned())
+                let (why, mut remedies) = self.unaligned(failure, cpu_width, memory_width);
+                remedies.extend([Less, Fraction, BEST_EFFORT]);
+                (locality(&why), remedies)
             }
-            Problem::DevicesApart => (
-                locality("its devices can never align, and the kubelet does not pick them again"),
-                "delete the pod and create it anew. If no devices would do, ask for what one node has, or set the policy to best-effort".to_owned(),
-            ),
+            Problem::DevicesApart => {
+                let why =
+                    format!("{}, and the kubelet does not pick them again", self.devices_apart(failure));
+                let best_fit = self.is_as_kubelet().then_some(BestFit);
+                (locality(&why), best_fit.into_iter().chain([BEST_EFFORT, DevicesOfOneNode]).collect())
+            }
             Problem::PartOfCore => (
                 format!("requested {requested} cpus not multiple cpus per core = {core}"),
-                format!(
-                    "ask for {}, or turn {} off",
-                    requested.next_multiple_of(core),
-                    if self.allocator.class.idles_siblings { "siblingThreads" } else { "full-pcpus-only" }
-                ),
+                vec![
+                    Exactly(requested.next_multiple_of(core)),
+                    Less,
+                    if self.allocator.class.idles_siblings { NoIdleSiblings } else { PartsOfCores },
+                ],
             ),
             Problem::TooFewCores { available } => {
                 let has_init = self.is_as_kubelet() && !self.own_cpus(failure.subject).is_empty();
@@ -190,46 +217,45 @@ impl Admission<'_> {
             Problem::Memory(shortage) => self.short_of_memory(&failure.demand, shortage),
             Problem::CpusStay(ref nodes) if nodes.is_empty() => (
                 locality("the free CPUs are on too many NUMA nodes, or away from its devices"),
-                "ask for less, or set the policy to best-effort".to_owned(),
+                vec![Less, BEST_EFFORT],
             ),
             Problem::CpusStay(ref nodes) => (
                 locality(&format!("it runs on NUMA nodes {nodes}, and too few CPUs are free within reach")),
-                "ask for less, create the pod anew, or set the policy to best-effort".to_owned(),
+                vec![Less, Anew, BEST_EFFORT],
             ),
             Problem::MemoryStays(ref nodes) => (
                 format!("while it runs its memory stays on NUMA nodes {nodes}, where too little is free"),
-                "ask for less, or create the pod anew".to_owned(),
+                vec![Less, Anew],
             ),
-            Problem::SplitsOwnCore => (
-                format!("no whole cores of its own add up to {requested}"),
-                "ask for a number that they add up to, or create the pod anew".to_owned(),
-            ),
+            Problem::SplitsOwnCore => {
+                (format!("no whole cores of its own add up to {requested}"), vec![Anew])
+            }
         }
     }
 
+    /// With the remedies that are particular to the cause.
     fn unaligned(
         &self,
         failure: &Failure<'_>,
         cpu_width: Option<usize>,
         memory_width: Option<usize>,
-    ) -> (String, &'static str) {
+    ) -> (String, Vec<Remedy>) {
         let (own, tying) = (self.own_cpus(failure.subject), self.tying_cpus(failure.subject));
         let width = cpu_width.max(memory_width).unwrap_or(1);
         match (cpu_width, memory_width) {
             _ if failure.demand.cpus > self.candidates(&own).len() => {
-                ("the whole machine has too few free CPUs".into(), "ask for fewer")
+                ("the whole machine has too few free CPUs".into(), Vec::new())
             }
-            _ if self.allocator.policy.topology == TopologyPolicy::SingleNode && width > 1 => (
-                "that is more than any one NUMA node has".into(),
-                "ask for less, or set the policy to best-effort",
-            ),
+            _ if self.allocator.policy.topology == TopologyPolicy::SingleNode && width > 1 => {
+                ("that is more than any one NUMA node has".into(), Vec::new())
+            }
             (Some(cpus), Some(memory)) if cpus != memory && self.is_as_kubelet() => (
                 format!(
                     "its CPUs fit on {} and its memory on {}, and the two must match",
                     Nodes(cpus),
                     Nodes(memory)
                 ),
-                "ask for CPUs and memory in the proportion that a node has them, or set the policy to best-effort",
+                vec![Remedy::BestFit],
             ),
             (Some(_), _) if !tying.is_empty() && failure.subject != Subject::Pod && self.is_as_kubelet() => (
                 format!(
@@ -237,12 +263,22 @@ impl Admission<'_> {
                     Nodes(width),
                     self.allocator.machine.nodes_of(&tying)
                 ),
-                "set topologyManagerScope to pod, or ask for less",
+                vec![Remedy::PodScope, Remedy::BestFit],
             ),
-            _ => (
-                format!("it must fit on {}, and does not", Nodes(width)),
-                "ask for less, or set the policy to best-effort",
-            ),
+            _ => (format!("it must fit on {}, and does not", Nodes(width)), Vec::new()),
+        }
+    }
+
+    fn devices_apart(&self, Failure { subject, demand, .. }: &Failure<'_>) -> String {
+        let (offer, devices) = (self.offer(*subject, demand, true), self.devices(*subject));
+        let spread = device::hints(self.allocator.merger.nodes(), devices.values().flatten(), 0, &[]);
+        let own = (offer.cpus.map(|hints| ("CPUs fit", hints.width)))
+            .or(offer.memory.map(|hints| ("memory fits", hints.width)));
+        match (own, spread) {
+            (Some((part, width)), Some(spread)) if width != spread.width => {
+                format!("its {part} on {} and its devices lie on {}", Nodes(width), spread.width)
+            }
+            _ => "its devices can never align".into(),
         }
     }
 
@@ -250,12 +286,15 @@ impl Admission<'_> {
         self.allocator.placement() == Placement::Kubelet
     }
 
-    fn short_of_memory(&self, demand: &Demand, shortage: Shortage) -> (String, String) {
+    fn short_of_memory(&self, demand: &Demand, shortage: Shortage) -> (String, Vec<Remedy>) {
         let memory = &self.allocator.memory;
         let is_absent =
             |&&kind: &&MemoryKind| memory.nodes().iter().all(|node| memory.allocatable(node, kind) == 0);
         if let Some(kind) = demand.memory.keys().find(is_absent) {
-            return (format!("no NUMA node has any {kind}"), "set some up, or ask for another kind".into());
+            return (
+                format!("no NUMA node has any {kind}"),
+                vec![Remedy::Provide("set some up, or ask for another kind")],
+            );
         }
         let cause = match shortage {
             Shortage::NoRoom if self.usage.groups.is_empty() => {
@@ -263,6 +302,10 @@ impl Admission<'_> {
             }
             Shortage::NoRoom => {
                 "no NUMA nodes with enough memory are available, as nodes in use serve only in the same group"
+            }
+            Shortage::Elsewhere => {
+                "the NUMA nodes that the topology policy chose have too little memory or serve another group, and \
+                 it may not go to those that have enough"
             }
             Shortage::Misaligned => "its memory fits only on more NUMA nodes than the topology policy allows",
         };
@@ -272,7 +315,10 @@ impl Admission<'_> {
         let excess = excess.map(|(&kind, _)| {
             format!("no one NUMA node has more than {}, and ", Memory(kind, largest(kind)))
         });
-        (excess.unwrap_or_default() + cause, "ask for less".into())
+        let looser = [TopologyPolicy::BestEffort, TopologyPolicy::None].map(Remedy::Policy);
+        let remedies =
+            [Remedy::Less].into_iter().chain(looser.into_iter().filter(|_| shortage != Shortage::NoRoom));
+        (excess.unwrap_or_default() + cause, remedies.collect())
     }
 
     /// Nodes with the same to offer are named together, and of too many kinds only those with most.
@@ -318,7 +364,7 @@ impl Admission<'_> {
     }
 }
 
-struct Cpus(usize);
+pub(crate) struct Cpus(pub(crate) usize);
 struct Nodes(usize);
 struct Memory(MemoryKind, u64);
 

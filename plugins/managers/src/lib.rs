@@ -21,6 +21,7 @@ mod pod_allocator;
 mod policy;
 mod readmission;
 mod refusal;
+mod remedy;
 mod report;
 mod steering;
 

@@ -32,6 +32,8 @@ pub(crate) struct MemoryManager {
 pub(crate) enum Shortage {
     /// No set of nodes that may be used has enough.
     NoRoom,
+    /// One has, but not around the nodes that the topology manager chose.
+    Elsewhere,
     /// One has, but it has more nodes than the topology policy allows.
     Misaligned,
 }
@@ -185,14 +187,19 @@ impl MemoryManager {
             // The kubelet refuses several nodes that cut across a group. One node it takes out of its group,
             // which breaks the group's accounts; berth goes on to the whole group.
             if own.len() > 1 && near == Some(&own) {
-                return Err(Shortage::NoRoom);
+                return Err(if self.hints(claim).is_empty() {
+                    Shortage::NoRoom
+                } else {
+                    Shortage::Elsewhere
+                });
             }
         }
         let mut hints = self.hints(claim);
         hints.open = &hints.open & &self.nodes;
         let is_stand_in = near.is_some_and(|near| *near != own);
         let nodes = hints.narrowest(&own).or_else(|| is_stand_in.then(|| hints.narrowest(&anywhere))?);
-        let nodes = nodes.ok_or(Shortage::NoRoom)?;
+        let shortage = || if hints.is_empty() { Shortage::NoRoom } else { Shortage::Elsewhere };
+        let nodes = nodes.ok_or_else(shortage)?;
         if preferred && nodes.len() > hints.width { Err(Shortage::Misaligned) } else { Ok(nodes) }
     }
 

@@ -75,12 +75,12 @@ impl<'a> PodAllocator<'a> {
 
     /// What the pod holds once each of the request's containers has its grant.
     pub fn extend(&self, ledger: &Ledger, request: &Request<'_>) -> Result<Allocation, Refusal> {
-        self.first_that_fits(ledger, request, |admission| admission.run())
+        self.first_that_fits(ledger, request, &|admission| admission.run(ledger))
     }
 
     /// The same without the words of a refusal, which take longer than the decision.
     pub fn trial(&self, ledger: &Ledger, request: &Request<'_>) -> Result<Allocation, Reason> {
-        self.first_that_fits(ledger, request, |admission| admission.trial())
+        self.first_that_fits(ledger, request, &|admission| admission.trial())
     }
 
     /// The pod's own.
@@ -93,10 +93,10 @@ impl<'a> PodAllocator<'a> {
         &self,
         ledger: &Ledger,
         request: &Request<'_>,
-        run: fn(Admission<'_>) -> Result<Allocation, E>,
+        run: &dyn Fn(Admission<'_>) -> Result<Allocation, E>,
     ) -> Result<Allocation, E> {
         let quietly = |allocators: &PodAllocator<'_>, prediction| {
-            allocators.place(ledger, request, prediction, |admission| admission.trial()).ok()
+            allocators.place(ledger, request, prediction, &|admission| admission.trial()).ok()
         };
         let any_memory = self.relaxed(|class| {
             (class.is_memory_type_optional && class.memory_type.is_some())
@@ -150,7 +150,7 @@ impl<'a> PodAllocator<'a> {
         ledger: &Ledger,
         request: &Request<'_>,
         prediction: &Prediction,
-        run: fn(Admission<'_>) -> Result<Allocation, E>,
+        run: &dyn Fn(Admission<'_>) -> Result<Allocation, E>,
     ) -> Result<Allocation, E> {
         let at = |grain| run(Admission::new(self, ledger, request, grain).following(prediction));
         // The kubelet counts the free threads of a broken core even under full-pcpus-only. That steers its choice
@@ -167,7 +167,7 @@ impl<'a> PodAllocator<'a> {
     }
 
     /// The same with each class that `relax` changes. `None` if there is none.
-    fn relaxed(&self, relax: impl Fn(&Class) -> Option<Class>) -> Option<PodAllocator<'_>> {
+    pub(crate) fn relaxed(&self, relax: impl Fn(&Class) -> Option<Class>) -> Option<PodAllocator<'_>> {
         fn changed(allocator: &Allocator, class: Option<Class>) -> Cow<'_, Allocator> {
             class.map_or(Cow::Borrowed(allocator), |class| Cow::Owned(allocator.derive(class)))
         }

@@ -30,7 +30,7 @@ const MAX_NODES: u16 = 1024;
 pub enum Source {
     /// The whole of this machine, whatever cpuset the process is in.
     Live,
-    /// A file written by `lstopo`, in format 2.
+    /// A file written by `lstopo`, in format 2 or 3.
     Xml(PathBuf),
     /// An hwloc synthetic description, such as `package:2 numa:2 core:8 pu:2`.
     Synthetic(String),

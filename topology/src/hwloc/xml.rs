@@ -28,6 +28,8 @@ pub(super) enum Fault {
     NotHwloc(#[source] Option<roxmltree::Error>),
     #[error("it is not in hwloc's XML format 2; convert it with hwloc 2: `lstopo -i old.xml new.xml`")]
     Version,
+    #[error("it is in hwloc's XML format {0}, and berth reads 2 and 3; write it with an older lstopo")]
+    Newer(u32),
     #[error("line {line}: {problem}")]
     Element { line: u32, problem: String },
 }
@@ -55,8 +57,11 @@ pub(super) fn rewrite(document: &Document) -> Result<String, Fault> {
     let topology = document.root_element();
     let root = children(topology, "object").next().filter(|_| topology.has_tag_name("topology"));
     let root = root.ok_or(Fault::NotHwloc(None))?;
-    if !topology.attribute("version").is_some_and(|version| version.starts_with("2.")) {
-        return Err(Fault::Version);
+    // Format 3 differs from 2 only in parts that are left out here.
+    match topology.attribute("version").and_then(|version| version.split('.').next()?.parse::<u32>().ok()) {
+        Some(2 | 3) => {}
+        Some(newer @ 4..) => return Err(Fault::Newer(newer)),
+        _ => return Err(Fault::Version),
     }
     let machine = container(root, 0)?;
     if machine.cpus.is_empty() || machine.nodes.is_empty() {

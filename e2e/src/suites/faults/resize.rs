@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::PLAIN;
 use super::census::Census;
+use super::cpuset_poller::CpusetPoller;
 use super::residents::{POOL, Residents};
 use crate::berth::Berth;
 use crate::node::Node;
@@ -24,6 +25,23 @@ pub(super) fn growing_and_shrinking_keep_the_container_and_its_cpus(node: &Node)
     ensure!(first.is_subset(&grown), "it grew from CPUs {first} to {grown}");
     let shrunk = resize(node, &elastic, "1").context("cannot shrink the container")?;
     ensure!(shrunk.is_subset(&grown), "it shrank from CPUs {grown} to {shrunk}");
+    residents.expect_undisturbed()
+}
+
+pub(super) fn resized_container_stays_through_a_restart_of_the_runtime(node: &Node) -> Result<()> {
+    let (berth, residents) = (Berth(node), Residents::settle(node)?);
+    let elastic = Workload::create(node, &Pod::guaranteed(POD, "2"))?.started("main")?.pinned_to("2-3")?;
+    let repairs = berth.metric("berth_repairs_total")?;
+    for size in ["3", "1", "1500m"] {
+        let cpus = resize(node, &elastic, size).with_context(|| format!("cannot resize to {size}"))?;
+        let before = Census::take(node)?;
+        CpusetPoller::over_all_cpus(&before).during(node, || {
+            berth.logs_after("synchronized with", || node.restart_runtime())?;
+            Census::await_sound(node, |_| Ok(())).map(drop)
+        })?;
+        elastic.expect_on(&cpus.to_string())?;
+    }
+    ensure!(berth.metric("berth_repairs_total")? == repairs, "berth blames someone else:\n{}", berth.log()?);
     residents.expect_undisturbed()
 }
 

@@ -47,10 +47,10 @@ pub(super) fn kubelet_restart_moves_nothing(node: &Node) -> Result<()> {
     residents.expect_undisturbed()
 }
 
-pub(super) fn containerd_restart_moves_nothing(node: &Node) -> Result<()> {
+pub(super) fn runtime_restart_moves_nothing(node: &Node) -> Result<()> {
     let residents = Residents::settle(node)?;
-    let restart = || node.ssh("systemctl restart containerd").map(drop);
-    residents.hold_still(|| Berth(node).logs_after("synchronized with \"containerd", restart).map(drop))?;
+    residents
+        .hold_still(|| Berth(node).logs_after("synchronized with", || node.restart_runtime()).map(drop))?;
     expect_newcomer_on(node, "2-3")?;
     residents.expect_undisturbed()
 }

@@ -36,9 +36,11 @@ pub(super) fn pod_finds_nri_off_before_berth_is_installed(node: &Node) -> Result
     Chart(node).uninstall()?;
     let switch = |is_off: bool| {
         let edit = format!("s/^disable = .*/disable = {is_off}/");
-        node.ssh(&format!("sed -i '{edit}' {CONTAINERD_CONFIG} && systemctl restart containerd"))
+        node.ssh(&format!("sed -i '{edit}' {CONTAINERD_CONFIG}"))?;
+        // A kubelet that finds the runtime away reports its version as unknown for a while.
+        node.without_kubelet(|| node.restart_runtime())
     };
-    let outcome = switch(true).and_then(|_| run_pod(node));
+    let outcome = switch(true).and_then(|()| run_pod(node));
     let restored = switch(false);
     let (exit_code, report) = outcome?;
     restored?;

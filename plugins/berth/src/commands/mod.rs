@@ -28,7 +28,7 @@ fn print(text: &str) -> anyhow::Result<()> {
 
 /// Writes a remark to standard error. The answer matters more, so a failure to do so is ignored.
 fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "note: {text}");
+    let _ = writeln!(io::stderr(), "note: {}", escape::text(text));
 }
 
 fn print_json(value: &impl Serialize) -> anyhow::Result<()> {

@@ -99,7 +99,7 @@ fn holdings(view: NodeView<'_>) -> [Level; 6] {
         ),
         Level::single(
             "berth_conflicts",
-            "Ways in which what runs is at odds with the settings or the machine.",
+            "Conflicts between running containers and the settings or the machine.",
             view.audit().len(),
         ),
         cpus("berth_exclusive_cpus", "CPUs that containers have to themselves.", ledger.exclusive_cpus()),

@@ -46,11 +46,11 @@ impl Metrics {
                 "berth_missed_containers",
                 "Containers that should be pinned and started without berth",
             ),
-            sweeps: add(registry, "berth_sweeps", "Looks for allocations whose pods have ended"),
+            sweeps: add(registry, "berth_sweeps", "Checks for allocations whose pods have ended"),
             repairs: add(
                 registry,
                 "berth_repairs",
-                "Cgroups that someone else had changed, and that were set right",
+                "Cgroups that someone else had changed, and that berth restored",
             ),
             updates: add(
                 registry,

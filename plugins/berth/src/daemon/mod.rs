@@ -3,6 +3,7 @@
 mod args;
 mod control;
 mod cpi;
+mod cri_o;
 mod devices;
 mod events;
 mod exposure;

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use berth_cluster::Event;
-use berth_engine::{NodeView, Notice, PodNotice};
-use berth_managers::{CgroupPath, PodUid};
+use berth_engine::{Container, NodeView, Notice, PodNotice, Sandbox, Update};
+use berth_managers::{CgroupPath, ContainerId, PodUid};
 use itertools::Itertools;
 use tracing::{debug, info, warn};
 
@@ -12,7 +12,8 @@ use super::events::Events;
 use super::metrics::Metrics;
 use crate::api::InClass;
 
-/// The kubelet sets a pod's quota at every resize. Clearing it again within this time is no repair.
+/// The kubelet sets a pod's quota at every resize, and crun may set a container's at any update. Clearing it again
+/// within this time is no repair.
 const RESIZE_WAKE: Duration = Duration::from_secs(10);
 
 /// An event names this many devices, and counts the rest.
@@ -23,11 +24,13 @@ pub(super) struct Reporter {
     pub(super) metrics: Metrics,
     /// The pods that were resized just now, and when.
     resizes: Vec<(PodUid, Instant)>,
+    /// The same for the containers that were sent an update.
+    updates: Vec<(ContainerId, Instant)>,
 }
 
 impl Reporter {
     pub(super) fn new(events: Events, metrics: Metrics) -> Self {
-        Self { events, metrics, resizes: Vec::new() }
+        Self { events, metrics, resizes: Vec::new(), updates: Vec::new() }
     }
 
     pub(super) fn notice(&self, notice: &Notice, is_repeat: bool, node: NodeView<'_>) {
@@ -49,17 +52,30 @@ impl Reporter {
         self.resizes.push((pod.clone(), Instant::now()));
     }
 
+    pub(super) fn note_updates(&mut self, updates: &[Update]) {
+        self.updates.retain(|(_, time)| time.elapsed() < RESIZE_WAKE);
+        let lifted = updates.iter().filter(|update| update.settings.no_quota);
+        self.updates.extend(lifted.map(|update| (update.id.clone(), Instant::now())));
+    }
+
     pub(super) fn repair(&self, cgroup: &CgroupPath, node: NodeView<'_>) {
         let owner = node
             .running()
             .find(|(pod, container)| pod.cgroup == *cgroup || container.cgroup.as_ref() == Some(cgroup));
         let was_resized =
             |pod: &PodUid| self.resizes.iter().any(|(uid, time)| uid == pod && time.elapsed() < RESIZE_WAKE);
-        if owner.is_some_and(|(pod, _)| pod.cgroup == *cgroup && was_resized(&pod.uid)) {
+        let was_updated = |own: &ContainerId| {
+            self.updates.iter().any(|(id, time)| id == own && time.elapsed() < RESIZE_WAKE)
+        };
+        let is_expected = |(pod, container): (&Sandbox, &Container)| match pod.cgroup == *cgroup {
+            true => was_resized(&pod.uid),
+            false => was_updated(&container.id),
+        };
+        if owner.is_some_and(is_expected) {
             return;
         }
         let message =
-            format!("someone else had changed the cpuset or quota of {cgroup}; it is set right again");
+            format!("someone else had changed the cpuset or quota of {cgroup}; berth has restored it");
         warn!("{message}");
         self.metrics.repairs.inc();
         let pod = owner.map(|(pod, _)| (pod.name.clone(), pod.uid.clone()));

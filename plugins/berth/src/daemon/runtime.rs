@@ -4,14 +4,15 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::Instant;
 
-use berth_engine::{Change, Controller, Event, Host, Sandbox};
+use berth_engine::{Change, Controller, Event, Sandbox};
 use berth_managers::ContainerId;
 use berth_nri::{self as nri, Created, Reply};
 use tracing::info;
 
+use super::host::LinuxHost;
 use super::main_loop::Outlets;
 use super::quiet::Call;
-use super::translate;
+use super::{cri_o, translate};
 
 /// A reply that is dropped here lets the runtime go on with nothing changed. In strict mode each creation that
 /// is allowed is marked for the gate.
@@ -19,7 +20,7 @@ pub(super) async fn handle(
     event: nri::Event,
     dev_root: &Path,
     controller: &mut Controller,
-    host: &mut impl Host,
+    host: &mut LinuxHost,
     Outlets { reporter, gate, exposure, quieting, .. }: &mut Outlets,
 ) {
     let began = Instant::now();
@@ -31,8 +32,14 @@ pub(super) async fn handle(
             controller.expect_metadata(described.filter_map(|(sandbox, (pod, labels))| {
                 Some((sandbox.as_ref()?, translate::metadata(pod, labels)))
             }));
-            let updates =
-                controller.synchronize(translate::listing(&pods, &containers), deadline(&reply), host).await;
+            let mut listed = translate::listing(&pods, &containers);
+            for pod in &mut listed {
+                for container in &mut pod.running {
+                    cri_o::correct(container, &pod.sandbox, host.cgroups.hierarchy(), controller.view());
+                }
+            }
+            let updates = controller.synchronize(listed, deadline(&reply), host).await;
+            reporter.note_updates(&updates);
             reply.send(translate::updates(&updates));
             info!(
                 "synchronized with {:?} {:?}: {} containers",
@@ -48,6 +55,7 @@ pub(super) async fn handle(
             let new = translate::container(&container);
             let key = (sandbox.uid.clone(), new.name.clone());
             let created = controller.create_container(&sandbox, new, deadline(&reply), host).await;
+            created.iter().for_each(|created| reporter.note_updates(&created.updates));
             let updates = created.as_ref().map_or(0, |created| created.updates.len());
             let created = created.map(|created| Created {
                 adjust: translate::adjustment(&created.settings),
@@ -97,10 +105,12 @@ pub(super) async fn handle(
                 figures: translate::requests(&requested),
                 settings: translate::settings(&requested),
             };
-            let resized = translate::container(&container);
+            let mut resized = translate::container(&container);
+            cri_o::recall(&mut resized, controller.view());
             let name = resized.name.clone();
             let updates =
                 controller.update_container(&sandbox, resized, &change, deadline(&reply), host).await;
+            updates.iter().for_each(|updates| reporter.note_updates(updates));
             // Only a start can be refused for want of isolation.
             let _ = quieting
                 .prepare(Call::Update, controller.view(), (&sandbox.uid, &name), reply.time_left())
@@ -113,6 +123,7 @@ pub(super) async fn handle(
         nri::Event::Stop { container, reply, .. } => {
             let updates =
                 controller.stop_container(&container.id.as_str().into(), deadline(&reply), host).await;
+            reporter.note_updates(&updates);
             reply.send(translate::updates(&updates));
             ("stop", updates.len())
         }

@@ -76,7 +76,7 @@ fn class_obstacle(kubelet: &Allocator, pod: &Resident, classes: &PodClasses) -> 
             true if class.idles_siblings => Some("run it on its idle siblings too"),
             true if class.shares_pool => Some("take the shared pool from it"),
             false if is_due && class.pins_cpus == Some(false) => {
-                Some("pin it, or reject it for want of CPUs")
+                Some("pin it, or reject it if too few CPUs are free")
             }
             _ => None,
         }

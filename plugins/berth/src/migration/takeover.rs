@@ -42,7 +42,7 @@ pub(crate) fn set_aside(kubelet_dir: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(cpu.into_iter().chain(memory).collect())
 }
 
-fn read_static<T: StateFile>(kubelet_dir: &Path) -> anyhow::Result<Option<T>> {
+pub(super) fn read_static<T: StateFile>(kubelet_dir: &Path) -> anyhow::Result<Option<T>> {
     let state = T::read(kubelet_dir).map_err(|error| match &error {
         ReadError::Damaged { .. } => anyhow!("{error}; {RESTORE}"),
         ReadError::Io { source, .. } => anyhow!("{error}: {source}; make it a regular file that berth may read, or move it away to go on without it"),

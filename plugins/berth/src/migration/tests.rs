@@ -35,7 +35,7 @@ fn contents(dir: &TempDir) -> [String; 2] {
 }
 
 /// The machine and settings of the kubelet that wrote [`STATIC`].
-fn allocator(change: impl FnOnce(&mut Policy)) -> Allocator {
+pub(super) fn allocator(change: impl FnOnce(&mut Policy)) -> Allocator {
     let node_hugepages = [(2 << 20, 1024), (GIB, 4)].into();
     let shape = Shape { cores_per_cache: 4, threads_per_core: 2, node_hugepages, ..Shape::default() };
     let mut policy = Policy {

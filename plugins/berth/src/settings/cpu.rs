@@ -9,7 +9,7 @@ use super::Kind;
 use super::fields::{FieldError, Fields};
 use super::reserved::Reserved;
 
-const POLICY: &str = "cpuManagerPolicy";
+pub(super) const POLICY: &str = "cpuManagerPolicy";
 pub(super) const OPTIONS: &str = "cpuManagerPolicyOptions";
 
 /// The fields as written, before defaults.

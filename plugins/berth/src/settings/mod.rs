@@ -7,22 +7,23 @@ mod devices;
 mod dra;
 mod eviction;
 mod fields;
+mod files;
 mod isolation;
 mod memory;
 mod queue;
 mod reserved;
+mod slips;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod wrappers;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
 use berth_device::Resource;
 use berth_engine::{ClaimAlignment, QueueSettings};
-use berth_managers::{Allocator, Classes, CpuPolicy, Policy, Reservation};
+use berth_managers::{Allocator, Classes, CpuPolicy, MemoryPolicy, Policy, Reservation};
 use berth_topology::{Bytes, CpuSet, Machine};
 use serde_json::Value;
 
@@ -44,8 +45,6 @@ const BERTH_API: &str = "berth.dev/v1alpha1";
 const BERTH_KIND: &str = "BerthConfiguration";
 const KUBELET_API_GROUP: &str = "kubelet.config.k8s.io/";
 const KUBELET_KIND: &str = "KubeletConfiguration";
-/// The key under which the kubelet's `/configz` endpoint returns its configuration.
-const CONFIGZ_KEY: &str = "kubeletconfig";
 
 /// A file's settings, applied to one machine.
 #[derive(Debug)]
@@ -56,6 +55,8 @@ pub(crate) struct Settings {
     pub(crate) cpi: Cpi,
     pub(crate) admission: Admission,
     pub(crate) isolation: Isolation,
+    /// What is accepted, and may not be what was meant.
+    pub(crate) notes: Vec<String>,
 }
 
 /// How the controller treats pods that have no place yet.
@@ -88,20 +89,21 @@ impl Text {
         let Some(path) = path else {
             return Ok(Self { origin: "the default settings".into(), bytes: Vec::new() });
         };
-        let (origin, mut bytes) = (format!("the settings in {}", path.display()), Vec::new());
-        // One byte more, by which the parser tells that it is too large.
-        File::open(path)
-            .and_then(|file| file.take(MAX_SIZE.0 + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot use {origin}"))?;
+        Self::with_drop_ins(path, None)
+    }
+
+    pub(crate) fn with_drop_ins(path: &Path, folder: Option<&Path>) -> anyhow::Result<Self> {
+        let origin = format!("the settings in {}", path.display());
+        let bytes = files::read(path, folder).with_context(|| format!("cannot use {origin}"))?;
         Ok(Self { origin, bytes })
     }
 
     pub(crate) fn apply(&self, machine: Machine) -> anyhow::Result<Settings> {
-        let Contents { policy, classes, resources, cpi, admission, isolation } = self.contents()?;
+        let Contents { policy, classes, resources, cpi, admission, isolation, notes } = self.contents()?;
         let allocator =
             Allocator::new(machine, &policy).with_context(|| self.misfit())?.with_classes(classes);
         allocator.check_classes().with_context(|| self.misfit())?;
-        Ok(Settings { allocator, resources, cpi, admission, isolation })
+        Ok(Settings { allocator, resources, cpi, admission, isolation, notes })
     }
 
     /// Applies settings that were good to a machine that has changed since, and says what had to give.
@@ -112,7 +114,8 @@ impl Text {
         machine: Machine,
         picked: Option<CpuSet>,
     ) -> anyhow::Result<(Settings, Vec<String>)> {
-        let Contents { mut policy, classes, resources, cpi, admission, isolation } = self.contents()?;
+        let Contents { mut policy, classes, resources, cpi, admission, isolation, notes } =
+            self.contents()?;
         if let (CpuPolicy::Static { reserved: reserved @ Reservation::Count(_), .. }, Some(picked)) =
             (&mut policy.cpu, picked)
         {
@@ -120,7 +123,14 @@ impl Text {
         }
         let (allocator, adjustments) = Allocator::adapted(machine, &policy).with_context(|| self.misfit())?;
         Ok((
-            Settings { allocator: allocator.with_classes(classes), resources, cpi, admission, isolation },
+            Settings {
+                allocator: allocator.with_classes(classes),
+                resources,
+                cpi,
+                admission,
+                isolation,
+                notes,
+            },
             adjustments,
         ))
     }
@@ -133,7 +143,9 @@ impl Text {
     }
 
     fn contents(&self) -> anyhow::Result<Contents> {
-        parse(&self.bytes).with_context(|| format!("cannot use {}", self.origin))
+        let mut contents = parse(&self.bytes).with_context(|| format!("cannot use {}", self.origin))?;
+        contents.notes.iter_mut().for_each(|note| *note = format!("{}: {note}", self.origin));
+        Ok(contents)
     }
 
     fn misfit(&self) -> String {
@@ -150,6 +162,7 @@ struct Contents {
     cpi: Cpi,
     admission: Admission,
     isolation: Isolation,
+    notes: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -158,7 +171,7 @@ enum Fault {
     Input(#[from] InputError),
     #[error(transparent)]
     Field(#[from] FieldError),
-    #[error("it has several documents; exactly one must be a {BERTH_KIND} or a {KUBELET_KIND}")]
+    #[error("it has several documents; give one {BERTH_KIND}, or one {KUBELET_KIND} and its drop-ins")]
     Ambiguous,
     #[error("it is not a set of fields; write lines such as `cpuManagerPolicy: static`")]
     NotFields,
@@ -172,28 +185,22 @@ enum Kind {
 }
 
 fn parse(bytes: &[u8]) -> Result<Contents, Fault> {
-    let mut documents = input::documents(bytes, MAX_SIZE)?;
-    // kubeadm keeps the kubelet's configuration in one file with its own.
-    if documents.len() > 1 {
-        documents.retain(|document| document["kind"] == BERTH_KIND || document["kind"] == KUBELET_KIND);
-        if documents.len() != 1 {
-            return Err(Fault::Ambiguous);
-        }
+    let mut notes = Vec::new();
+    let Some(document) = wrappers::unwrap(input::documents(bytes, MAX_SIZE)?, &mut notes)? else {
+        return Ok(Contents::default());
+    };
+    if document["kind"] == KUBELET_KIND {
+        notes.extend(slips::notes(&document));
     }
-    match documents.pop() {
-        Some(Value::Object(document)) => Ok(interpret(Fields::new(document))?),
-        Some(_) => Err(Fault::NotFields),
-        None => Ok(Contents::default()),
+    match document {
+        Value::Object(document) => Ok(interpret(Fields::new(document), notes)?),
+        _ => Err(Fault::NotFields),
     }
 }
 
-fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
-    let kind = if fields.has(CONFIGZ_KEY) {
-        fields = fields.section(CONFIGZ_KEY)?;
-        Kind::Kubelet
-    } else {
-        kind(&mut fields)?
-    };
+fn interpret(mut fields: Fields, mut notes: Vec<String>) -> Result<Contents, FieldError> {
+    let kind = kind(&mut fields)?;
+    let states_policy = fields.has(cpu::POLICY);
     let cpu = CpuFields::take(&mut fields)?;
     let reserved = Reserved::take(&mut fields, kind)?;
     let memory = MemoryFields::take(&mut fields, kind)?;
@@ -216,7 +223,23 @@ fn interpret(mut fields: Fields) -> Result<Contents, FieldError> {
         scope: scope.unwrap_or_default(),
         prefer_closest: prefer_closest.unwrap_or_default(),
     };
-    Ok(Contents { policy, classes, resources, cpi, admission, isolation })
+    notes.extend(idleness(&policy, states_policy));
+    Ok(Contents { policy, classes, resources, cpi, admission, isolation, notes })
+}
+
+/// A kubelet's file that is not all of its configuration often lacks the policy.
+fn idleness(policy: &Policy, states_policy: bool) -> Option<String> {
+    let what = if policy.memory == MemoryPolicy::None { "nothing" } else { "no CPU" };
+    match (&policy.cpu, &policy.memory) {
+        (CpuPolicy::None, _) if !states_policy => Some(format!(
+            "they pin {what}, since a kubelet's cpuManagerPolicy is none unless it is set; if the kubelet has drop-ins \
+             or flags, give those too, or the output of its /configz"
+        )),
+        (CpuPolicy::None, MemoryPolicy::None) => {
+            Some("they pin nothing, since cpuManagerPolicy is none".into())
+        }
+        _ => None,
+    }
 }
 
 fn kind(fields: &mut Fields) -> Result<Kind, FieldError> {

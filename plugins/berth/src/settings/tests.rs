@@ -87,6 +87,97 @@ fn a_kubelet_configuration_is_found_in_configz_and_kubeadm_files() {
 }
 
 #[test]
+fn wrapped_settings_give_what_bare_ones_do() {
+    let fields = "{cpuManagerPolicy: static, reservedSystemCPUs: '0-1'}";
+    let file = "{kind: KubeletConfiguration, cpuManagerPolicy: static, reservedSystemCPUs: '0-1'}";
+    let flags =
+        "[--v=2, --cpu-manager-policy static, '--reserved-cpus=0-1', '--kube-reserved=cpu=4,memory=1Gi']";
+    for text in [
+        format!("kind: KubeletConfig\nspec: {{kubeletConfig: {fields}}}"),
+        format!("kind: List\nitems: [{{kind: KubeletConfig, spec: {{kubeletConfig: {fields}}}}}]"),
+        format!(
+            "kind: NodeConfig\nspec: {{cluster: {{}}}}\n---\nkind: NodeConfig\nspec: {{kubelet: {{config: {fields}}}}}"
+        ),
+        format!(
+            "kind: NodeConfig\nspec: {{kubelet: {{config: {{cpuManagerPolicy: none}}, flags: {flags}}}}}"
+        ),
+        format!("kind: ConfigMap\ndata:\n  other: '{{'\n  kubelet: |\n    {file}"),
+        format!("kind: ConfigMap\ndata:\n  config.yaml: |\n    {fields}"),
+    ] {
+        let contents = load_all(&text).unwrap();
+        assert_eq!((Ok(contents.policy.cpu), contents.notes), (list("0-1"), vec![]), "{text}");
+    }
+    let pool = format!("kind: KubeletConfig\nspec: {{kubeletConfig: {fields}}}\n---\n");
+    assert!(policy(&pool.repeat(2)).unwrap_err().starts_with("it has several documents; "));
+}
+
+#[test]
+fn a_platforms_part_of_the_configuration_needs_no_reservation() {
+    let contents =
+        load_all("kind: KubeletConfig\nspec: {kubeletConfig: {cpuManagerPolicy: static}}").unwrap();
+    assert_eq!(Ok(contents.policy.cpu), count(1));
+    assert!(contents.notes[0].starts_with("they reserve no CPU"));
+}
+
+#[test]
+fn drop_ins_are_merged_in_order_wherever_they_are_given() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name| folder.path().join(name);
+    let parts = [
+        ("config.yaml", "kubeReserved: {cpu: 1}\nsystemReserved: {cpu: 1}"),
+        ("config.yaml.d/10-a.conf", "cpuManagerPolicy: static\nkubeReserved: {cpu: 2}"),
+        ("config.yaml.d/20/b.conf", "kubeReserved: {cpu: 3}\nsystemReserved: {memory: 1Gi}"),
+    ];
+    fs::create_dir_all(at("config.yaml.d/20")).unwrap();
+    parts.iter().for_each(|(name, text)| fs::write(at(name), format!("{KUBELET}{text}")).unwrap());
+    fs::write(at("config.yaml.d/30.conf.bak"), "{").unwrap();
+    let cpu = |text: anyhow::Result<Text>| Ok(text.unwrap().contents().unwrap().policy.cpu);
+    assert_eq!(cpu(Text::read(Some(&at("config.yaml")))), count(4));
+    assert_eq!(cpu(Text::read(Some(&at("config.yaml.d")))), count(3));
+    assert_eq!(policy(&parts.map(|(_, text)| format!("{KUBELET}{text}")).join("\n---\n")), count(4));
+    assert_eq!(
+        cpu(Text::with_drop_ins(&at("config.yaml"), Some(&at("config.yaml.d/20")))),
+        Ok(CpuPolicy::None)
+    );
+
+    fs::write(at("config.yaml.d/40.conf"), "cpuManagerPolicy: none").unwrap();
+    let message = format!("{:#}", Text::read(Some(&at("config.yaml"))).unwrap_err());
+    assert!(message.contains("40.conf: kind: is missing"), "{message}");
+}
+
+#[test]
+fn slips_and_settings_that_pin_nothing_get_a_note() {
+    let pinning = format!("{KUBELET}cpuManagerPolicy: static\nkubeReserved: {{cpu: 1}}\n");
+    let real = "systemReservedCgroup: a\nkubeReservedCgroup: a\nqosReserved: {}\nevictionSoft: {}\n\
+                cpuManagerReconcilePeriod: 5s\nmemoryReservationPolicy: None\nclasses: [{name: a, cpuManagerPolicy: none}]";
+    for (text, expected) in [
+        (format!("{pinning}{real}"), ""),
+        (
+            format!("{pinning}reservedCpus: 0-3"),
+            "reservedCpus: unknown key, which is ignored; did you mean reservedSystemCPUs?",
+        ),
+        (format!("{pinning}topology-manager-policy: restricted"), "did you mean topologyManagerPolicy?"),
+        (format!("{pinning}memoryMangerPolicy: Static"), "did you mean memoryManagerPolicy?"),
+        (
+            format!("{pinning}systemReserved: {{cpus: 2}}"),
+            "systemReserved.cpus: unknown key, which is ignored; did you mean cpu?",
+        ),
+        (
+            format!("{pinning}spec: {{a: {{reservedMemory: []}}}}"),
+            "spec: reservedMemory is ignored below this key; move it to the top",
+        ),
+        (KUBELET.into(), "or the output of its /configz"),
+        ("cpuManagerPolicy: none".into(), "they pin nothing, since cpuManagerPolicy is none"),
+    ] {
+        let notes = load_all(&text).unwrap().notes.join("\n");
+        assert!(
+            notes.ends_with(expected) && notes.lines().count() == usize::from(!expected.is_empty()),
+            "{notes}"
+        );
+    }
+}
+
+#[test]
 fn static_without_a_reservation_is_refused() {
     for text in ["kind: KubeletConfiguration\ncpuManagerPolicy: static", "kubeReserved: {cpu: 0}"] {
         assert!(policy(text).unwrap_err().starts_with("cpuManagerPolicy: static needs a reserved CPU; set "));
@@ -239,4 +330,45 @@ fn the_documented_examples_are_valid() {
     let policies = examples.map(|rest| load(rest.split_once("```").unwrap().0).unwrap());
     let topologies: Vec<_> = policies.map(|policy| policy.topology).collect();
     assert_eq!(topologies, [TopologyPolicy::SingleNode, TopologyPolicy::None]);
+}
+
+#[test]
+fn a_bare_document_is_used_alone_and_only_a_kubelets_file_has_drop_ins() {
+    let bare = format!("{KUBELET}cpuManagerPolicy: static\nreservedSystemCPUs: 0-1\n---\n");
+    for other in [
+        "kind: ConfigMap\ndata: {config.yaml: 'logLevel: debug'}",
+        "kind: NodeConfig\nspec: {kubelet: {config: {cpuManagerPolicy: none}}}",
+        "apiVersion: kubelet.config.k8s.io/v1beta1\ncpuManagerPolicy: none",
+    ] {
+        let contents = load_all(&format!("{bare}{other}")).unwrap();
+        assert_eq!(Ok(contents.policy.cpu), list("0-1"));
+        assert!(contents.notes[0].starts_with("document 2 is left out"));
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let (file, drop_ins) = (folder.path().join("b.yaml"), folder.path().join("b.yaml.d"));
+    fs::create_dir(&drop_ins).unwrap();
+    fs::write(&file, "reservedSystemCPUs: 0-1").unwrap();
+    fs::write(drop_ins.join("a.conf"), format!("{KUBELET}cpuManagerPolicy: none")).unwrap();
+    assert_eq!(Ok(Text::read(Some(&file)).unwrap().contents().unwrap().policy.cpu), list("0-1"));
+    assert!(
+        format!("{:#}", Text::with_drop_ins(&file, Some(&drop_ins)).unwrap_err()).contains("takes drop-ins")
+    );
+}
+
+#[test]
+fn flags_add_up_and_beat_every_config_and_a_platform_reserves_the_memory() {
+    let text = "kind: NodeConfig\nspec: {kubelet: {flags: [--cpu-manager-policy=static, --kube-reserved=cpu=4, \
+                --kube-reserved=pid=9]}}\n---\nkind: NodeConfig\nspec: {kubelet: {config: {cpuManagerPolicy: none, \
+                memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1124Mi}}]}}}";
+    let contents = load_all(text).unwrap();
+    assert_eq!(Ok(contents.policy.cpu), count(4));
+    assert!(contents.notes.concat().starts_with("their reservedMemory is taken"));
+}
+
+#[test]
+fn a_config_maps_drop_in_needs_no_kind_and_its_prose_is_not_parsed() {
+    let text = "kind: ConfigMap\ndata:\n  README: 'a: b: KubeletConfiguration'\n  \
+                kubelet: '{kind: KubeletConfiguration, cpuManagerPolicy: static, reservedSystemCPUs: 0-3}'\n  \
+                10.conf: '{apiVersion: kubelet.config.k8s.io/v1beta1, reservedSystemCPUs: 0-1}'";
+    assert_eq!(policy(text), list("0-1"));
 }

@@ -4,6 +4,7 @@
 
 mod changes;
 mod classes;
+mod cri_o;
 mod crowds;
 mod isolation;
 mod logging;

@@ -21,6 +21,8 @@ const LISTENING: &str = "serving probes on ";
 pub(crate) struct Node {
     pub(crate) runtime: Runtime,
     pub(crate) kubelet: FakeKubelet,
+    /// How the runtime's cgroups begin.
+    pub(crate) prefix: &'static str,
     daemon: Option<Child>,
     dir: TempDir,
 }
@@ -35,6 +37,7 @@ impl Node {
         Self {
             runtime: Runtime::listen(dir.path().join("nri.sock"), options).unwrap(),
             kubelet: FakeKubelet::start(&dir.path().join("kubelet.sock"), Managed::default()).unwrap(),
+            prefix: "cri-containerd",
             daemon: None,
             dir,
         }
@@ -157,7 +160,7 @@ impl Node {
             id: name.into(),
             pod_id: name.into(),
             name: name.into(),
-            cgroups_path: format!("{slice}:cri-containerd:{name}"),
+            cgroups_path: format!("{slice}:{}:{name}", self.prefix),
             resources: Resources { cpus: cpus.into(), ..resources.clone() },
             ..Container::default()
         };

@@ -83,7 +83,10 @@ impl Entry {
         if matches!((&self.stage, route), (Stage::Confirmed, _) | (Stage::Queued(_), Route::Systemd)) {
             return self.stage.clone();
         }
-        let next = self.read_and_act(cgroup, route, now);
+        let next = self.read_and_act(cgroup, route, now).and_then(|next| match next {
+            Stage::Confirmed => self.set_subgroup(cgroup),
+            next => Ok(next),
+        });
         let next = next.unwrap_or_else(|error| Stage::Unmet(describe(&error)));
         match &next {
             Stage::Unmet(reason) if next != self.stage => {
@@ -116,6 +119,17 @@ impl Entry {
             Stage::Told { until } if by_systemd && now < until => Stage::Told { until },
             _ => self.write_directly(cgroup, gap)?,
         })
+    }
+
+    /// crun's subgroup is no unit, so it is written directly, once its scope is right.
+    fn set_subgroup(&mut self, scope: &Cgroup) -> Result<Stage, HierarchyError> {
+        let Some(path) = scope.hierarchy.subgroup(scope.path) else { return Ok(Stage::Confirmed) };
+        let subgroup = Cgroup { path: &path, ..*scope };
+        let Some(gap) = subgroup.gap(&self.desired)?.filter(|gap| !gap.is_empty()) else {
+            return Ok(Stage::Confirmed);
+        };
+        self.drifted |= self.stage == Stage::Doubted;
+        self.write_directly(&subgroup, gap)
     }
 
     /// Whether a confirmed cpuset is to change and nothing else is asked, so that a read could tell nothing new.

@@ -3,6 +3,7 @@
 mod ancestors;
 mod entry;
 mod mailbox;
+mod private;
 mod systemd;
 mod tracker;
 mod units;

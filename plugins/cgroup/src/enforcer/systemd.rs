@@ -9,9 +9,11 @@ use std::time::Duration;
 use berth_model::CgroupSettings;
 use berth_topology::{Id, IdSet};
 use tokio::net::UnixStream;
-use zbus::Connection;
 use zbus::connection::Builder;
 use zbus::zvariant::Value;
+use zbus::{Connection, Message};
+
+use super::private;
 
 /// Where systemd is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,9 +26,27 @@ pub enum Bus {
     None,
 }
 
+impl Bus {
+    /// systemd's own socket, which takes the same calls from root where there is no system bus, as under kind.
+    pub fn private_socket(&self) -> Option<PathBuf> {
+        let bus = self.socket().filter(|bus| bus.ends_with("dbus/system_bus_socket"))?;
+        Some(bus.ancestors().nth(2)?.join("systemd/private"))
+    }
+
+    fn socket(&self) -> Option<PathBuf> {
+        match self {
+            // zbus looks under /var/run, which a minimal image does not have.
+            Self::System => Some("/run/dbus/system_bus_socket".into()),
+            Self::Socket(socket) => Some(socket.clone()),
+            Self::None => None,
+        }
+    }
+}
+
 /// A client that connects at its first call, and again after a failed one.
 pub(super) struct Systemd {
     socket: PathBuf,
+    private_socket: Option<PathBuf>,
     connection: Option<Connection>,
 }
 
@@ -53,13 +73,7 @@ pub(super) enum Outage {
 
 impl Systemd {
     pub(super) fn on(bus: Bus) -> Option<Self> {
-        let socket = match bus {
-            // zbus looks under /var/run, which a minimal image does not have.
-            Bus::System => "/run/dbus/system_bus_socket".into(),
-            Bus::Socket(socket) => socket,
-            Bus::None => return None,
-        };
-        Some(Self { socket, connection: None })
+        Some(Self { socket: bus.socket()?, private_socket: bus.private_socket(), connection: None })
     }
 
     /// Sets what `change` states on `unit`, in one call and until the next boot.
@@ -73,33 +87,51 @@ impl Systemd {
     }
 
     async fn call(&mut self, unit: &str, change: &CgroupSettings) -> Result<Answer, Outage> {
+        let arguments = (unit, true, properties(change));
+        let failure = |error: zbus::Error| Outage::Call { unit: unit.into(), source: error.into() };
         let connection = match &self.connection {
             Some(connection) => connection,
-            None => self.connection.insert(self.connect().await?),
+            None => match UnixStream::connect(&self.socket).await {
+                Ok(stream) => self.connection.insert(self.join(stream).await?),
+                Err(_)
+                    if let Some(private) = &self.private_socket
+                        && let Ok(stream) = UnixStream::connect(private).await =>
+                {
+                    return call_directly(stream, &arguments).await.map_err(failure);
+                }
+                Err(source) => return Err(Outage::Connect { socket: self.socket.clone(), source }),
+            },
         };
-        let runtime_only = true;
-        let arguments = (unit, runtime_only, properties(change));
-        match connection
-            .call_method(Some(SERVICE), OBJECT, Some(MANAGER), "SetUnitProperties", &arguments)
-            .await
-        {
+        match connection.call_method(Some(SERVICE), OBJECT, Some(MANAGER), METHOD, &arguments).await {
             Ok(_) => Ok(Answer::Accepted),
             Err(zbus::Error::MethodError(name, detail, _)) if REFUSALS.contains(&name.as_str()) => {
                 Ok(Answer::Refused(detail.unwrap_or_else(|| name.to_string())))
             }
-            Err(error) => Err(Outage::Call { unit: unit.into(), source: error.into() }),
+            Err(error) => Err(failure(error)),
         }
     }
 
-    async fn connect(&self) -> Result<Connection, Outage> {
-        let socket = || self.socket.clone();
-        let stream = UnixStream::connect(&self.socket).await;
-        let stream = stream.map_err(|source| Outage::Connect { socket: socket(), source })?;
+    async fn join(&self, stream: UnixStream) -> Result<Connection, Outage> {
         let connection = Builder::unix_stream(stream).build().await;
-        connection.map_err(|error| Outage::Join { socket: socket(), source: error.into() })
+        connection.map_err(|error| Outage::Join { socket: self.socket.clone(), source: error.into() })
     }
 }
 
+async fn call_directly(stream: UnixStream, arguments: &Arguments<'_>) -> zbus::Result<Answer> {
+    let message =
+        Message::method_call(OBJECT, METHOD)?.interface(MANAGER)?.destination(SERVICE)?.build(arguments)?;
+    let Some(error) = private::call(stream, &message).await? else { return Ok(Answer::Accepted) };
+    let error = String::from_utf8_lossy(&error);
+    let refusal = REFUSALS.into_iter().find(|name| error.contains(name));
+    refusal
+        .map(|name| Answer::Refused(name.into()))
+        .ok_or_else(|| zbus::Error::Failure("systemd sent an error".into()))
+}
+
+/// The unit, whether the change lasts only until the next boot, and the properties.
+type Arguments<'a> = (&'a str, bool, Vec<(&'static str, Value<'static>)>);
+
+const METHOD: &str = "SetUnitProperties";
 const SERVICE: &str = "org.freedesktop.systemd1";
 const OBJECT: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod cgroupfs;
+mod crun;
 mod enforcer;
 mod hierarchy;
 mod limits;

@@ -16,9 +16,10 @@ pub struct ManifestError {
 }
 
 /// A value in a document, with the path to it.
+#[derive(Clone)]
 pub(super) struct Field<'a> {
     pub(super) value: &'a Value,
-    path: String,
+    pub(super) path: String,
 }
 
 impl ManifestError {
@@ -53,6 +54,12 @@ impl<'a> Field<'a> {
     pub(super) fn items(&self) -> impl Iterator<Item = Self> {
         let items = self.value.as_array().into_iter().flatten().enumerate();
         items.map(|(index, value)| Self { value, path: format!("{}[{index}]", self.path) })
+    }
+
+    /// The keys with their values, if this is a mapping.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&'a str, Self)> {
+        let entries = self.value.as_object().into_iter().flatten();
+        entries.map(|(key, value)| (key.as_str(), Self { value, path: self.path_to(&format!("{key:.253}")) }))
     }
 
     pub(super) fn read<T: Deserialize<'a>>(&self) -> Result<T, ManifestError> {

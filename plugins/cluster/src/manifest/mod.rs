@@ -1,8 +1,10 @@
 //! Manifests: a pod's `spec` for the watch, and users' files of objects for `berth plan`.
 
 mod claims;
+mod custom;
 mod field;
 mod object;
+mod remark;
 mod script;
 mod spec;
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! The objects in a document, and the pods that each of them makes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use berth_model::{PodMetadata, PodName};
 use serde_json::Value;
 
+use super::custom::{self, Template};
 use super::field::{Field, ManifestError};
 use super::spec::Spec;
 use super::validate;
@@ -18,6 +20,10 @@ const DEFAULT_NAMESPACE: &str = "default";
 /// A Kubernetes object of any kind.
 pub struct Object {
     pub(super) key: Key,
+    /// The custom resource of which this is one pod template.
+    pub(super) whole: Option<Key>,
+    /// All those of that resource.
+    pub(super) parts: Arc<BTreeSet<Key>>,
     /// The name is only a prefix, from `generateName`.
     pub(super) is_generated: bool,
     pub(super) owners: Vec<Key>,
@@ -47,6 +53,8 @@ pub(super) enum Content {
     Deleted,
     /// A pod that has ended.
     Finished,
+    /// A custom resource's template that is no valid pod, which its controller may well complete.
+    BadTemplate(ManifestError),
     /// A kind that makes no pods, or none that berth knows of.
     Other,
 }
@@ -86,12 +94,58 @@ impl Object {
             && validate::metadata(&field.at("metadata")).is_ok_and(|own| own.names_class());
         Ok(Self {
             key,
+            whole: None,
+            parts: Arc::default(),
             is_generated: stated.is_none(),
             owners,
             content,
             metadata,
             names_class_itself: is_misplaced,
         })
+    }
+
+    /// One object for each pod template of a custom resource, and any other as it is.
+    fn parts(self, field: &Field<'_>) -> Vec<Self> {
+        let is_custom = matches!(self.content, Content::Other)
+            && !self.key.name.name.is_empty()
+            && custom::may_make_pods(&self.key.kind);
+        let templates = if is_custom { custom::templates(field) } else { Vec::new() };
+        if templates.is_empty() {
+            return vec![self];
+        }
+        let mut parts =
+            Vec::from_iter(templates.iter().map(|template| self.part(template, is_deleted(field))));
+        let keys: Arc<BTreeSet<Key>> = Arc::new(parts.iter().map(|part| part.key.clone()).collect());
+        parts.iter_mut().for_each(|part| part.parts = keys.clone());
+        parts
+    }
+
+    fn part(&self, Template { field, count, role }: &Template<'_>, is_deleted: bool) -> Self {
+        let mut key = self.key.clone();
+        role.iter().for_each(|word| key.name.name.extend(["-", word]));
+        let read = || {
+            Ok::<_, ManifestError>((
+                validate::spec(&field.at("spec"))?,
+                validate::metadata(&field.at("metadata"))?,
+            ))
+        };
+        let (content, metadata) = match read() {
+            _ if is_deleted => (Content::Deleted, PodMetadata::default()),
+            Ok((spec, metadata)) => (Content::Replicas { spec, count: *count, first: 0 }, metadata),
+            Err(error) => {
+                (Content::BadTemplate(error.in_object(self.key.to_string())), PodMetadata::default())
+            }
+        };
+        Self {
+            key,
+            whole: Some(self.key.clone()),
+            parts: Arc::default(),
+            is_generated: self.is_generated,
+            owners: self.owners.clone(),
+            content,
+            names_class_itself: self.names_class_itself && !metadata.names_class(),
+            metadata: Arc::new(metadata),
+        }
     }
 }
 
@@ -123,7 +177,7 @@ fn collect(field: &Field<'_>, implied: Option<&str>, objects: &mut Vec<Object>) 
     };
     match kind.strip_suffix("List").filter(|_| field.value.get("items").is_some()) {
         Some(listed) => collect(&field.at("items"), Some(listed).filter(|kind| !kind.is_empty()), objects),
-        None => Object::read(field, kind).map(|object| objects.push(object)),
+        None => Object::read(field, kind).map(|object| objects.extend(object.parts(field))),
     }
 }
 
@@ -144,7 +198,7 @@ fn content(object: &Field<'_>, kind: &str) -> Result<Content, ManifestError> {
         }
         _ => return Ok(Content::Other),
     };
-    if !object.value["metadata"]["deletionTimestamp"].is_null() {
+    if is_deleted(object) {
         return Ok(Content::Deleted);
     }
     Ok(match (kind, object.value["status"]["phase"].as_str()) {
@@ -156,6 +210,10 @@ fn content(object: &Field<'_>, kind: &str) -> Result<Content, ManifestError> {
             first: number(&spec.at("ordinals.start"))?.unwrap_or(0).into(),
         },
     })
+}
+
+fn is_deleted(object: &Field<'_>) -> bool {
+    !object.value["metadata"]["deletionTimestamp"].is_null()
 }
 
 fn spec_of<'a>(object: &Field<'a>, kind: &str) -> Field<'a> {

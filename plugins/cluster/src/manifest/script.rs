@@ -1,12 +1,13 @@
 //! From objects to the pods that come and go when they are applied in order.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::sync::Arc;
-use std::{fmt, iter};
 
 use berth_model::{ContainerName, PodMetadata, PodName, PodSpec, PodUid};
 
 use super::object::{Content, Key, Object};
+use super::remark::Remark;
 use super::spec::Spec;
 
 const MAX_PODS: usize = 10_000;
@@ -20,10 +21,12 @@ pub struct Script {
     steps: Vec<Step>,
     /// One for each step.
     metadata: Vec<Arc<PodMetadata>>,
-    notes: BTreeMap<Remark, Vec<Key>>,
+    notes: BTreeMap<Remark, Vec<String>>,
     arrivals: usize,
     /// The pods of each object that has not been deleted.
     live: BTreeMap<Key, Vec<PodName>>,
+    /// The templates that each custom resource last had.
+    parts: BTreeMap<Key, Arc<BTreeSet<Key>>>,
     /// The next number for names with each start.
     counters: BTreeMap<PodName, u64>,
     /// The names that Pods state or that were made up, so that no other pod is given them.
@@ -43,20 +46,6 @@ pub enum Step {
 #[error("{0} takes the number of pods above {MAX_PODS}; give only as many as could come to one node")]
 pub struct TooManyPods(String);
 
-/// Why an object did not simply add its pods.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Remark {
-    OtherKind,
-    Owner,
-    Finished,
-    Deleted,
-    NoReplicas,
-    Repeated,
-    ClassOnWorkload,
-    ClassOnSharedPod,
-    ClassOnNoContainer,
-}
-
 impl Script {
     /// Applies `objects` in order.
     pub fn new(objects: &[Object]) -> Result<Self, TooManyPods> {
@@ -68,7 +57,7 @@ impl Script {
         let owners: BTreeSet<_> = workloads.flat_map(|object| &object.owners).collect();
         for object in objects {
             match object.content {
-                Content::Replicas { .. } if owners.contains(&object.key) => {
+                Content::Replicas { .. } if owners.contains(object.whole.as_ref().unwrap_or(&object.key)) => {
                     script.note(Remark::Owner, object)
                 }
                 _ => script.apply(object)?,
@@ -91,7 +80,7 @@ impl Script {
     /// A line for each reason why objects were skipped or replaced, or did not get their class.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.notes.iter().map(|(remark, keys)| {
-            let named: Vec<_> = keys.iter().take(MAX_NAMED).map(Key::to_string).collect();
+            let named: Vec<_> = keys.iter().take(MAX_NAMED).map(String::as_str).collect();
             match keys.len() - named.len() {
                 0 => format!("{remark}: {}", named.join(", ")),
                 more => format!("{remark}: {} and {more} more", named.join(", ")),
@@ -100,6 +89,7 @@ impl Script {
     }
 
     fn apply(&mut self, object: &Object) -> Result<(), TooManyPods> {
+        let had_more = self.drop_former_parts(object);
         let earlier = self.live.remove(&object.key).unwrap_or_default();
         self.steps.extend(earlier.iter().map(|name| Step::Leave(uid(name))));
         match &object.content {
@@ -111,9 +101,28 @@ impl Script {
             Content::Deleted => self.note(Remark::Deleted, object),
             Content::Replicas { .. } => self.note(Remark::NoReplicas, object),
             Content::Finished => self.note(Remark::Finished, object),
+            Content::Other if had_more => {}
             Content::Other => self.note(Remark::OtherKind, object),
+            Content::BadTemplate(error) => {
+                self.notes.entry(Remark::BadTemplate).or_default().push(error.to_string())
+            }
         }
         Ok(())
+    }
+
+    /// Deletes the pods of the templates that a custom resource no longer has, and returns whether there were any.
+    fn drop_former_parts(&mut self, Object { key, whole, parts, .. }: &Object) -> bool {
+        let whole = whole.as_ref().unwrap_or(key);
+        let former = if parts.is_empty() {
+            self.parts.remove(whole)
+        } else {
+            self.parts.insert(whole.clone(), parts.clone())
+        };
+        let Some(former) = former.filter(|former| !Arc::ptr_eq(former, parts)) else { return false };
+        let gone: Vec<PodName> =
+            former.difference(parts).filter_map(|part| self.live.remove(part)).flatten().collect();
+        self.steps.extend(gone.iter().map(|name| Step::Leave(uid(name))));
+        !gone.is_empty()
     }
 
     /// An object that is given again keeps the names that its pods had `earlier`.
@@ -136,10 +145,23 @@ impl Script {
         let names: Vec<_> = earlier.into_iter().chain(fresh).take(count).collect();
         self.steps.extend(names.iter().map(|name| Step::Arrive(spec.to_pod(uid(name), name.clone()))));
         self.note_idle_classes(object);
+        self.note_doubts(object, spec);
         if !object.is_generated {
             self.live.insert(object.key.clone(), names);
         }
         Ok(())
+    }
+
+    fn note_doubts(&mut self, object: &Object, spec: &Spec) {
+        if object.whole.is_some() {
+            self.note(Remark::Custom, object);
+        }
+        let misplaced = spec.misplaced.as_ref().map(|path| path.escape_debug().to_string());
+        for (remark, detail) in [(Remark::Misplaced, misplaced), (Remark::NotPinned, spec.why_not_pinned())] {
+            if let Some(detail) = detail {
+                self.notes.entry(remark).or_default().push(format!("{} ({detail})", object.key));
+            }
+        }
     }
 
     /// The object's last pod has just arrived.
@@ -175,29 +197,7 @@ impl Script {
     }
 
     fn note(&mut self, remark: Remark, object: &Object) {
-        self.notes.entry(remark).or_default().push(object.key.clone());
-    }
-}
-
-impl fmt::Display for Remark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::OtherKind => "skipped, not a pod or a built-in workload",
-            Self::Owner => "skipped, since what it owns is listed too",
-            Self::Finished => "skipped, already finished",
-            Self::Deleted => "skipped, being deleted",
-            Self::NoReplicas => "skipped, scaled to zero",
-            Self::Repeated => "given again, so its earlier pods are deleted first",
-            Self::ClassOnWorkload => {
-                "berth.dev/class has no effect there; move it to the pod template's annotations"
-            }
-            Self::ClassOnSharedPod => {
-                "berth.dev/class has no effect, since the pod is not Guaranteed or sets spec.resources"
-            }
-            Self::ClassOnNoContainer => {
-                "a berth.dev/class.CONTAINER annotation names a container that the pod lacks"
-            }
-        })
+        self.notes.entry(remark).or_default().push(object.key.to_string());
     }
 }
 

@@ -24,6 +24,9 @@ pub(crate) struct Spec {
     priority: Option<i32>,
     priority_class_name: Option<String>,
     resource_claims: Option<Vec<Alias>>,
+    /// In a user's file, the first field that looks like an amount and stands where none is read.
+    #[serde(skip)]
+    pub(super) misplaced: Option<String>,
 }
 
 impl Spec {
@@ -64,6 +67,27 @@ impl Spec {
             uses.map(|used| (container.name.as_str(), used))
         });
         claims::collect(self.resource_claims.iter().flatten().chain(generated), uses, extended)
+    }
+
+    /// What keeps a pod that asks for whole CPUs from being pinned.
+    pub(super) fn why_not_pinned(&self) -> Option<String> {
+        let is_whole = |cpu: u64| MilliCpu(cpu).whole().is_some();
+        let own = self.resources.as_ref().filter(|resources| resources.names().any(is_pod_level));
+        let requests = self.in_order().filter_map(|(container, _)| container.request(CPU));
+        requests.chain(own.map(|own| self.pod_bounds(own, CPU).request)).any(is_whole).then_some(())?;
+        if own.is_some() {
+            return Some("it sets spec.resources".into());
+        }
+        self.in_order().find_map(|(container, role)| {
+            let flaw = COMPUTE.into_iter().find_map(|name| match container.bounds(name) {
+                Bounds { limit: 0, .. } => Some(format!("has no {name} limit")),
+                Bounds { request, limit } => {
+                    (request != limit).then(|| format!("requests less {name} than its limit"))
+                }
+            })?;
+            let kind = if role == Role::App { "container" } else { "init container" };
+            Some(format!("Burstable, since {kind} {} {flaw}", container.name.escape_debug()))
+        })
     }
 
     fn in_order(&self) -> impl Iterator<Item = (&Container, Role)> {

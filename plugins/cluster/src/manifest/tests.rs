@@ -102,10 +102,79 @@ fn skipped_objects_are_noted_by_reason() {
     assert_eq!(
         script.notes().collect::<Vec<_>>(),
         [
-            "skipped, not a pod or a built-in workload: Job, Service s, Service s, Service s, Service s and 1 more",
+            "skipped, neither a pod nor a workload with a pod template: Job, Service s, Service s, Service s, Service s and 1 more",
             "skipped, already finished: Pod done",
         ]
     );
+}
+
+fn custom(kind: &str, spec: Value) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "w"}, "spec": spec})
+}
+
+#[test]
+fn custom_workloads_make_the_pods_of_their_templates() {
+    let template = json!({"spec": containers()});
+    let job = |name, replicas, parallelism| json!({"name": name, "replicas": replicas, "template": {"spec": {"parallelism": parallelism, "template": template}}});
+    let role = |replicas| json!({"replicas": replicas, "template": template});
+    for (spec, expected) in [
+        (role(2), "+w-0 +w-1"),
+        (json!({"replicatedJobs": [job("a", 1, 1), job("b", 2, 2)]}), "+w-a-0 +w-b-0 +w-b-1 +w-b-2 +w-b-3"),
+        (
+            json!({"pytorchReplicaSpecs": {"Master": role(1), "Worker": role(2)}}),
+            "+w-master-0 +w-worker-0 +w-worker-1",
+        ),
+        (json!({"leaderWorkerTemplate": {"size": 2, "workerTemplate": template}}), "+w-0 +w-1"),
+        (
+            json!({"leaderWorkerTemplate": {"size": 2, "leaderTemplate": template, "workerTemplate": template}}),
+            "+w-leadertemplate-0 +w-workertemplate-0",
+        ),
+        (json!({"rules": [{"validate": {"pattern": template}}]}), ""),
+    ] {
+        assert_eq!(events(custom("Any", spec)), expected);
+    }
+    let set = custom("JobSet", json!({"replicatedJobs": [job("a", 1, 1), job("b", 1, 1)]}));
+    let owned = with(pod("a"), "metadata", "ownerReferences", json!([{"kind": "JobSet", "name": "w"}]));
+    assert_eq!(events(json!([set, owned])), "+a");
+}
+
+#[test]
+fn a_custom_template_that_is_no_pod_is_skipped_with_the_reason() {
+    let service = custom("Service", json!({"template": {"spec": {"containers": [{"image": "x"}]}}}));
+    let notes: Vec<_> = script(service).unwrap().notes().collect();
+    assert!(notes[0].contains("as it is: Service w: spec.template.spec.containers[0]"), "{notes:?}");
+}
+
+#[test]
+fn a_pod_that_is_not_what_it_seems_gets_a_note() {
+    let whole = json!({"name": "app", "resources": {"limits": {"cpu": 2, "memory": "1Gi"}}});
+    let less = with(whole.clone(), "resources", "requests", json!({"memory": "1Mi"}));
+    let small = with(whole.clone(), "resources", "requests", json!({"cpu": "100m"}));
+    for (spec, expected) in [
+        (json!({"containers": [whole]}), None),
+        (json!({"containers": [small]}), None),
+        (
+            json!({"containers": [less]}),
+            Some("(Burstable, since container app requests less memory than its limit)"),
+        ),
+        (
+            json!({"initContainers": [{"name": "tune"}], "containers": [whole]}),
+            Some("whole CPUs are not pinned: Pod a (Burstable, since init container tune has no cpu limit)"),
+        ),
+        (json!({"containers": [whole], "resources": whole["resources"]}), Some("(it sets spec.resources)")),
+        (
+            json!({"containers": [{"name": "app", "limits": {"cpu": 2}}]}),
+            Some("Pod a (spec.containers[0].limits)"),
+        ),
+        (
+            json!({"containers": [{"name": "app", "Resources": {}}]}),
+            Some("Pod a (spec.containers[0].Resources)"),
+        ),
+    ] {
+        let pod = json!({"kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
+        let notes = script(pod).unwrap().notes().collect::<String>();
+        assert!(expected.map_or(notes.is_empty(), |end| notes.ends_with(end)), "{notes}");
+    }
 }
 
 #[test]
@@ -156,4 +225,15 @@ fn errors_name_the_object_the_field_and_the_remedy() {
         let message = Object::all_in(&object).err().unwrap().to_string();
         assert!(message.contains(part), "{message}");
     }
+}
+
+#[test]
+fn a_custom_workload_that_is_given_again_loses_the_pods_of_its_former_templates() {
+    let role = json!({"template": {"spec": containers()}});
+    let both = custom("PyTorchJob", json!({"roles": {"Master": role, "Worker": role}}));
+    let one = custom("PyTorchJob", json!({"roles": {"Master": role}}));
+    let made = "+w-master-0 +w-worker-0 -w-master-0 -w-worker-0";
+    assert_eq!(events(json!([both, one])), format!("{made} +w-0"));
+    assert_eq!(events(json!([both, custom("PyTorchJob", json!({}))])), made);
+    assert_eq!(events(json!([custom("Workload", role.clone()), custom("ClusterTrainingRuntime", role)])), "");
 }

@@ -21,7 +21,8 @@ pub(super) fn spec(field: &Field<'_>) -> Result<Spec, ManifestError> {
     if apps.value.is_null() || apps.value.as_array().is_some_and(Vec::is_empty) {
         return Err(apps.error("is missing or empty; list at least one container"));
     }
-    let spec = field.read()?;
+    let mut spec: Spec = field.read()?;
+    spec.misplaced = init.items().chain(apps.items()).chain([field.clone()]).find_map(|it| misplaced(&it));
     let mut names = BTreeSet::new();
     for container in init.items().chain(apps.items()) {
         let field = container.at("name");
@@ -36,6 +37,15 @@ pub(super) fn spec(field: &Field<'_>) -> Result<Spec, ManifestError> {
     }
     resources(&field.at("resources"))?;
     Ok(spec)
+}
+
+/// A key of a container or a spec that belongs under `resources`, or is a slip for it. kubectl refuses or drops it.
+fn misplaced(field: &Field<'_>) -> Option<String> {
+    const STRAYS: [&str; 8] =
+        ["limits", "limit", "requests", "request", "cpu", "memory", "resource", "resources"];
+    let is_stray =
+        |key: &str| key != "resources" && STRAYS.iter().any(|stray| stray.eq_ignore_ascii_case(key));
+    keys(field).find(|key| is_stray(key)).map(|key| field.at(key).path)
 }
 
 /// A label that is not text is taken as it is written. Earlier versions read no labels, and took such files.

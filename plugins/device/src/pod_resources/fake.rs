@@ -109,6 +109,7 @@ impl PodResourcesLister for Service {
                     ..Default::default()
                 })
                 .collect(),
+            ..Default::default()
         };
         self.answer(|script| ListPodResourcesResponse {
             pod_resources: script.listing.iter().map(pod).collect(),

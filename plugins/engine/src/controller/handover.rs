@@ -162,7 +162,8 @@ impl Controller {
             Step::Saving(version) if let Some(saved) = saved(version) => match saved {
                 Ok(()) => {
                     pending.step = Step::SettingAside;
-                    return self.kubelet_files.start(Job::SetAsideKubeletFiles, host);
+                    let job = Job::SetAsideKubeletFiles(self.node.allocator().clone());
+                    return self.kubelet_files.start(job, host);
                 }
                 Err(error) => Err(error),
             },

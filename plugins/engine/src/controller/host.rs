@@ -73,7 +73,8 @@ pub enum Job {
     /// Read the kubelet's state files: [`Event::KubeletFiles`].
     ReadKubeletFiles,
     /// Move the files of static policies out of the kubelet's way: [`Event::KubeletFilesChanged`].
-    SetAsideKubeletFiles,
+    /// The report says how the kubelet's settings differ from this allocator's.
+    SetAsideKubeletFiles(Arc<Allocator>),
     /// Write files on which a kubelet admits every pod where it runs: [`Event::KubeletFilesChanged`].
     WriteKubeletFiles {
         /// The machine, and the settings unless `kubelet_config` states others.

@@ -53,8 +53,10 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// not wait for it, and sweeps by itself.
 const SWEEP_DELAY: Duration = Duration::from_millis(50);
 
-/// The kubelet may set the pod's quota a moment after it has resized the containers.
-const RESIZE_AFTERMATH: Duration = Duration::from_millis(500);
+/// For how long after each update, and how often, the cgroups are read again. The kubelet may set the pod's quota a moment
+/// after it has resized the containers.
+const UPDATE_AFTERMATH: Duration = Duration::from_secs(1);
+const UPDATE_POLL: Duration = Duration::from_millis(250);
 
 /// Runs one node.
 ///
@@ -193,8 +195,7 @@ impl Controller {
             Event::Started(started) => self.node.started(&started.0, started.1),
             Event::Resized(id) => {
                 self.node.resized(&id, now);
-                let due = now + RESIZE_AFTERMATH;
-                self.recheck_at = Some((self.recheck_at.map_or(due, |(first, _)| first), due));
+                self.recheck_after_updates(1, now);
             }
             Event::Removed(id) => self.node.ended(&id),
             Event::SandboxStopped(sandbox) => {
@@ -224,8 +225,8 @@ impl Controller {
     pub fn run_pending(&mut self, host: &mut impl Host) -> Instant {
         let now = host.now();
         if let Some((_, last)) = self.recheck_at.take_if(|(first, _)| *first <= now) {
-            self.upkeep_at = now;
-            self.recheck_at = (last > now).then_some((last, last));
+            self.recheck_at = (last > now).then_some((last.min(now + UPDATE_POLL), last));
+            host.start(Job::Recheck);
         }
         if self.upkeep_at <= now {
             self.upkeep(host);
@@ -265,6 +266,13 @@ impl Controller {
         self.end_throttles(None, host);
         self.flush(timeout, host).await;
         self.collect_notices(host.now());
+    }
+
+    /// The runtime is applying updates, one by one. crun before 1.22 makes 1% of a CPU out of a lifted quota.
+    fn recheck_after_updates(&mut self, count: usize, now: Instant) {
+        let end = now + UPDATE_AFTERMATH.mul_f64(count as f64).min(UPKEEP_INTERVAL * 2);
+        let (first, last) = self.recheck_at.unwrap_or((now, end));
+        self.recheck_at = Some((first, last.max(end)));
     }
 
     /// Tries again all that has failed, and looks for what no event announces.

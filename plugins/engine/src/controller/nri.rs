@@ -80,6 +80,7 @@ impl Controller {
         if !created.updates.is_empty() || self.node.needs_wider_pod(sandbox, &created, confined_to.as_ref()) {
             self.settle(budget, host).await;
         }
+        self.expect_updates(&created.updates, host.now());
         Ok(created)
     }
 
@@ -163,6 +164,7 @@ impl Controller {
         }
         let updates = self.node.take_updates();
         self.settle_before(&updates, Budget::until(deadline), host).await;
+        self.expect_updates(&updates, host.now());
         updates
     }
 
@@ -188,7 +190,16 @@ impl Controller {
         // A container must be widened only once its parents confine it.
         self.settle(budget, host).await;
         self.settling.retry_clearing();
-        self.node.take_updates()
+        let updates = self.node.take_updates();
+        self.expect_updates(&updates, host.now());
+        updates
+    }
+
+    /// No event tells when the runtime has applied the updates that ride on a reply.
+    fn expect_updates(&mut self, updates: &[Update], now: Instant) {
+        if updates.iter().any(|update| update.settings.no_quota) {
+            self.recheck_after_updates(updates.len(), now);
+        }
     }
 
     /// Takes in a change of the hardware that the timer has yet to find, and returns whether that was in time.

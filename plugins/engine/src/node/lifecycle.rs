@@ -51,6 +51,8 @@ impl Node {
         let (id, name) = (container.id.clone(), container.name.clone());
         let is_foreign = self.state.mode() == Mode::Enforce && container.settings.cpus.is_some();
         let unpinned = match admitted {
+            // CRI-O's workload partitioning confines whole namespaces of pods that berth would never pin.
+            _ if is_foreign && sandbox.qos != Qos::Guaranteed => None,
             _ if is_foreign => Some("the kubelet or another NRI plugin has set its cpuset".into()),
             Ok(()) => self.planner().shortfall(sandbox, &container).map(Into::into),
             Err(denied) if self.planner().must_start(sandbox, &denied, can_fit) => {

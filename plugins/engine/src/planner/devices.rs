@@ -92,12 +92,13 @@ impl Planner<'_> {
             .map(|devices| Misalignment::find(self.allocator.machine(), grant, devices));
         let mut reasons: Vec<String> =
             failures.map(|why| format!("cannot learn which devices the pod has: {why}")).collect();
+        let describe = |found: &Misalignment| found.describe(self.allocator.machine(), grant);
         // One notice, however many devices the container has.
         reasons.extend(match misaligned.as_deref().unwrap_or_default() {
             [] => None,
-            [only] => Some(only.to_string()),
+            [only] => Some(describe(only)),
             [first, others @ ..] => {
-                Some(format!("{first}; likewise for {} more of its devices", others.len()))
+                Some(format!("{}; likewise for {} more of its devices", describe(first), others.len()))
             }
         });
         if !reasons.is_empty() {

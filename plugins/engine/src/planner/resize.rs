@@ -25,6 +25,12 @@ impl<'a> Planner<'a> {
         let held = self.state.grant(&sandbox.uid, &container.name);
         let allocator = self.allocator_of(&sandbox.uid, &container.name);
         let is_affected = match held {
+            // An init container's charges have passed to the containers after it, and so do not tell its size.
+            Some(grant)
+                if grant.role == Role::Init && !grant.mems.is_empty() && after.memory != before.memory =>
+            {
+                true
+            }
             Some(grant) => !allocator.has_size_of(grant, requests),
             // A container that lacks its place already is not held up for it now.
             None => self.is_pinnable(&sandbox.uid) && allocator.pins(&after) && !allocator.pins(&before),
@@ -79,7 +85,9 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn is_misfit(&self, sandbox: &Sandbox, live: &Live) -> bool {
-        let grant = self.grant(&sandbox.uid, &live.container.name).filter(|grant| grant.role != Role::Init);
+        let grant = self.grant(&sandbox.uid, &live.container.name);
+        // An init container that runs again may have been left on the pool for want of room.
+        let grant = grant.filter(|grant| grant.role != Role::Init || !grant.cpus.is_empty());
         grant.is_some_and(|grant| !self.has_size_of(&sandbox.uid, grant, &live.container.figures))
     }
 

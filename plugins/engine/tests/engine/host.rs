@@ -139,7 +139,7 @@ impl Host for Fake {
             Job::Settle(_) | Job::SettleForGood(_) => Event::Applied(Applied::Yes),
             Job::Recheck | Job::CheckSettings | Job::ListAllocatable => return,
             Job::ReadKubeletFiles => Event::KubeletFiles(Ok(self.kubelet_files.clone())),
-            Job::SetAsideKubeletFiles => {
+            Job::SetAsideKubeletFiles(_) => {
                 self.kubelet_files = None;
                 Event::KubeletFilesChanged(Ok(String::new()))
             }

@@ -120,7 +120,7 @@ impl World {
                 self.start_reload();
             }
             Job::Restrict(cgroups, cpus) => self.begin(Part::Cgroups, Task::Restrict(cgroups, cpus)),
-            Job::ReadKubeletFiles | Job::SetAsideKubeletFiles | Job::WriteKubeletFiles { .. } => {
+            Job::ReadKubeletFiles | Job::SetAsideKubeletFiles(_) | Job::WriteKubeletFiles { .. } => {
                 let is_busy = self.process.jobs.has_kubelet_files();
                 self.check(|_| one_at_a_time(is_busy, "job on the kubelet's files"));
                 self.begin(Part::KubeletFiles, Task::KubeletFiles(job));

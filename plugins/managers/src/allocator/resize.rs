@@ -7,9 +7,10 @@ use berth_topology::{CpuSet, NodeSet};
 use crate::admission::{Admission, Demand};
 use crate::cpu::{Grain, Home};
 use crate::explain::{Failure, Problem, Subject};
+use crate::remedy::Remedy;
 use crate::{
-    Allocation, Allocator, ContainerSpec, Grant, Ledger, PodClasses, PodDevices, PodUid, Refusal, Request,
-    Role, Scope, TopologyPolicy,
+    Allocation, Allocator, ContainerSpec, Grant, Ledger, MemoryKind, MilliCpu, PodClasses, PodDevices,
+    PodUid, Refusal, Request, Role, Scope, TopologyPolicy,
 };
 
 impl Allocator {
@@ -39,6 +40,12 @@ impl Allocator {
 
         // An init container may be running beside this one, so what it holds is not on offer.
         let mut kept = allocation.clone();
+        if grant.role == Role::Init {
+            let lent = lend_to_init(&mut kept, &grant);
+            let asked = container.memory.get(&MemoryKind::Ordinary).filter(|_| !grant.mems.is_empty());
+            let own = |asked: &u64| asked.saturating_sub(lent).max(grant.bytes(MemoryKind::Ordinary));
+            demand.memory.extend(asked.map(|asked| (MemoryKind::Ordinary, own(asked))));
+        }
         kept.grants.iter_mut().for_each(|grant| grant.role = Role::Sidecar);
         let request = Request { kept, devices, ..Request::new(pod, &[]) };
         let allocators = self.for_pod(PodClasses::NONE);
@@ -47,7 +54,8 @@ impl Allocator {
         let resized = resize.run(&admission).map_err(|problem| {
             let subject = Subject::Container(&container.name);
             let failure = Failure { subject, demand: demand.clone(), problem };
-            admission.refuse(&failure, resize.run(&admission.alone()).is_ok())
+            let works = |remedy| resize.works(remedy, &admission, ledger, container);
+            admission.refuse(&failure, resize.run(&admission.alone()).is_ok(), &works)
         })?;
 
         match allocation.grants.iter_mut().find(|grant| grant.container == container.name) {
@@ -56,6 +64,34 @@ impl Allocator {
         }
         allocation.grants.retain(|grant| !grant.is_empty());
         Ok(allocation)
+    }
+}
+
+/// Only earlier sidecars run beside an init container. Frees the CPUs of all others, and returns the memory that they
+/// hold on its nodes.
+fn lend_to_init(pod: &mut Allocation, init: &Grant) -> u64 {
+    let (mut is_earlier, mut bytes) = (true, 0u64);
+    for other in &mut pod.grants {
+        if other.container == init.container {
+            is_earlier = false;
+        } else if !(is_earlier && other.role == Role::Sidecar) {
+            other.cpus = CpuSet::new();
+            if other.mems == init.mems {
+                bytes = bytes.saturating_add(other.bytes(MemoryKind::Ordinary));
+            }
+        }
+    }
+    bytes
+}
+
+/// A container that asks for what this grant holds.
+fn spec_of(grant: &Grant) -> ContainerSpec {
+    ContainerSpec {
+        name: grant.container.clone(),
+        role: grant.role,
+        cpu: MilliCpu(grant.cpus.len() as u64 * 1000),
+        memory: grant.charges.iter().map(|charge| (charge.kind, grant.bytes(charge.kind))).collect(),
+        devices: Default::default(),
     }
 }
 
@@ -84,6 +120,41 @@ impl Resize<'_> {
         Ok(Grant { cpus, charges, ..self.grant.clone() })
     }
 
+    fn works(
+        &self,
+        remedy: Remedy,
+        admission: &Admission<'_>,
+        ledger: &Ledger,
+        container: &ContainerSpec,
+    ) -> bool {
+        let Admission { allocator, request, .. } = *admission;
+        let mut container = container.clone();
+        match remedy {
+            // The size that it has is less.
+            Remedy::Less => self.demand.cpus >= self.grant.cpus.len(),
+            Remedy::Anew => {
+                let spec = |grant: &Grant| match grant.container == container.name {
+                    true => container.clone(),
+                    false => spec_of(grant),
+                };
+                let mut containers: Vec<ContainerSpec> = self.pod.grants.iter().map(spec).collect();
+                containers.extend(self.pod.grant(&container.name).is_none().then(|| container.clone()));
+                let anew = Request { devices: request.devices, ..Request::new(request.pod, &containers) };
+                admission.allocators.trial(ledger, &anew).is_ok()
+            }
+            _ => {
+                remedy.resize(&mut container, Subject::Container(&self.grant.container), allocator);
+                let demand =
+                    Demand { cpus: allocator.cpus_due(self.grant, container.cpu), ..self.demand.clone() };
+                let changed = admission.allocators.relaxed(|class| remedy.class(class));
+                let allocators = changed.as_ref().unwrap_or(admission.allocators);
+                Resize { demand: &demand, ..*self }
+                    .run(&Admission::new(allocators, ledger, request, Grain::Cores))
+                    .is_ok()
+            }
+        }
+    }
+
     fn grow(&self, admission: &Admission<'_>) -> Result<CpuSet, Problem> {
         let Allocator { machine, cpu, .. } = admission.allocator;
         let (own, count, held) = (&self.grant.cpus, self.demand.cpus, &admission.usage.cpus);
@@ -99,7 +170,7 @@ impl Resize<'_> {
                 .find_map(|nodes| grow(&cpu.around(machine, nodes)))
                 .ok_or_else(|| Problem::CpusStay(&home.cpus | &home.memory))?,
         };
-        if cpu.empties_pool(&(held | &cpus)) { Err(Problem::LastCpu) } else { Ok(cpus) }
+        if cpu.empties_pool(&(&(held | &cpus) | &self.pod.cpus())) { Err(Problem::LastCpu) } else { Ok(cpus) }
     }
 
     /// The sets of nodes that the topology policy lets the CPUs lie on, best first, if it sets a limit.

@@ -143,7 +143,7 @@ fn idle_siblings_are_held_and_not_run_on() {
     let place = node.allocator.place(Some(&offer.class), pod.grants.first());
     assert_eq!([&place.cpus, &place.idle_cpus].map(ToString::to_string), ["1-2", "5-6"]);
     assert_eq!(offer.class.held_cpus(node.allocator.machine(), &place.cpus), Some(pod.cpus()));
-    assert!(admit(&mut node, "idle", &[app(1, 1)]).contains("ask for 2, or turn siblingThreads off"));
+    assert!(admit(&mut node, "idle", &[app(1, 1)]).contains("ask for 2, or set siblingThreads to used"));
 }
 
 #[test]

@@ -12,4 +12,5 @@ mod memory;
 mod node;
 mod promises;
 mod refusals;
+mod remedies;
 mod resize;

@@ -120,7 +120,7 @@ fn a_refusal_says_what_is_free_and_what_would_help() {
         node.resize(0, &app(4, 8)).unwrap_err().to_string(),
         "TopologyAffinityError: container app needs 4 CPUs, 8Gi memory: Resources cannot be allocated with Topology \
          locality under single-numa-node: it runs on NUMA nodes 0, and too few CPUs are free within reach. Wait until \
-         other pods end, or ask for less, create the pod anew, or set the policy to best-effort. Free now: node 0 has \
+         other pods end, or ask for less, or create the pod anew, or set the policy to best-effort. Free now: node 0 has \
          1 CPU, 4Gi memory (in use alone); node 1 has 8 CPUs, 32Gi memory"
     );
     let refusal = node.resize(0, &app(2, 33)).unwrap_err().message;
@@ -185,4 +185,31 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn an_init_container_grows_into_what_waits_for_the_app_and_no_further() {
+    let mut node = Node::new(uniform(1, 1, 1, 4), &memory_policy(TopologyPolicy::BestEffort));
+    let init = |cpus, gib| ContainerSpec { name: "init".into(), role: Role::Init, ..app(cpus, gib) };
+    let sidecar = ContainerSpec { name: "sidecar".into(), role: Role::Sidecar, ..app(1, 1) };
+    let all: u64 =
+        node.allocator.allocatable(NodeId(0)).find(|it| it.0 == MemoryKind::Ordinary).unwrap().1 / GIB;
+    let before = node.admit(&[sidecar, init(1, 1), app(6, all - 1)]).unwrap();
+
+    let grown = node.resize(0, &init(6, all - 1)).unwrap();
+    assert_eq!(grown.grants[1].cpus, before.grants[2].cpus);
+    assert_eq!((&grown.grants[0], &grown.grants[2]), (&before.grants[0], &before.grants[2]));
+    assert!(node.resize(0, &init(7, 1)).is_err());
+    assert!(node.resize(0, &init(6, all)).is_err());
+}
+
+#[test]
+fn a_new_pod_is_advised_only_if_all_its_containers_would_fit() {
+    let advises = |other| {
+        let policy = Policy { scope: Scope::Pod, ..cpu_policy("0,8", &[], TopologyPolicy::SingleNode) };
+        let mut node = Node::new(uniform(2, 1, 1, 4), &policy);
+        node.admit(&[ContainerSpec { name: "other".into(), ..app(other, 1) }, app(2, 1)]).unwrap();
+        node.resize(0, &app(6, 1)).unwrap_err().message.contains("create the pod anew")
+    };
+    assert_eq!([2, 4].map(advises), [true, false]);
 }

@@ -15,6 +15,8 @@ use crate::workload::Container;
 pub(super) const CPUS: &str = "cpuset.cpus.effective";
 pub(super) const MEMS: &str = "cpuset.mems.effective";
 const QUOTA: &str = "cpu.max";
+/// Where crun keeps a container's processes. Its files come before its scope's in the order of the paths.
+const SUBGROUP: &str = "/container";
 const ROOT: &str = "/sys/fs/cgroup/kubepods.slice";
 
 /// One look at the node.
@@ -63,7 +65,9 @@ impl Census {
             ensure!(seat.cpus.is_subset(&pool), "{name} has a CPU that another container owns");
             pool -= &seat.cpus;
             let pod_cgroup = seat.cgroup.rsplit_once('/').unwrap_or_default().0;
-            for cgroup in [&seat.cgroup, pod_cgroup] {
+            let subgroup = format!("{}{SUBGROUP}", seat.cgroup);
+            let subgroup = self.file(&subgroup, QUOTA).ok().map(|_| subgroup.as_str());
+            for cgroup in [&seat.cgroup, pod_cgroup].into_iter().chain(subgroup) {
                 let quota = self.file(cgroup, QUOTA)?;
                 ensure!(quota.starts_with("max "), "{name} is under the quota {quota} of {cgroup}");
             }
@@ -182,7 +186,7 @@ impl Census {
             pod: text(&pod["metadata"]["name"])?.to_owned(),
             is_test_pod: pod["metadata"]["namespace"] == "default",
             status: status.clone(),
-            cgroup: cgroup.to_owned(),
+            cgroup: cgroup.trim_end_matches(SUBGROUP).to_owned(),
             due: cpus_due(pod, &status["name"]),
             cpus: self.file(cgroup, CPUS)?.parse()?,
             mems: self.file(cgroup, MEMS)?.parse()?,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use berth_cgroup::{Hierarchy, Version};
+use berth_cgroup::{Bus, Hierarchy, Version};
 
 use super::{Finding, socket};
 
@@ -42,10 +42,15 @@ pub(super) async fn check_systemd(driver: Option<Driver>, bus: &Path) -> Finding
         None => Finding::skip("the cgroup driver is unknown"),
         Some(Driver::Cgroupfs) => Finding::skip("not needed with the cgroupfs driver"),
         Some(Driver::Systemd) => {
-            let knocked = socket::knock(bus, "the system bus is down", START_BUS).await;
-            knocked
-                .err()
-                .unwrap_or_else(|| Finding::ok(format!("the system bus listens at {}", bus.display())))
+            let knock = |socket| socket::knock(socket, "the system bus is down", START_BUS);
+            match (knock(bus).await, &Bus::Socket(bus.into()).private_socket()) {
+                (Ok(()), _) => Finding::ok(format!("the system bus listens at {}", bus.display())),
+                (Err(_), Some(private)) if knock(private).await.is_ok() => Finding::ok(format!(
+                    "there is no system bus, and systemd listens at {}",
+                    private.display()
+                )),
+                (Err(finding), _) => finding,
+            }
         }
     }
 }

@@ -11,7 +11,8 @@ pub(super) fn check(cgroup_root: &Path) -> Finding {
     let fix = match error.reason() {
         "no_pmu" | "not_counting" => "In a virtual machine, turn on the virtual PMU.",
         "no_permission" => {
-            "Grant CAP_PERFMON. On Debian and Ubuntu, also set kernel.perf_event_paranoid to 2."
+            "Grant CAP_PERFMON. On Debian and Ubuntu, also set kernel.perf_event_paranoid to 2. On CRI-O \
+             before 1.35, set the chart's seccompProfile.type to Unconfined."
         }
         "no_perf_cgroup" => "Mount the perf_event controller on the node.",
         "no_descriptors" => "Raise the limit on open files.",

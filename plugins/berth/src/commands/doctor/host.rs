@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+const MAX_LINKS: usize = 8;
+
 #[derive(Debug, clap::Args)]
 pub(super) struct HostArgs {
     /// The container runtime's NRI socket [default: /var/run/nri/nri.sock]
@@ -52,7 +54,7 @@ impl Host {
             kubelet_dir: path(&args.kubelet_dir, "/var/lib/kubelet"),
             kubelet_socket: path(&args.kubelet_socket, "/var/lib/kubelet/pod-resources/kubelet.sock"),
             device_plugin_dir: path(&args.device_plugin_dir, "/var/lib/kubelet/device-plugins"),
-            dbus_socket: path(&args.dbus_socket, "/run/dbus/system_bus_socket"),
+            dbus_socket: args.dbus_socket.clone().unwrap_or_else(|| find_bus(mount)),
             cgroup_root: path(&args.cgroup_root, "/sys/fs/cgroup"),
             state_dir: path(&args.state_dir, "/var/lib/berth"),
         }
@@ -61,9 +63,27 @@ impl Host {
 
 /// The node's `path` under `mount` if it is there, and else as it is.
 fn find(mount: &Path, path: &str) -> PathBuf {
-    // The node's /var/run is a link to /run, which would lead out of the mount.
-    let mounted = mount.join(path.replace("/var/run/", "/run/").trim_start_matches('/'));
+    // A pod that is shown only parts of the node lacks the link from /var/run.
+    let mounted = within(mount, Path::new(&path.replace("/var/run/", "/run/")), MAX_LINKS);
     if mounted.exists() { mounted } else { path.into() }
+}
+
+/// systemd's own socket is found from the bus's path, so that must be the node's even if it does not exist.
+fn find_bus(mount: &Path) -> PathBuf {
+    let beside_systemd = find(mount, "/run/systemd").with_file_name("dbus/system_bus_socket");
+    Some(find(mount, "/run/dbus/system_bus_socket")).filter(|bus| bus.exists()).unwrap_or(beside_systemd)
+}
+
+/// Follows the node's absolute links inside `mount`, out of which they would lead. MicroK8s has one for the kubelet.
+fn within(mount: &Path, path: &Path, links: usize) -> PathBuf {
+    let (mut found, mut rest) = (mount.to_owned(), path.strip_prefix("/").unwrap_or(path).components());
+    while let Some(part) = rest.next() {
+        found.push(part);
+        if let Some(target) = found.read_link().ok().filter(|target| links > 0 && target.is_absolute()) {
+            return within(mount, &target.join(rest), links - 1);
+        }
+    }
+    found
 }
 
 /// Most nodes lack this folder, so its absence means something only where the whole node is in view.
@@ -77,6 +97,18 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn absolute_links_stay_inside_the_mount() {
+        let mount = tempfile::tempdir().unwrap();
+        let mount = mount.path();
+        fs::create_dir_all(mount.join("snap/kubelet/pod-resources")).unwrap();
+        for (link, target) in [("kubelet", "/snap/kubelet"), ("no-such-loop", "/no-such-loop")] {
+            std::os::unix::fs::symlink(target, mount.join(link)).unwrap();
+        }
+        assert_eq!(find(mount, "/kubelet/pod-resources"), mount.join("snap/kubelet/pod-resources"));
+        assert_eq!(find(mount, "/no-such-loop"), Path::new("/no-such-loop"));
+    }
 
     #[test]
     fn what_is_mounted_is_preferred() {

@@ -114,7 +114,7 @@ async fn examine(args: &Args) -> Report {
 /// The node's runtime and its pods.
 async fn survey(args: &Args) -> (Answer<String>, Answer<Vec<Resident>>) {
     let Some(node) = args.node_name.clone() else {
-        let why = "the API server was not asked, for want of --node-name";
+        let why = "the API server was not asked, since --node-name is not set";
         return (Err(why.into()), Err(why.into()));
     };
     let access = args.kubeconfig.clone().map_or(Access::InCluster, Access::Kubeconfig);

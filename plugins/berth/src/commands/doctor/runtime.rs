@@ -8,8 +8,9 @@ use super::{Answer, Finding, socket};
 
 const UPGRADE: &str = "Use containerd 1.7 or later, or CRI-O 1.26 or later.";
 const ENABLE_NRI: &str = "For containerd, set `disable = false` under [plugins.\"io.containerd.nri.v1.nri\"] in \
-                          /etc/containerd/config.toml. For CRI-O, set `enable_nri = true` under [crio.nri]. \
-                          Then restart the runtime.";
+                          /etc/containerd/config.toml, without `disable_connections = true` there or that name in \
+                          `disabled_plugins`. For CRI-O, set `enable_nri = true` under [crio.nri]. Then restart the \
+                          runtime. If its socket is elsewhere, name it with --nri-socket, and the chart's nriSocket.";
 
 pub(super) fn check(reported: &Answer<String>, pods: &Answer<Vec<Resident>>) -> Finding {
     match reported {

@@ -15,6 +15,10 @@ pub(super) fn check(config: Option<&Path>, machine: &MachineArgs) -> Finding {
         Err(error) => return Finding::fail(format!("{error:#}"), "Check the machine with `berth topology`."),
     };
     match settings::apply(Some(path), machine) {
+        Ok(settings) if !settings.notes.is_empty() => Finding::warn(
+            settings.notes.join("; "),
+            "If that is not meant, correct the file; see docs/settings.md.",
+        ),
         Ok(_) => Finding::ok(format!("{} fits this machine", path.display())),
         Err(error) => {
             Finding::fail(format!("{error:#}"), "Correct the file; docs/settings.md lists the keys.")

@@ -15,7 +15,8 @@ pub(super) async fn knock(socket: &Path, meaning: &str, fix: &str) -> Result<(),
         Ok(Ok(_)) => return Ok(()),
         Ok(Err(error)) => match error.kind() {
             ErrorKind::PermissionDenied => {
-                return Err(Finding::skip(format!("this user may not connect to {path}; run as root")));
+                let remedy = "run as root, and where SELinux enforces with `seLinuxOptions: {type: spc_t}`";
+                return Err(Finding::skip(format!("this user may not connect to {path}; {remedy}")));
             }
             ErrorKind::NotFound => format!("there is no socket at {path}"),
             ErrorKind::ConnectionRefused => format!("{path} is stale, and nothing listens on it"),

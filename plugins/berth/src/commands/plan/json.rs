@@ -125,7 +125,7 @@ impl<'a> Container<'a> {
             mems: admitted.mems(spec),
             in_class: admitted.in_class(spec),
             devices: Device::list(admitted.devices(spec)),
-            misalignments: admitted.misalignments(machine, spec).iter().map(Misaligned::new).collect(),
+            misalignments: admitted.misalignments(machine, spec).into_iter().map(Misaligned::new).collect(),
         }
     }
 }
@@ -146,7 +146,7 @@ impl Device {
 }
 
 impl Misaligned {
-    fn new(found: &Misalignment) -> Self {
-        Self { device: Device::new(&found.resource, &found.device), message: found.to_string() }
+    fn new((message, found): (String, Misalignment)) -> Self {
+        Self { device: Device::new(&found.resource, &found.device), message }
     }
 }

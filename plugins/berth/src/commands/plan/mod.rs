@@ -16,7 +16,7 @@ use self::inventory::Inventory;
 use self::outcome::Plan;
 use super::cluster::ClusterArgs;
 use crate::args::{Format, MachineArgs};
-use crate::settings::{self, Settings};
+use crate::settings::{Settings, Text};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,6 +38,10 @@ pub(crate) struct Args {
     /// Settings, or a whole KubeletConfiguration [default: static, with one reserved CPU]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+
+    /// The drop-ins of that KubeletConfiguration [default: FILE.d, if it is there]
+    #[arg(long, value_name = "DIR", requires = "config")]
+    config_dir: Option<PathBuf>,
 
     /// Try the pods on the nodes of a cluster as they are now, in place of one empty machine
     #[arg(long, conflicts_with_all = ["topology", "synthetic", "isolcpus", "config"])]
@@ -61,7 +65,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         "--kubeconfig and --context count only with --cluster; add that"
     );
     let (machine, devices) = args.machine.load_with_devices()?;
-    let Settings { allocator, resources, .. } = settings::apply(args.config.as_deref(), machine)?;
+    let text = match &args.config {
+        Some(path) => Text::with_drop_ins(path, args.config_dir.as_deref())?,
+        None => Text::read(None)?,
+    };
+    let Settings { allocator, resources, notes, .. } = text.apply(machine)?;
+    notes.iter().for_each(|note| super::note(note));
     let inventory = Inventory::new(&resources, &devices);
     let script = read_script(args)?;
     inventory.notes(script.steps()).for_each(|note| super::note(&note));

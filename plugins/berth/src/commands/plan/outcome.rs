@@ -113,9 +113,17 @@ impl Admitted {
         self.devices.get(&container.name).into_iter().flatten()
     }
 
-    /// Those that its CPUs or its memory are not known to be near.
-    pub(super) fn misalignments(&self, machine: &Machine, container: &ContainerSpec) -> Vec<Misalignment> {
+    /// Those that its CPUs or its memory are not known to be near, each with its message.
+    pub(super) fn misalignments(
+        &self,
+        machine: &Machine,
+        container: &ContainerSpec,
+    ) -> Vec<(String, Misalignment)> {
         let held = self.allocation.grant(&container.name).zip(self.devices.get(&container.name));
-        held.map(|(grant, devices)| Misalignment::find(machine, grant, devices)).unwrap_or_default()
+        let Some((grant, devices)) = held else { return Vec::new() };
+        Misalignment::find(machine, grant, devices)
+            .into_iter()
+            .map(|it| (it.describe(machine, grant), it))
+            .collect()
     }
 }

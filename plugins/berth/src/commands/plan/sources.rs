@@ -9,7 +9,7 @@ use berth_cluster::Object;
 use berth_topology::Bytes;
 
 use crate::commands::note;
-use crate::input;
+use crate::input::{self, Manifests};
 
 /// The argument that stands for standard input.
 pub(super) const STDIN: &str = "-";
@@ -28,12 +28,14 @@ pub(super) fn objects(arguments: &[PathBuf]) -> anyhow::Result<Vec<Object>> {
             if io::stdin().is_terminal() {
                 note("reading manifests from the terminal; end them with Ctrl-D, or name a file");
             }
-            objects.extend(read(io::stdin()).context("cannot use the manifests on standard input")?);
+            objects.extend(
+                read(io::stdin(), "standard input").context("cannot use the manifests on standard input")?,
+            );
             continue;
         }
         for path in files(argument).with_context(|| context(argument))? {
             let file = File::open(&path).with_context(|| context(&path))?;
-            objects.extend(read(file).with_context(|| context(&path))?);
+            objects.extend(read(file, &path.display().to_string()).with_context(|| context(&path))?);
         }
     }
     Ok(objects)
@@ -54,9 +56,16 @@ fn files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn read(reader: impl Read) -> anyhow::Result<Vec<Object>> {
+fn read(reader: impl Read, origin: &str) -> anyhow::Result<Vec<Object>> {
+    let Manifests { documents, repeated_key } = input::manifests(reader, MAX_SIZE)?;
+    if let Some(place) = repeated_key {
+        note(&format!(
+            "{origin}: {}; the last one counts, as for kubectl",
+            place.replace(" is not allowed here", "")
+        ));
+    }
     let mut objects = Vec::new();
-    for (number, document) in (1..).zip(input::documents(reader, MAX_SIZE)?) {
+    for (number, document) in (1..).zip(documents) {
         objects.extend(Object::all_in(&document).with_context(|| format!("document {number}"))?);
     }
     Ok(objects)

@@ -86,8 +86,8 @@ fn details(page: &mut Page, machine: &Machine, container: &ContainerSpec, admitt
             page.prose("      ", &format!("{resource} {}: {}", draw::place(nodes), ids.iter().format(" ")));
         }
     }
-    for misalignment in admitted.misalignments(machine, container) {
-        page.prose("       NOT ALIGNED:", &misalignment.to_string());
+    for (message, _) in admitted.misalignments(machine, container) {
+        page.prose("       NOT ALIGNED:", &message);
     }
 }
 

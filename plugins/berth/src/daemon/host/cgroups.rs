@@ -31,6 +31,10 @@ impl Cgroups {
         }
     }
 
+    pub(in crate::daemon) fn hierarchy(&self) -> &Hierarchy {
+        &self.hierarchy
+    }
+
     /// The cgroups that someone else had changed and that were set right, since the last call.
     pub(in crate::daemon) fn take_repairs(&self) -> Vec<CgroupPath> {
         self.enforcer.take_repairs()

@@ -30,10 +30,12 @@ impl KubeletFiles {
         self.start(Event::KubeletFiles, migration::read);
     }
 
-    pub(super) fn set_aside(&mut self) {
-        self.start(Event::KubeletFilesChanged, |dir| {
+    pub(super) fn set_aside(&mut self, allocator: Arc<Allocator>) {
+        self.start(Event::KubeletFilesChanged, move |dir| {
+            let warnings =
+                migration::differences(dir, &allocator)?.into_iter().map(|it| format!("warning: {it}\n"));
             let line = |path: &PathBuf| format!("kept the kubelet's file as {}\n", path.display());
-            Ok(migration::set_aside(dir)?.iter().map(line).collect())
+            Ok(warnings.chain(migration::set_aside(dir)?.iter().map(line)).collect())
         });
     }
 

@@ -90,7 +90,7 @@ impl Host for LinuxHost {
             Job::Restrict(cgroups, cpus) => self.cgroups.restrict(cgroups, cpus),
             Job::CheckSettings => self.settings.check(),
             Job::ReadKubeletFiles => self.kubelet_files.read(),
-            Job::SetAsideKubeletFiles => self.kubelet_files.set_aside(),
+            Job::SetAsideKubeletFiles(allocator) => self.kubelet_files.set_aside(allocator),
             Job::WriteKubeletFiles { allocator, kubelet_config, residents, classes } => {
                 self.kubelet_files.write(allocator, kubelet_config, residents, classes);
             }

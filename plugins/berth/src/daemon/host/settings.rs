@@ -117,7 +117,7 @@ impl LiveSettings {
     }
 
     fn put_in_force(&mut self, Loaded { settings, trouble, adjustments, .. }: Loaded) -> Allocator {
-        let Settings { allocator, resources, cpi, admission, isolation } = settings;
+        let Settings { allocator, resources, cpi, admission, isolation, notes } = settings;
         self.is_valid.set(trouble.is_none().into());
         self.is_missing = trouble == Some(Trouble::Missing);
         match trouble {
@@ -130,6 +130,7 @@ impl LiveSettings {
                 .warn("SettingsRefused", format!("refused new settings, and kept the last good ones: {reason}")),
             None => {}
         }
+        notes.into_iter().for_each(|note| self.events.warn("SettingsDoubtful", note));
         for adjustment in adjustments {
             self.events
                 .warn("SettingsAdjusted", format!("the settings no longer fit the machine: {adjustment}"));
