@@ -143,7 +143,7 @@ impl fmt::Display for Remedy {
             Self::PartsOfCores => f.write_str("turn full-pcpus-only off"),
             Self::NoIdleSiblings => f.write_str("set siblingThreads to used"),
             Self::DevicesOfOneNode => {
-                f.write_str("delete the pod and create it anew, with devices of one NUMA node")
+                f.write_str("replace it with a pod whose devices are all on one NUMA node")
             }
             Self::Anew => f.write_str("create the pod anew"),
             Self::Provide(what) => f.write_str(what),

@@ -16,11 +16,11 @@ pub(super) fn cpus_and_memory_follow_another_plugins_device(node: &Node) -> Resu
     })
 }
 
-pub(super) fn pod_whose_devices_can_never_align_is_told_to_be_recreated(node: &Node) -> Result<()> {
+pub(super) fn pod_whose_devices_can_never_align_is_told_to_be_replaced(node: &Node) -> Result<()> {
     let resource = "example.org/nic";
     with_plugin(node, resource, &["0", "1"], || {
         Workload::create(node, &Pod::guaranteed("torn", "1").holding(resource, 2))?
-            .expect_refusal("main", &["TopologyAffinityError", "delete the pod and create it anew"])
+            .expect_refusal("main", &["TopologyAffinityError", "replace it with a pod whose devices"])
     })
 }
 

@@ -32,7 +32,7 @@ pub(super) const SUITE: Suite = Suite {
         case!(SETTINGS, serving::containers_share_one_device_node),
         case!(SETTINGS, endpoint::grpcurl_reads_cpus_memory_and_devices),
         case!(SETTINGS, foreign::cpus_and_memory_follow_another_plugins_device),
-        case!(SETTINGS, foreign::pod_whose_devices_can_never_align_is_told_to_be_recreated),
+        case!(SETTINGS, foreign::pod_whose_devices_can_never_align_is_told_to_be_replaced),
         case!(SETTINGS, survival::assignments_and_access_outlast_restarts_and_pool_changes),
         case!(SETTINGS, serving::unplugged_drive_is_not_allocatable_until_it_returns),
     ],

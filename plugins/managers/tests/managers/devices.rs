@@ -85,19 +85,19 @@ fn a_pod_waits_for_room_beside_its_device_or_under_best_effort_goes_elsewhere_wh
 }
 
 #[test]
-fn a_pod_whose_devices_can_never_align_is_told_to_be_recreated() {
+fn a_pod_whose_devices_can_never_align_is_told_to_be_replaced() {
     for policy in [Restricted, SingleNode] {
         for ids in ["gpu0 gpu1", "gpu0 nic1"] {
             let refusal = place(&mut node(policy), &[app(2, 1)], ids);
             assert!(
                 refusal.starts_with("TopologyAffinityError")
-                    && refusal.contains("delete the pod and create it anew"),
+                    && refusal.contains("replace it with a pod whose devices"),
                 "{refusal}"
             );
         }
     }
     // This one would not fit with any devices.
-    assert!(!place(&mut node(SingleNode), &[app(10, 1)], "gpu0").contains("delete the pod"));
+    assert!(!place(&mut node(SingleNode), &[app(10, 1)], "gpu0").contains("replace it"));
 }
 
 #[test]

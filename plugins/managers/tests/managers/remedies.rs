@@ -71,7 +71,7 @@ impl Attempt {
                     options.remove(&CpuOption::FullCores);
                 }
             })],
-            ("delete the pod and create it anew, with devices of one NUMA node", _) => {
+            ("replace it with a pod whose devices are all on one NUMA node", _) => {
                 let on = |id| {
                     with(&|it| {
                         let all = it.devices.values_mut().flat_map(|held| held.values_mut().flatten());
