@@ -1,5 +1,6 @@
 //! The state file, written on a thread of its own so that a stalled disk stalls nothing else.
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
@@ -57,6 +58,8 @@ fn write(
     loop {
         match states.recv_timeout(CHECK_INTERVAL) {
             Ok(state) => {
+                // A replaced file is freed at its last close. Held open, that comes after the outcome is sent.
+                let _replaced = File::open(store.path());
                 let outcome = store.save(FORMAT_VERSION, &state).map_err(|error| describe(&error));
                 stored = outcome.is_ok().then_some(state).or(stored);
                 let _ = outcomes.send(outcome);
