@@ -11,6 +11,7 @@ mod machine;
 mod residents;
 mod resize;
 mod restarts;
+mod shims;
 mod storage;
 
 use anyhow::{Result, ensure};

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use berth_topology::CpuSet;
 use serde_json::Value;
 
-use super::PLAIN;
 use super::census::Census;
 use super::cpuset_poller::CpusetPoller;
 use super::residents::{POOL, Residents};
+use super::{PLAIN, shims};
 use crate::berth::Berth;
 use crate::node::Node;
 use crate::pod::Pod;
@@ -29,8 +29,14 @@ pub(super) fn growing_and_shrinking_keep_the_container_and_its_cpus(node: &Node)
 }
 
 pub(super) fn resized_container_stays_through_a_restart_of_the_runtime(node: &Node) -> Result<()> {
-    let (berth, residents) = (Berth(node), Residents::settle(node)?);
-    let elastic = Workload::create(node, &Pod::guaranteed(POD, "2"))?.started("main")?.pinned_to("2-3")?;
+    let (residents, elastic) = shims::with_one_each(node, || {
+        let residents = Residents::settle(node)?;
+        Ok((
+            residents,
+            Workload::create(node, &Pod::guaranteed(POD, "2"))?.started("main")?.pinned_to("2-3")?,
+        ))
+    })?;
+    let berth = Berth(node);
     let repairs = berth.metric("berth_repairs_total")?;
     for size in ["3", "1", "1500m"] {
         let cpus = resize(node, &elastic, size).with_context(|| format!("cannot resize to {size}"))?;

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use berth_topology::CpuSet;
 
 use super::census::Census;
-use super::expect_newcomer_on;
 use super::residents::{POOL, Residents};
+use super::{expect_newcomer_on, shims};
 use crate::berth::Berth;
 use crate::node::Node;
 use crate::pod::Pod;
@@ -48,7 +48,7 @@ pub(super) fn kubelet_restart_moves_nothing(node: &Node) -> Result<()> {
 }
 
 pub(super) fn runtime_restart_moves_nothing(node: &Node) -> Result<()> {
-    let residents = Residents::settle(node)?;
+    let residents = shims::with_one_each(node, || Residents::settle(node))?;
     residents
         .hold_still(|| Berth(node).logs_after("synchronized with", || node.restart_runtime()).map(drop))?;
     expect_newcomer_on(node, "2-3")?;
