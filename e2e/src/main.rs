@@ -6,6 +6,7 @@ mod berth;
 mod cgroups;
 mod chart;
 mod cluster;
+mod console;
 mod demo;
 mod files;
 #[cfg(feature = "fleet")]

@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use crate::berth::Berth;
+use crate::console::Console;
 use crate::node::Node;
 use crate::suites::{Case, Settings};
 use crate::wait;
@@ -22,13 +23,15 @@ pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
         |case| {
             // A case that fails may have stopped halfway through doing something to berth.
             let before = in_force.take();
+            let console = Console::from_now(node.folder())?;
             let prepared = match case.settings {
                 Some(wanted) if !(case.inherits_pods && before == Some(wanted)) => {
                     prepare(node, before, wanted).context("cannot prepare the node")
                 }
                 _ => Ok(()),
             };
-            prepared.and_then(|()| (case.run)(node)).inspect_err(|_| node.save_logs(case.name))?;
+            let outcome = prepared.and_then(|()| (case.run)(node));
+            console.expect_no_panic().and(outcome).inspect_err(|_| node.save_logs(case.name))?;
             in_force = case.settings;
             Ok(())
         },

@@ -9,9 +9,9 @@ use berth_topology::{CpuId, CpuSet};
 
 use super::Ports;
 use crate::assets::Assets;
-use crate::files;
 use crate::kind::Kind;
 use crate::process::{Service, tethered};
+use crate::{console, files};
 
 /// Service addresses lie inside QEMU's user network. The first is the API server's, and QEMU
 /// forwards it to the host, so pods reach the API server with no kube-proxy.
@@ -152,9 +152,10 @@ pub(super) fn start(assets: &Assets, hardware: &Hardware, ports: Ports, folder: 
     // With a snapshot, writes go to a temporary file that has no name and ends with QEMU.
     let disk = assets.guest_file("disk.img");
     let drive = format!("file={},format=raw,if=none,id=disk,snapshot=on", disk.display());
+    let serial = format!("file:{}", console::FILE);
 
     let mut qemu = tethered("qemu-system-x86_64");
-    qemu.args(["-machine", "q35", "-nodefaults", "-display", "none", "-serial", "file:console.log"])
+    qemu.args(["-machine", "q35", "-nodefaults", "-display", "none", "-serial", &serial])
         // An old Intel model boots fastest, and shows its SMT siblings on any host.
         .args(["-accel", accelerator(), "-cpu", "Nehalem,vendor=GenuineIntel"])
         .args(hardware.qemu_args())
