@@ -17,8 +17,13 @@ use crate::workload::Workload;
 pub(crate) fn run(node: &Node, image: &Path, cases: &[&Case]) -> Result<bool> {
     wait::step("loading berth's image", || Berth(node).load(image))?;
     let mut in_force = None;
+    let mut cases = cases.to_vec();
+    cases.retain(|case| {
+        let lacking = case.needs.filter(|needs| *needs != node.cgroups());
+        lacking.inspect(|needs| println!("not running {}: it needs {needs}", case.name)).is_none()
+    });
     tally(
-        cases,
+        &cases,
         |case| case.name,
         |case| {
             // A case that fails may have stopped halfway through doing something to berth.

@@ -17,6 +17,7 @@ mod upgrade;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::cgroups::Cgroups;
 use crate::cluster::Hardware;
 use crate::node::Node;
 
@@ -54,6 +55,8 @@ pub(crate) struct Case {
     pub(crate) run: fn(&Node) -> Result<()>,
     /// It starts with the pods of the case before it instead, if that passed on the same settings.
     pub(crate) inherits_pods: bool,
+    /// On a node with other cgroups it is named as not run.
+    pub(crate) needs: Option<Cgroups>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +72,13 @@ pub(crate) struct Settings {
 /// A case named after its function's path.
 macro_rules! case {
     ($run:path) => {
-        $crate::suites::Case { name: stringify!($run), settings: None, run: $run, inherits_pods: false }
+        $crate::suites::Case {
+            name: stringify!($run),
+            settings: None,
+            run: $run,
+            inherits_pods: false,
+            needs: None,
+        }
     };
     ($settings:expr, $run:path) => {
         $crate::suites::Case { settings: Some($settings), ..case!($run) }

@@ -1,6 +1,6 @@
 //! Cgroups and CPUs that change behind berth's back.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::census::Census;
 use super::residents::{PINNED_CPUS, PINNED_POD, POOL, Residents};
@@ -8,6 +8,7 @@ use super::{ALL, warns_after};
 use crate::berth::Berth;
 use crate::node::Node;
 use crate::pod::Pod;
+use crate::wait;
 use crate::workload::Workload;
 
 pub(super) fn systemd_reload_undoes_nothing(node: &Node) -> Result<()> {
@@ -34,6 +35,37 @@ pub(super) fn cpusets_changed_by_hand_are_repaired(node: &Node) -> Result<()> {
     })?;
     pinned.await_on(PINNED_CPUS)?;
     shared.await_on(POOL)?;
+    residents.expect_undisturbed()
+}
+
+/// systemd replaces a scope's device filter at each change of a property, and runc fails if that overtakes its own.
+pub(super) fn repair_leaves_a_scope_to_the_runtime_that_is_creating_it(node: &Node) -> Result<()> {
+    let residents = Residents::settle(node)?;
+    let pod = Workload::create(node, &Pod::guaranteed("slow", "2"))?;
+    let first = pod.started("main")?.pinned_to("2-3")?;
+    let slice = first.in_cgroup("realpath ..")?;
+    let in_pod = |script: &str| node.ssh(&format!("cd {} && {script}", slice.trim_end()));
+    let known = in_pod("ls -d *.scope")?;
+
+    // In a frozen pod the next run's scope appears, and the runtime gets no further.
+    in_pod("echo 1 >cgroup.freeze")?;
+    let changes = first.signal("KILL").and_then(|()| {
+        let scope = wait::until("the next run has a scope", || {
+            let scopes = in_pod("ls -d *.scope")?;
+            scopes.lines().find(|scope| !known.contains(scope)).map(String::from).context("there is none")
+        })?;
+        // Two repairs elsewhere show that berth has been over every cgroup since.
+        for _ in 0..2 {
+            residents.shared.in_cgroup(&format!("echo {ALL} >../../cpuset.cpus"))?;
+            residents.shared.await_on("0,6-7")?;
+        }
+        node.ssh(&format!("systemctl show --property=DropInPaths --value {scope}"))
+    });
+    in_pod("echo 0 >cgroup.freeze")?;
+    let changes = changes?;
+    ensure!(changes.trim().is_empty(), "the scope was changed while it was being created: {changes}");
+
+    pod.started_after(&first)?.pinned_to("2-3")?;
     residents.expect_undisturbed()
 }
 

@@ -17,6 +17,7 @@ mod storage;
 use anyhow::{Result, ensure};
 
 use super::{Case, Settings, Suite, case};
+use crate::cgroups::{Cgroups, Driver, Version};
 use crate::cluster::Hardware;
 use crate::node::Node;
 use crate::pod::Pod;
@@ -37,6 +38,10 @@ pub(super) const SUITE: Suite = Suite {
     cases: &[
         fault!(machine::systemd_reload_undoes_nothing),
         fault!(machine::cpusets_changed_by_hand_are_repaired),
+        Case {
+            needs: Some(Cgroups { version: Version::V2, driver: Driver::Systemd }),
+            ..fault!(machine::repair_leaves_a_scope_to_the_runtime_that_is_creating_it)
+        },
         fault!(storage::truncated_state_is_kept_aside_and_rebuilt),
         fault!(storage::garbled_state_is_kept_aside_and_rebuilt),
         fault!(storage::missing_state_is_rebuilt),

@@ -123,7 +123,7 @@ impl PodRules<'_> {
             return self.left_alone(live);
         }
         let mut settings = self.stored_settings(live);
-        if live.is_fragile {
+        if live.is_fragile || live.is_being_created {
             // On cgroup v1 a cpuset is a hierarchy of its own, and is written without systemd.
             return settings.cpus.filter(|_| self.node.nesting == Nesting::Subset).map(CgroupSettings::on);
         }

@@ -66,6 +66,7 @@ impl Node {
         };
         let mut live =
             Live::new(sandbox, container, Some(now + Runtime::CALL_TIMEOUT)).left_alone(is_foreign);
+        live.is_being_created = true;
         live.is_created_pinned =
             self.state.grant(&sandbox.uid, &name).is_some_and(|grant| !grant.cpus.is_empty());
         self.track(sandbox, live);
@@ -176,9 +177,10 @@ impl Node {
 
     fn observe(&mut self, container: Container, pending_until: Option<Instant>) {
         let id = container.id.clone();
-        let changed = self.runtime.find(&id).filter(|(_, Live { container: known, .. })| {
-            known.settings != container.settings || known.cgroup != container.cgroup
-        });
+        let changed =
+            self.runtime.find(&id).filter(|(_, Live { container: known, is_being_created, .. })| {
+                *is_being_created || known.settings != container.settings || known.cgroup != container.cgroup
+            });
         let has_changed = changed.inspect(|(pod, live)| self.desired.forget_container(pod, live)).is_some();
         self.runtime.observe(container, pending_until);
         self.changes += 1;

@@ -30,6 +30,9 @@ pub(crate) struct Live {
     /// It was found without a place of its own, and an update of its cgroup would take its devices away. Only its
     /// pod's cgroup may confine it.
     pub(crate) is_fragile: bool,
+    /// berth has answered its creation and heard nothing since, so the runtime may still be setting up its cgroup.
+    /// runc fails if systemd replaces the device filter meanwhile, as it does at any change of the scope.
+    pub(crate) is_being_created: bool,
     /// berth gave it exclusive CPUs in the answer to its creation.
     pub(crate) is_created_pinned: bool,
     /// The stored cpuset is a shared one that berth has sent, so it is no pin whatever its size.
@@ -88,6 +91,7 @@ impl Live {
             former: None,
             is_foreign: false,
             is_fragile: false,
+            is_being_created: false,
             is_created_pinned: false,
             is_on_pool: false,
             is_unseen: false,

@@ -172,6 +172,7 @@ impl Runtime {
     pub(crate) fn observe(&mut self, container: Container, pending_until: Option<Instant>) {
         if let Some(live) = self.find_mut(&container.id) {
             (live.container, live.pending_until) = (container, pending_until);
+            live.is_being_created = false;
         }
     }
 

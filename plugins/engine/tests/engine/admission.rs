@@ -1,6 +1,6 @@
 //! Pods that the watch has shown.
 
-use berth_engine::{Denied, KubeletPolicies};
+use berth_engine::{Denied, KubeletPolicies, Nesting};
 use berth_managers::{CgroupSettings, PodSpec};
 
 use crate::node::Node;
@@ -194,4 +194,29 @@ fn a_container_whose_start_is_never_reported_still_follows_the_pool() {
     node.wait(600);
     node.run(&pod("db", &[("app", 2000)])).unwrap();
     assert_eq!(node.cpus(&half, "app"), "0,2-4,6-7");
+}
+
+#[test]
+fn systemd_is_asked_nothing_about_a_scope_that_the_runtime_is_still_creating() {
+    let db = pod("db", &[("app", 2000), ("log", 100)]);
+    for nesting in [Nesting::Intersect, Nesting::Subset] {
+        let mut node = Node::new();
+        node.nesting = nesting;
+        node.restart(Some(&[&db]));
+        for name in ["app", "log"] {
+            node.create(&db, name).unwrap();
+            node.run(&pod(&format!("beside-{name}"), &[("app", 1000)])).unwrap();
+            node.sweep();
+            let cgroup = node.container(&db, name).cgroup.clone().unwrap();
+            match (nesting, node.host.cgroups.get(&cgroup)) {
+                (Nesting::Intersect, stated) => assert_eq!(stated, None, "{name}"),
+                // systemd does not manage cgroup v1's cpusets, but it does the quota.
+                (Nesting::Subset, stated) => assert!(!stated.unwrap().no_quota, "{name}"),
+            }
+
+            node.confirm(&db, name);
+            let stated = &node.host.cgroups[&cgroup];
+            assert_eq!((stated.cpus.is_some(), stated.no_quota), (true, name == "app"), "{nesting:?} {name}");
+        }
+    }
 }
