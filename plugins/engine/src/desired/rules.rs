@@ -94,7 +94,9 @@ impl<'a> Rules<'a> {
         for pod in runtime.pods() {
             all.extend((pod.sandbox.qos == Qos::Guaranteed).then(|| on(&pod.sandbox.cgroup, self.online)));
             let rules = self.of(pod);
-            for live in pod.containers() {
+            for live in
+                pod.containers().filter(|live| !live.is_being_created || self.nesting == Nesting::Subset)
+            {
                 let is_shared =
                     !live.is_foreign && live.pin().is_none() && rules.exclusive_cpus(live).is_none();
                 let parting = state.ownership().parting_pool().filter(|_| is_shared).cloned();

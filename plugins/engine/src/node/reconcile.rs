@@ -59,6 +59,7 @@ impl Node {
         // All adoptions come first, or a placement could take the CPUs of a container not yet looked at.
         self.commit(self.planner().adopt_all());
         self.undo_failed_resizes(now);
+        self.runtime.expire_creations(now).iter().for_each(|id| self.doubt(id));
         self.want_moves();
     }
 

@@ -176,6 +176,14 @@ impl Runtime {
         }
     }
 
+    /// Ends the creations of which nothing more was heard in time, and returns their containers.
+    pub(crate) fn expire_creations(&mut self, now: Instant) -> Vec<ContainerId> {
+        let all = self.pods.values_mut().flat_map(|pod| pod.containers.values_mut());
+        all.filter(|live| live.pending_until.is_some_and(|until| until <= now))
+            .filter_map(|live| mem::take(&mut live.is_being_created).then(|| live.container.id.clone()))
+            .collect()
+    }
+
     /// A reply carries this change of a container's settings.
     pub(crate) fn sent(&mut self, id: &ContainerId, change: &CgroupSettings) {
         if let Some(live) = self.find_mut(id) {

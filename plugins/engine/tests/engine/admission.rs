@@ -220,3 +220,15 @@ fn systemd_is_asked_nothing_about_a_scope_that_the_runtime_is_still_creating() {
         }
     }
 }
+
+#[test]
+fn the_cgroup_of_a_container_whose_start_is_never_reported_is_kept_right_in_the_end() {
+    let (mut node, db) = (Node::new(), pod("db", &[("app", 2000)]));
+    node.show(&db);
+    node.create(&db, "app").unwrap();
+    let cgroup = node.container(&db, "app").cgroup.clone().unwrap();
+    node.wait(115);
+    assert_eq!(node.view().cgroups().get(&cgroup), None);
+    node.wait(10);
+    assert_eq!(node.view().cgroups()[&cgroup].cpus, "1,5".parse().ok());
+}

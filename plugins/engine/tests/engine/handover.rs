@@ -86,6 +86,18 @@ fn a_takeover_right_after_a_handback_lets_shared_containers_follow_the_pool_agai
 }
 
 #[test]
+fn a_handback_leaves_alone_a_scope_that_the_runtime_is_still_creating() {
+    let mut node = Node::new();
+    let (web, late) = (burstable("web"), burstable("late"));
+    node.run(&pod("db", &[("app", 2000)])).unwrap();
+    node.run(&web).unwrap();
+    node.create(&late, "app").unwrap();
+    node.command(HANDBACK).unwrap();
+    let is_set = |pod| node.host.cgroups.contains_key(node.container(pod, "app").cgroup.as_ref().unwrap());
+    assert_eq!([is_set(&web), is_set(&late)], [true, false]);
+}
+
+#[test]
 fn a_takeover_restricts_no_cgroup_before_it_is_saved() {
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
