@@ -166,7 +166,7 @@ impl Cluster {
             manifest.prediction = prediction.clone();
             self.arrivals += 1;
             self.nodes.edit(name, now, |node| {
-                node.delete_pod(uid, false);
+                node.drop_pod(uid, false);
                 node.put_pod(manifest, self.arrivals, self.pods.latest)
             });
             self.assumed.push(Assumed {

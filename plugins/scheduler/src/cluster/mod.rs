@@ -200,7 +200,7 @@ impl Cluster {
     /// Frees the room of the assumed bindings that are void.
     fn withdraw(&mut self, now: Instant, is_void: impl Fn(&Assumed) -> bool) {
         for Assumed { uid, node, .. } in self.assumed.extract_if(.., |assumed| is_void(assumed)) {
-            self.nodes.edit(&node, now, |node: &mut Node| node.delete_pod(&uid, false));
+            self.nodes.edit(&node, now, |node: &mut Node| node.drop_pod(&uid, false));
         }
     }
 }

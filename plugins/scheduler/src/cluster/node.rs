@@ -1,6 +1,6 @@
 //! One node: its report, the pods that are bound to it, and what follows from the two.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Instant;
 
@@ -16,6 +16,9 @@ use crate::room::{Fit, Room, Snugness};
 
 /// The verdicts that a node remembers until it changes. Most pods are replicas of a few.
 const MAX_SHAPES: usize = 32;
+
+/// More pods than come and go on a node while one report is on its way.
+const MAX_BRIEF: usize = 64;
 
 /// A pod that passes has no snugness if it gets no grant, or if the node is not judged.
 pub(super) type Verdict = Result<Option<Snugness>, Obstacle>;
@@ -75,6 +78,8 @@ pub(super) struct Node {
     report: Option<Received>,
     /// Those that need room.
     pods: BTreeMap<PodUid, Bound>,
+    /// The latest pods that were deleted before a report had them. Their room is given away, whatever a late one says.
+    brief: VecDeque<PodUid>,
     nominees: BTreeMap<PodUid, (Box<Manifest>, ListNumber)>,
     /// Since when a pod has come or gone that the report does not show. An idle node has nothing to say, so only this
     /// tells a silent one.
@@ -196,6 +201,7 @@ impl Node {
             return mem::replace(&mut known.phase, phase) != phase;
         }
         let uid = spec.uid.clone();
+        self.brief.retain(|brief| *brief != uid);
         let unreported =
             Some(Box::new(Unreported { spec, metadata, prediction, arrival: (arrival, created) }));
         self.pods.insert(uid, Bound { phase, list, unreported });
@@ -206,8 +212,16 @@ impl Node {
         self.pods.get_mut(uid).into_iter().for_each(|pod| pod.list = list);
     }
 
-    /// A pod that was deleted by force may run on, so it keeps what the report says that it has.
     pub(super) fn delete_pod(&mut self, uid: &PodUid, has_finished: bool) -> bool {
+        if self.has_pod(uid) && self.content().is_some_and(|content| !content.pods.contains_key(uid)) {
+            self.brief.truncate(MAX_BRIEF - 1);
+            self.brief.push_front(uid.clone());
+        }
+        self.drop_pod(uid, has_finished)
+    }
+
+    /// A pod that has not finished may run on, so it keeps what the report says that it has.
+    pub(super) fn drop_pod(&mut self, uid: &PodUid, has_finished: bool) -> bool {
         let Some(pod) = self.pods.remove(uid) else { return false };
         if has_finished || pod.phase >= Phase::Finished {
             self.pods.insert(uid.clone(), Bound { phase: Phase::Gone, ..pod });
@@ -253,9 +267,11 @@ impl Node {
         };
 
         let finished = self.pods.iter().filter(|(_, pod)| pod.phase >= Phase::Finished).map(|(uid, _)| uid);
+        // Once the node has seen the deletion, it reports a pod that runs on as no longer bound.
+        let brief = self.brief.iter().filter(|uid| reported.get(uid) == Some(&true));
         // What is freed on a node with a queue goes to that first, and only the node knows how much is left.
         let is_free = |uid: &&PodUid| waiting.is_empty() || !reported.contains_key(uid);
-        finished.chain(&gone).filter(is_free).for_each(|uid| room.release(uid));
+        finished.chain(&gone).chain(brief).filter(is_free).for_each(|uid| room.release(uid));
         let unreported =
             self.pods.values().filter_map(|pod| pod.unreported.as_deref()).sorted_by_key(|pod| pod.arrival);
         let has_ended = |uid| self.pods.get(uid).is_none_or(|pod| pod.phase >= Phase::Finished);

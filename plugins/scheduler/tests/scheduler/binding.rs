@@ -160,3 +160,34 @@ fn a_finished_pods_room_is_left_to_the_nodes_queue_until_the_node_falls_silent()
     world.pass(SILENCE);
     assert!(world.has_room_for(99));
 }
+
+#[test]
+fn a_late_report_does_not_bring_back_a_pod_whose_room_was_given_away() {
+    let (full, brief, heir) = (pod("full", 7), pod("brief", 2), pod("heir", 8));
+    let ends: [&dyn Fn(&mut World); 3] = [
+        &|world| world.delete(on("a", &brief)),
+        &|world| world.delete(with(&on("a", &brief), |pod| pod.manifest.finished = true)),
+        &|world| world.list(&[on("a", &full)]),
+    ];
+    for (number, end) in ends.into_iter().enumerate() {
+        let mut world = World::running(&[&full]);
+        world.put(on("a", &brief));
+        end(&mut world);
+        assert_eq!(world.bind(&heir, "a", Some(Outcome::Bound)), "main=1");
+        world.publish("a", &report(&[&full, &brief]));
+        assert!(!world.has_room_for(4), "end {number}");
+    }
+}
+
+#[test]
+fn a_pod_that_was_deleted_unreported_has_its_room_again_if_it_runs_on() {
+    let (full, brief) = (pod("full", 7), pod("brief", 2));
+    let (mut world, mut report) = (World::running(&[&full]), report(&[&full, &brief]));
+    world.put(on("a", &brief));
+    world.delete(on("a", &brief));
+    world.publish("a", &report);
+    assert!(world.has_room_for(8));
+    report.pods[1].standing = Standing::Local;
+    world.publish("a", &report);
+    assert!(!world.has_room_for(8));
+}

@@ -1,14 +1,17 @@
 //! Under any policy, a pod passes exactly if the node's own allocator admits it, however late the reports are.
 
+use std::collections::VecDeque;
+
+use berth_cluster::Update;
 use berth_managers::{
-    Allocator, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, PodDevices, Policy, Report,
-    ReportedPod, Reservation, Role, Scope, Standing, TopologyPolicy,
+    Allocator, CpuOption, CpuPolicy, Ledger, MemoryKind, MemoryPolicy, PodClasses, PodDevices, Policy,
+    Prediction, Report, ReportedPod, Reservation, Role, Scope, Standing, TopologyPolicy,
 };
 use berth_scheduler::{Outcome, Scoring};
 use berth_topology::{Machine, NodeId, Shape};
 use fastrand::Rng;
 
-use crate::world::{World, container, pod};
+use crate::world::{World, container, machine, on, pod, report};
 
 fn policy(random: &mut Rng) -> Policy {
     let options = CpuOption::ALL.into_iter().filter(|_| random.u8(..4) == 0).collect();
@@ -84,4 +87,55 @@ fn verdicts_are_the_nodes_own() {
         }
     }
     assert!(verdicts.iter().all(|&count| count > 500), "{verdicts:?}");
+}
+
+#[test]
+fn a_bound_pod_gets_its_predicted_place_while_others_come_and_go() {
+    let (idle, mut bindings) = (report(&[]), 0);
+    let allocator = Allocator::new(machine(), &idle.policy).unwrap();
+    for seed in 0..200 {
+        let (mut random, mut world) = (Rng::with_seed(seed), World::running(&[]));
+        let (mut live, mut ledger) = (Vec::new(), Ledger::default());
+        let (mut reports, mut watch) = (VecDeque::new(), VecDeque::new());
+        for step in 0..80 {
+            let mut new = pod(&step.to_string(), random.u64(1..=8));
+            match random.u8(..10) {
+                0..3 if world.passes(&new, "a") => {
+                    let prediction = Prediction::parse(&world.bind(&new, "a", Some(Outcome::Bound)));
+                    let (classes, spec) = (PodClasses::default(), &new.manifest.spec);
+                    let own = allocator.for_pod(&classes).following(&prediction);
+                    let own = own.admit(&ledger, spec, &PodDevices::new());
+                    let nodes = own.as_ref().map(|own| own.nodes(allocator.machine()));
+                    assert_eq!(nodes, Ok(prediction.nodes(None)), "seed {seed}, step {step}");
+                    ledger.insert(spec.uid.clone(), own.unwrap());
+                    new.manifest.prediction = prediction;
+                    watch.push_back(Update::Put(on("a", &new)));
+                    live.push(new);
+                    bindings += 1;
+                }
+                3..5 if !live.is_empty() => {
+                    let mut ended = on("a", &live.swap_remove(random.usize(..live.len())));
+                    ended.manifest.finished = random.bool();
+                    ledger.remove(&ended.manifest.spec.uid);
+                    watch.push_back(Update::Deleted(ended));
+                }
+                draw => {
+                    if draw % 2 == 0 {
+                        reports.pop_front().inspect(|report| world.publish("a", report));
+                    } else {
+                        let late = watch.drain(..random.usize(..=watch.len()));
+                        late.for_each(|update| world.cluster.on_pod(update, world.now));
+                    }
+                    continue;
+                }
+            }
+            let mut report = idle.clone();
+            report.pods = ledger
+                .iter()
+                .map(|(uid, own)| ReportedPod::new(uid.clone(), Standing::Bound, own.clone()))
+                .collect();
+            reports.push_back(report);
+        }
+    }
+    assert!(bindings > 1000, "{bindings}");
 }
