@@ -17,7 +17,7 @@ use crate::room::{Fit, Room, Snugness};
 /// The verdicts that a node remembers until it changes. Most pods are replicas of a few.
 const MAX_SHAPES: usize = 32;
 
-/// More pods than come and go on a node while one report is on its way.
+/// More pods than are deleted on a node while one report is on its way.
 const MAX_BRIEF: usize = 64;
 
 /// A pod that passes has no snugness if it gets no grant, or if the node is not judged.
@@ -78,8 +78,9 @@ pub(super) struct Node {
     report: Option<Received>,
     /// Those that need room.
     pods: BTreeMap<PodUid, Bound>,
-    /// The latest pods that were deleted before a report had them. Their room is given away, whatever a late one says.
-    brief: VecDeque<PodUid>,
+    /// The latest pods that were deleted while the report lacked them, each with whether it had finished. Their room is
+    /// given away, so a late report must not bring them back.
+    brief: VecDeque<(PodUid, bool)>,
     nominees: BTreeMap<PodUid, (Box<Manifest>, ListNumber)>,
     /// Since when a pod has come or gone that the report does not show. An idle node has nothing to say, so only this
     /// tells a silent one.
@@ -201,7 +202,7 @@ impl Node {
             return mem::replace(&mut known.phase, phase) != phase;
         }
         let uid = spec.uid.clone();
-        self.brief.retain(|brief| *brief != uid);
+        self.brief.retain(|(brief, _)| *brief != uid);
         let unreported =
             Some(Box::new(Unreported { spec, metadata, prediction, arrival: (arrival, created) }));
         self.pods.insert(uid, Bound { phase, list, unreported });
@@ -213,9 +214,11 @@ impl Node {
     }
 
     pub(super) fn delete_pod(&mut self, uid: &PodUid, has_finished: bool) -> bool {
-        if self.has_pod(uid) && self.content().is_some_and(|content| !content.pods.contains_key(uid)) {
+        if let Some(pod) = self.pods.get(uid)
+            && self.content().is_some_and(|content| !content.pods.contains_key(uid))
+        {
             self.brief.truncate(MAX_BRIEF - 1);
-            self.brief.push_front(uid.clone());
+            self.brief.push_front((uid.clone(), has_finished || pod.phase >= Phase::Finished));
         }
         self.drop_pod(uid, has_finished)
     }
@@ -267,11 +270,15 @@ impl Node {
         };
 
         let finished = self.pods.iter().filter(|(_, pod)| pod.phase >= Phase::Finished).map(|(uid, _)| uid);
-        // Once the node has seen the deletion, it reports a pod that runs on as no longer bound.
-        let brief = self.brief.iter().filter(|uid| reported.get(uid) == Some(&true));
         // What is freed on a node with a queue goes to that first, and only the node knows how much is left.
         let is_free = |uid: &&PodUid| waiting.is_empty() || !reported.contains_key(uid);
-        finished.chain(&gone).chain(brief).filter(is_free).for_each(|uid| room.release(uid));
+        finished.chain(&gone).filter(is_free).for_each(|uid| room.release(uid));
+        for (uid, has_finished) in &self.brief {
+            // Once the node has seen the deletion, it reports a pod that runs on as no longer bound.
+            if reported.get(uid).is_some_and(|&is_bound| is_bound || *has_finished) {
+                room.release(uid);
+            }
+        }
         let unreported =
             self.pods.values().filter_map(|pod| pod.unreported.as_deref()).sorted_by_key(|pod| pod.arrival);
         let has_ended = |uid| self.pods.get(uid).is_none_or(|pod| pod.phase >= Phase::Finished);

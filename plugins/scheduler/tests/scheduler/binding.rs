@@ -191,3 +191,20 @@ fn a_pod_that_was_deleted_unreported_has_its_room_again_if_it_runs_on() {
     world.publish("a", &report);
     assert!(!world.has_room_for(8));
 }
+
+#[test]
+fn room_that_was_given_away_stays_so_beside_a_queue_and_before_a_sweep() {
+    let (full, brief, heir) = (pod("full", 7), pod("brief", 2), pod("heir", 8));
+    let (mut queued, mut unswept) = (report(&[&full, &brief]), report(&[&full, &brief]));
+    let waiting = Standing::Waiting(pod("waiter", 0).manifest.spec.name);
+    queued.pods.push(ReportedPod::new("waiter".into(), waiting, Default::default()));
+    unswept.pods[1].standing = Standing::Local;
+    for (late, has_finished) in [(queued, false), (unswept, true)] {
+        let mut world = World::running(&[&full]);
+        world.put(on("a", &brief));
+        world.delete(with(&on("a", &brief), |pod| pod.manifest.finished = has_finished));
+        world.bind(&heir, "a", Some(Outcome::Bound));
+        world.publish("a", &late);
+        assert!(!world.has_room_for(4), "{:?}", late.pods);
+    }
+}
