@@ -50,6 +50,7 @@ impl Node {
     ) -> Result<Created, Denied> {
         let (id, name) = (container.id.clone(), container.name.clone());
         let is_foreign = self.state.mode() == Mode::Enforce && container.settings.cpus.is_some();
+        let is_unadmitted = is_foreign || admitted.is_err();
         let unpinned = match admitted {
             // CRI-O's workload partitioning confines whole namespaces of pods that berth would never pin.
             _ if is_foreign && sandbox.qos != Qos::Guaranteed => None,
@@ -70,6 +71,10 @@ impl Node {
         live.is_created_pinned =
             self.state.grant(&sandbox.uid, &name).is_some_and(|grant| !grant.cpus.is_empty());
         self.track(sandbox, live);
+        if is_unadmitted {
+            // No admission has returned what the init containers before it hold.
+            self.commit(self.planner().apply_manifest(&sandbox.uid));
+        }
         if let Some(why) = unpinned {
             self.tell(Notice::of(sandbox, PodNotice::Unpinned(name.clone(), why)));
         }

@@ -1,10 +1,10 @@
 //! No unpinned run and no refusal goes untold.
 
 use berth_engine::{Event, Nesting};
-use berth_managers::{CpuOption, CpuPolicy, PodSpec, Reservation};
+use berth_managers::{CgroupSettings, CpuOption, CpuPolicy, PodSpec, Reservation};
 
 use crate::node::Node;
-use crate::pods::pod;
+use crate::pods::{pod, sandbox};
 
 #[test]
 fn a_container_that_restarts_unseen_is_told_though_it_has_its_grant() {
@@ -89,4 +89,32 @@ fn on_cgroup_v1_a_pool_of_just_the_requested_size_is_not_taken_for_a_pin() {
     assert_eq!(node.container(&missed, "app").settings.cpus.as_ref().map(|cpus| cpus.len()), Some(2));
     node.list(&[&big, &missed]);
     assert_eq!((node.unpinned(), node.missed()), (vec!["missed/app".into()], 1));
+}
+
+#[test]
+fn a_container_that_starts_unpinned_still_ends_the_hold_of_the_init_containers() {
+    let mut node = Node::new();
+    let giant = PodSpec { node_critical: true, ..pod("giant", &[("init", 2000), ("app", 8000)]) };
+    node.show(&giant);
+    node.start(&giant, "init").unwrap();
+    node.wait(10);
+    node.stop(&giant, "init");
+    assert_eq!(node.held(), "1,5");
+
+    node.create(&giant, "app").unwrap();
+    assert_eq!(node.held(), "");
+    node.confirm(&giant, "app");
+    assert_eq!(node.cpus(&giant, "app"), "0-7");
+}
+
+#[test]
+fn a_container_that_another_plugin_has_pinned_ends_that_hold_too() {
+    let (mut node, db) = (Node::new(), pod("db", &[("init", 4000), ("app", 2000)]));
+    node.show(&db);
+    node.start(&db, "init").unwrap();
+    node.stop(&db, "init");
+    assert_eq!(node.held(), "1-2,5-6");
+
+    node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("1,5".parse().unwrap())).unwrap();
+    assert_eq!(node.held(), "1,5");
 }
