@@ -102,6 +102,25 @@ fn less_memory_after_a_restart_is_reported_and_moves_nothing() {
 }
 
 #[test]
+fn without_the_state_file_a_bound_container_that_lacks_its_cpus_is_unpinned_until_there_is_room() {
+    let mut node = node(Scope::Container);
+    let (db, near, far) =
+        (pod("db", &[("app", 500)]), pod("near", &[("app", 6000)]), pod("far", &[("app", 8000)]));
+    [&db, &near, &far].into_iter().for_each(|pod| node.run(pod).unwrap());
+    node.resize_unseen(&db, "app", 2000);
+    node.host.disk.state.take();
+    node.restart(Some(&[&db, &near, &far]));
+    node.wait(10);
+    assert_eq!(node.unpinned(), ["db/app"]);
+    assert_eq!((node.mems(&db, "app").as_str(), charged(&node)), ("0", [1, 1]));
+
+    node.delete(&far);
+    let cgroup = &node.host.cgroups[node.container(&db, "app").cgroup.as_ref().unwrap()];
+    assert_eq!(cgroup.mems, Some("1".parse().unwrap()));
+    assert_eq!((node.unpinned().len(), charged(&node)), (0, [1, 1]));
+}
+
+#[test]
 fn hugepages_that_other_pods_have_mapped_are_not_given_out() {
     let mut node = node(Scope::Container);
     node.host.free_hugepages = [((NodeId(0), PAGES), GIB), ((NodeId(1), PAGES), 2 * GIB)].into();

@@ -74,6 +74,13 @@ impl Place {
         self.allow(if is_stored { self.leeway } else { Leeway::Any });
     }
 
+    /// It is due exclusive CPUs. berth adopts no memory nodes without those, so only the state file could keep them.
+    pub(crate) fn require_cpus(&mut self) {
+        if self.is_forgotten && self.cpus.is_none() {
+            self.mems = None;
+        }
+    }
+
     /// An observer's ledger knows a container only on as many CPUs as it requests.
     pub(crate) fn take_over(&mut self) {
         self.allow(if self.leeway > Leeway::None { Leeway::Any } else { Leeway::None });

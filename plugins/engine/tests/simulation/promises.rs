@@ -122,11 +122,15 @@ impl World {
         let pool =
             self.view().filter(|_| self.is_settled()).map(|view| view.allocator().shared_pool(view.ledger()));
         let forms: Vec<Form> = self.runs().map(|(pod, run)| pod.form(&run.container.name)).collect();
+        let pins_cpus = self.view().is_some_and(|view| view.allocator().policy().cpu != CpuPolicy::None);
         let threads = self.node.hardware.cores()[0].cpus.len();
         for (run, form) in self.pods.iter_mut().flat_map(|pod| &mut pod.runs).zip(forms) {
             if let Some(pool) = pool.as_ref().filter(|_| run.phase >= Phase::Started) {
                 let desired = self.process.enforcer.desired.get(run.cgroup()).cloned().unwrap_or_default();
                 let (id, asked, place) = (&run.container.id, run.container.figures.cpu, &mut run.place);
+                if pins_cpus && asked.whole().is_some() {
+                    place.require_cpus();
+                }
                 let before = (place.cpus.clone(), place.mems.clone());
                 ensure!(
                     place.follow(&desired, form, pool, self.may_conflict),
