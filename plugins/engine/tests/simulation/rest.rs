@@ -30,7 +30,15 @@ impl World {
         ensure!(view.is_ledger_current(), Convergence, "the observer has not read the kubelet's files");
         for (pod, run) in self.runs().filter(|(_, run)| run.place.is_fixed() && run.place.cpus.is_some()) {
             let (id, held) = (&run.container.id, grant(view.ledger(), pod, run.index));
-            ensure!(run.place.is_in(held), Convergence, "the observer has {id} on {held:?}");
+            // A handback may give an init container a sidecar's CPUs, and a ledger has one owner for each.
+            let is_recorded_instead = |other: &Run| {
+                let both = run.place.cpus.as_ref().zip(other.place.cpus.as_ref());
+                (run.role == Role::Init) != (other.role == Role::Init)
+                    && both.is_some_and(|(own, others)| own.intersects(others))
+                    && other.place.is_in(grant(view.ledger(), pod, other.index))
+            };
+            let is_recorded = run.place.is_in(held) || pod.runs.iter().any(is_recorded_instead);
+            ensure!(is_recorded, Convergence, "the observer has {id} on {held:?}");
         }
         Ok(())
     }
