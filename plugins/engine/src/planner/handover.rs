@@ -75,6 +75,8 @@ impl Planner<'_> {
         // An init container whose events are overdue may have ended, and passed its CPUs to one that came later.
         let live = pod.containers().sorted_by_key(|live| live.pending_until.map(Reverse));
         let live = live.map(|live| self.spec_of(&pod.sandbox, &live.container));
+        // A handback may have given an init container a sidecar's CPUs too, and the sidecar is the one that lasts.
+        let live = live.sorted_by_key(|spec| spec.role != Role::Sidecar);
         let declared = self.watch.spec(uid).into_iter().flat_map(|spec| &spec.containers);
         let waiting =
             declared.filter(|spec| spec.role != Role::Init && !self.runtime.is_live(uid, &spec.name));

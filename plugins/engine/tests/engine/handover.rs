@@ -33,6 +33,27 @@ fn a_takeover_keeps_what_runs_or_will_restart_and_frees_what_finished_init_conta
 }
 
 #[test]
+fn a_sidecar_keeps_its_cpus_in_a_takeover_though_an_init_container_shares_them() {
+    let mut node = Node::new();
+    node.set_policies(KubeletPolicies::Static);
+    let db = pod("db", &[("side", 1000), ("init", 2000), ("app", 1000)]);
+    node.show(&db);
+    for (name, cpus) in [("side", "3"), ("init", "3,7")] {
+        node.create_in(sandbox(&db), &db, name, CgroupSettings::on(cpus.parse().unwrap())).unwrap();
+        node.confirm(&db, name);
+    }
+    let placed = [("side", "3"), ("init", "3,7"), ("app", "7")];
+    node.host.kubelet_files =
+        Some(placed.map(|(name, cpus)| placement(&db.uid, name, cpus.parse().unwrap())).into());
+
+    node.command(TAKEOVER).unwrap();
+    node.host.policies = KubeletPolicies::None;
+    node.wait(10);
+    assert_eq!(node.cpus(&db, "side"), "3");
+    assert!(!node.cpus(&db, "init").contains('3'), "{}", node.cpus(&db, "init"));
+}
+
+#[test]
 fn leaving_moves_no_exclusive_container_and_leaves_shared_ones_as_the_successor_needs() {
     for (command, shared) in [(HANDBACK, "0,2-4,6-7"), (Command::Release, "0-7")] {
         let mut node = Node::new();

@@ -33,7 +33,7 @@ impl World {
             // A handback may give an init container a sidecar's CPUs, and a ledger has one owner for each.
             let is_recorded_instead = |other: &Run| {
                 let both = run.place.cpus.as_ref().zip(other.place.cpus.as_ref());
-                (run.role == Role::Init) != (other.role == Role::Init)
+                (run.role, other.role) == (Role::Init, Role::Sidecar)
                     && both.is_some_and(|(own, others)| own.intersects(others))
                     && other.place.is_in(grant(view.ledger(), pod, other.index))
             };
