@@ -99,7 +99,7 @@ impl<S: Storage> Engine<S> {
         facts: &Facts,
         now: Instant,
     ) -> Result<Created, Denied> {
-        self.node.begin_creation(pod, &container.name);
+        self.node.begin_creation(pod, &container);
         let admitted =
             self.node.planner().admit(pod, &container, facts).and_then(|plan| self.carry_out(plan));
         self.node.finish_creation(pod, container, admitted, true, now)

@@ -47,7 +47,7 @@ impl Controller {
             lookups.free_hugepages = host.free_hugepages();
         }
 
-        self.node.begin_creation(sandbox, &container.name);
+        self.node.begin_creation(sandbox, &container);
         let may_grant = is_machine_known || self.node.planner().is_critical(sandbox);
         let timeout = budget.admission_save(host.now());
         let confined_to = self.node.state().ledger().get(&sandbox.uid).map(Allocation::cpus);

@@ -33,10 +33,14 @@ impl Node {
     }
 
     /// The runtime is about to create a container in `sandbox`, so any earlier run of it has ended.
-    pub(crate) fn begin_creation(&mut self, sandbox: &Sandbox, name: &ContainerName) {
+    pub(crate) fn begin_creation(&mut self, sandbox: &Sandbox, container: &Container) {
         self.activity.touch(&sandbox.uid);
-        self.forget(&sandbox.uid, name);
+        self.forget(&sandbox.uid, &container.name);
         self.forget_where(&sandbox.uid, |live| live.sandbox != sandbox.id);
+        if self.is_foreign(container) {
+            // It may have been given an init container's CPUs, which must be free before it is adopted on them.
+            self.commit(self.planner().retire_before(&sandbox.uid, &container.name));
+        }
     }
 
     /// Answers a creation, given how its admission ended and whether the pod `can_fit` on an idle machine.
@@ -49,14 +53,14 @@ impl Node {
         now: Instant,
     ) -> Result<Created, Denied> {
         let (id, name) = (container.id.clone(), container.name.clone());
-        let is_foreign = self.state.mode() == Mode::Enforce && container.settings.cpus.is_some();
-        let is_unadmitted = is_foreign || admitted.is_err();
+        let is_foreign = self.is_foreign(&container);
         let unpinned = match admitted {
             // CRI-O's workload partitioning confines whole namespaces of pods that berth would never pin.
             _ if is_foreign && sandbox.qos != Qos::Guaranteed => None,
             _ if is_foreign => Some("the kubelet or another NRI plugin has set its cpuset".into()),
             Ok(()) => self.planner().shortfall(sandbox, &container).map(Into::into),
             Err(denied) if self.planner().must_start(sandbox, &denied, can_fit) => {
+                self.commit(self.planner().retire_before(&sandbox.uid, &name));
                 self.commit(self.planner().release_unusable(&sandbox.uid, &container));
                 self.planner().shortfall(sandbox, &container).map(|_| denied.to_string())
             }
@@ -71,10 +75,6 @@ impl Node {
         live.is_created_pinned =
             self.state.grant(&sandbox.uid, &name).is_some_and(|grant| !grant.cpus.is_empty());
         self.track(sandbox, live);
-        if is_unadmitted {
-            // No admission has returned what the init containers before it hold.
-            self.commit(self.planner().apply_manifest(&sandbox.uid));
-        }
         if let Some(why) = unpinned {
             self.tell(Notice::of(sandbox, PodNotice::Unpinned(name.clone(), why)));
         }
@@ -166,6 +166,11 @@ impl Node {
         let ended = self.runtime.containers(uid).filter(|live| has_ended(live));
         let names: Vec<ContainerName> = ended.map(|live| live.container.name.clone()).collect();
         names.iter().for_each(|name| self.forget(uid, name));
+    }
+
+    /// Whether another manager has set the cpuset of a container that is being created.
+    fn is_foreign(&self, container: &Container) -> bool {
+        self.state.mode() == Mode::Enforce && container.settings.cpus.is_some()
     }
 
     /// Records a container in place of any earlier run of it, whose end may be reported late or never.

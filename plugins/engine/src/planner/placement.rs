@@ -74,6 +74,20 @@ impl Planner<'_> {
         self.plan
     }
 
+    /// Returns what the init containers hold, for a container after them that starts without an admission.
+    pub(crate) fn retire_before(mut self, uid: &PodUid, starting: &ContainerName) -> Plan {
+        if let (Some(watched), Some(held)) = (self.watch.readable(uid), self.state.pod(uid))
+            && let Some(progress) = self.progress_with(watched, starting)
+        {
+            let mut pod = held.clone();
+            retire_init_containers(watched, progress, &mut pod.allocation);
+            if pod != *held {
+                self.put_and_retire(uid, pod);
+            }
+        }
+        self.plan
+    }
+
     /// Brings a pod's state in line with its manifest and with how far it has come. Nothing that runs moves.
     pub(crate) fn apply_manifest(mut self, uid: &PodUid) -> Plan {
         let (Some(watched), Some(held)) = (self.watch.get(uid), self.state.pod(uid)) else {
@@ -245,17 +259,20 @@ impl Planner<'_> {
         pod: &mut PodState,
     ) -> Vec<ContainerSpec> {
         // A container that the manifest lacks is an ephemeral one, which runs shared.
-        let Some((position, _)) = watched.declared(&starting.name).filter(|_| watched.spec.is_pinnable())
+        let Some(((position, _), progress)) =
+            watched.declared(&starting.name).zip(self.progress_with(watched, &starting.name))
         else {
             return Vec::new();
         };
+        // A pod that is never pinned may hold grants from before its manifest came.
+        retire_init_containers(watched, progress, &mut pod.allocation);
+        if !watched.spec.is_pinnable() {
+            return Vec::new();
+        }
         let spec = self.as_run(watched, Some(starting));
         let (earlier, rest) = spec.containers.split_at(position);
         let container = &rest[0];
         let is_init = container.role == Role::Init;
-        let progress = if is_init { position } else { position.max(self.progress(watched)) };
-        retire_init_containers(watched, progress, &mut pod.allocation);
-
         let holds = |container: &ContainerSpec| pod.allocation.grant(&container.name).is_some();
         if is_init && !holds(container) && (pod.fully_admitted || rest.iter().any(holds)) {
             let runs_beside = |grant: &Grant| earlier.iter().any(|sidecar| sidecar.name == grant.container);
@@ -293,6 +310,12 @@ impl Planner<'_> {
     fn progress(&self, watched: &Watched) -> usize {
         let live = self.runtime.containers(&watched.spec.uid);
         live.filter_map(|live| Some(watched.declared(&live.container.name)?.0)).max().unwrap_or(0)
+    }
+
+    /// The same once `starting` runs. An init container that runs again takes the pod back to its own position.
+    fn progress_with(&self, watched: &Watched, starting: &ContainerName) -> Option<usize> {
+        let (position, declared) = watched.declared(starting)?;
+        Some(if declared.role == Role::Init { position } else { position.max(self.progress(watched)) })
     }
 
     /// Ends the plan with `pod`. The containers whose grants it drops are done, even if the runtime has yet to

@@ -118,3 +118,27 @@ fn a_container_that_another_plugin_has_pinned_ends_that_hold_too() {
     node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("1,5".parse().unwrap())).unwrap();
     assert_eq!(node.held(), "1,5");
 }
+
+#[test]
+fn cpus_that_another_plugin_passes_on_from_an_init_container_stay_held() {
+    let (mut node, db) = (Node::new(), pod("db", &[("init", 4000), ("app", 2000)]));
+    let on = |cpus: &str| CgroupSettings::on(cpus.parse().unwrap());
+    node.show(&db);
+    node.create_in(sandbox(&db), &db, "init", on("1-2,5-6")).unwrap();
+    node.confirm(&db, "init");
+    node.stop(&db, "init");
+    node.create_in(sandbox(&db), &db, "app", on("2,6")).unwrap();
+    assert_eq!(node.held(), "2,6");
+}
+
+#[test]
+fn an_init_container_that_was_pinned_for_want_of_its_manifest_returns_its_cpus() {
+    let mut node = Node::new();
+    let level = PodSpec { pod_level_resources: true, ..pod("level", &[("init", 2000), ("app", 2000)]) };
+    node.start(&level, "init").unwrap();
+    node.show(&level);
+    node.stop(&level, "init");
+    assert_eq!(node.held(), "1,5");
+    node.start(&level, "app").unwrap();
+    assert_eq!(node.held(), "");
+}

@@ -128,7 +128,7 @@ impl World {
             if let Some(pool) = pool.as_ref().filter(|_| run.phase >= Phase::Started) {
                 let desired = self.process.enforcer.desired.get(run.cgroup()).cloned().unwrap_or_default();
                 let (id, asked, place) = (&run.container.id, run.container.figures.cpu, &mut run.place);
-                if pins_cpus && asked.whole().is_some() {
+                if pins_cpus && form != Form::OptedOut && asked.whole().is_some() {
                     place.require_cpus();
                 }
                 let before = (place.cpus.clone(), place.mems.clone());
