@@ -79,11 +79,7 @@ impl Planner<'_> {
         if let (Some(watched), Some(held)) = (self.watch.readable(uid), self.state.pod(uid))
             && let Some(progress) = self.progress_with(watched, starting)
         {
-            let mut pod = held.clone();
-            retire_init_containers(watched, progress, &mut pod.allocation);
-            if pod != *held {
-                self.put_and_retire(uid, pod);
-            }
+            self.advance(watched, held, progress);
         }
         self.plan
     }
@@ -98,11 +94,7 @@ impl Planner<'_> {
             role.is_some_and(|role| role == Role::Init || role != grant.role)
         };
         if held.allocation.grants.iter().any(may_change) {
-            let mut pod = held.clone();
-            retire_init_containers(watched, self.progress(watched), &mut pod.allocation);
-            if pod != *held {
-                self.put_and_retire(uid, pod);
-            }
+            self.advance(watched, held, self.progress(watched));
         }
         self.plan
     }
@@ -316,6 +308,15 @@ impl Planner<'_> {
     fn progress_with(&self, watched: &Watched, starting: &ContainerName) -> Option<usize> {
         let (position, declared) = watched.declared(starting)?;
         Some(if declared.role == Role::Init { position } else { position.max(self.progress(watched)) })
+    }
+
+    /// Ends the plan with `held` as it stands at position `progress`, if that is a change.
+    fn advance(&mut self, watched: &Watched, held: &PodState, progress: usize) {
+        let mut pod = held.clone();
+        retire_init_containers(watched, progress, &mut pod.allocation);
+        if pod != *held {
+            self.put_and_retire(&watched.spec.uid, pod);
+        }
     }
 
     /// Ends the plan with `pod`. The containers whose grants it drops are done, even if the runtime has yet to
