@@ -4,7 +4,7 @@ use berth_engine::{Denied, KubeletPolicies, Nesting};
 use berth_managers::{CgroupSettings, PodSpec};
 
 use crate::node::Node;
-use crate::pods::{burstable, pod, sandbox};
+use crate::pods::{burstable, pod};
 
 #[test]
 fn shared_containers_lose_and_regain_cpus_without_an_update() {
@@ -166,7 +166,7 @@ fn an_observer_changes_nothing_and_lifts_what_it_had_set() {
 fn a_container_that_another_manager_pinned_is_left_alone_and_its_cpus_go_to_no_other() {
     let mut node = Node::new();
     let db = pod("db", &[("app", 2000)]);
-    node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
+    node.create_pinned(&db, "app", "3,7").unwrap();
     node.confirm(&db, "app");
     node.wait(10);
     assert_eq!((node.cpus(&db, "app").as_str(), node.held().as_str()), ("3,7", "3,7"));

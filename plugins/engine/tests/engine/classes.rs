@@ -1,12 +1,10 @@
 //! Classes through a pod's life: admission, restarts, resizes and changed settings.
 
 use berth_engine::{Command, KubeletPolicies, Nesting};
-use berth_managers::{
-    CgroupSettings, Class, ClassOffer, LabelRule, MilliCpu, PodMetadata, PodSpec, Qos, Unanswered,
-};
+use berth_managers::{Class, ClassOffer, LabelRule, MilliCpu, PodMetadata, PodSpec, Qos, Unanswered};
 
 use crate::node::Node;
-use crate::pods::{burstable, placement, pod, sandbox};
+use crate::pods::{burstable, pod};
 
 /// `idle` also selects the pods that have a label of that name, and `telco` is for another namespace.
 fn node() -> Node {
@@ -156,9 +154,9 @@ fn a_takeover_gives_a_pod_its_class_but_for_containers_that_it_would_move() {
     node.set_policies(KubeletPolicies::Static);
     classed(&mut node, "db", "idle", 0);
     node.show(&db);
-    node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
+    node.create_pinned(&db, "app", "3,7").unwrap();
     node.confirm(&db, "app");
-    node.host.kubelet_files = Some([placement(&db.uid, "app", "3,7".parse().unwrap())].into());
+    node.set_kubelet_files(&db, &[("app", "3,7")]);
     node.command(Command::Takeover { is_kubelet_stopped: true }).unwrap();
     let class = |name: &str| node.view().place(&db.uid, &name.into()).unwrap().class;
     assert_eq!(

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use berth_engine::{Command, Done, Event, KubeletPolicies, Mode, Nesting};
-use berth_managers::CgroupSettings;
 
 use crate::node::Node;
-use crate::pods::{burstable, placement, pod, sandbox};
+use crate::pods::{burstable, pod};
 
 const TAKEOVER: Command = Command::Takeover { is_kubelet_stopped: true };
 const HANDBACK: Command = Command::Handback { is_kubelet_stopped: true, kubelet_config: None };
@@ -17,11 +16,9 @@ fn a_takeover_keeps_what_runs_or_will_restart_and_frees_what_finished_init_conta
     node.set_policies(KubeletPolicies::Static);
     let db = pod("db", &[("init", 4000), ("app", 2000), ("crashed", 1000)]);
     node.show(&db);
-    node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("3,7".parse().unwrap())).unwrap();
+    node.create_pinned(&db, "app", "3,7").unwrap();
     node.confirm(&db, "app");
-    let placed = [("init", "2-3,6-7"), ("app", "3,7"), ("crashed", "6")];
-    node.host.kubelet_files =
-        Some(placed.map(|(name, cpus)| placement(&db.uid, name, cpus.parse().unwrap())).into());
+    node.set_kubelet_files(&db, &[("init", "2-3,6-7"), ("app", "3,7"), ("crashed", "6")]);
 
     node.wait(5);
     assert_eq!((node.held().as_str(), node.view().mode()), ("3,6-7", Mode::Observe));
@@ -39,12 +36,10 @@ fn a_sidecar_keeps_its_cpus_in_a_takeover_though_an_init_container_shares_them()
     let db = pod("db", &[("side", 1000), ("init", 2000), ("app", 1000)]);
     node.show(&db);
     for (name, cpus) in [("side", "3"), ("init", "3,7")] {
-        node.create_in(sandbox(&db), &db, name, CgroupSettings::on(cpus.parse().unwrap())).unwrap();
+        node.create_pinned(&db, name, cpus).unwrap();
         node.confirm(&db, name);
     }
-    let placed = [("side", "3"), ("init", "3,7"), ("app", "7")];
-    node.host.kubelet_files =
-        Some(placed.map(|(name, cpus)| placement(&db.uid, name, cpus.parse().unwrap())).into());
+    node.set_kubelet_files(&db, &[("side", "3"), ("init", "3,7"), ("app", "7")]);
 
     node.command(TAKEOVER).unwrap();
     node.host.policies = KubeletPolicies::None;

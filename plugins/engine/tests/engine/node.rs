@@ -16,7 +16,7 @@ use berth_topology::{CpuSet, Machine};
 
 use crate::common::{Inbox, poll};
 use crate::host::Fake;
-use crate::pods::{machine, sandbox};
+use crate::pods::{machine, placement, sandbox};
 
 pub(crate) const NRI_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -146,6 +146,12 @@ impl Node {
         self.send(Event::KubeletPolicies { answer: Some(policies), is_at_work: true });
     }
 
+    /// The kubelet's files give these CPUs to the containers of `pod`, and nothing else.
+    pub(crate) fn set_kubelet_files(&mut self, pod: &PodSpec, placed: &[(&str, &str)]) {
+        let entries = placed.iter().map(|(name, cpus)| placement(&pod.uid, name, cpus.parse().unwrap()));
+        self.host.kubelet_files = Some(entries.collect());
+    }
+
     pub(crate) fn command(&mut self, command: Command) -> Result<Done, CommandError> {
         self.send(Event::Command(command));
         self.take(|output| if let Output::Command(outcome) = output { Some(outcome) } else { None })
@@ -180,6 +186,11 @@ impl Node {
 
     pub(crate) fn create(&mut self, pod: &PodSpec, name: &str) -> Result<(), Denied> {
         self.create_in(sandbox(pod), pod, name, CgroupSettings::default())
+    }
+
+    /// Creates a container that the kubelet or another plugin has pinned to `cpus`.
+    pub(crate) fn create_pinned(&mut self, pod: &PodSpec, name: &str, cpus: &str) -> Result<(), Denied> {
+        self.create_in(sandbox(pod), pod, name, CgroupSettings::on(cpus.parse().unwrap()))
     }
 
     pub(crate) fn create_in(

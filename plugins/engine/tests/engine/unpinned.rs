@@ -1,10 +1,10 @@
 //! No unpinned run and no refusal goes untold.
 
 use berth_engine::{Event, Nesting};
-use berth_managers::{CgroupSettings, CpuOption, CpuPolicy, PodSpec, Reservation};
+use berth_managers::{CpuOption, CpuPolicy, PodSpec, Reservation};
 
 use crate::node::Node;
-use crate::pods::{pod, sandbox};
+use crate::pods::pod;
 
 #[test]
 fn a_container_that_restarts_unseen_is_told_though_it_has_its_grant() {
@@ -115,19 +115,18 @@ fn a_container_that_another_plugin_has_pinned_ends_that_hold_too() {
     node.stop(&db, "init");
     assert_eq!(node.held(), "1-2,5-6");
 
-    node.create_in(sandbox(&db), &db, "app", CgroupSettings::on("1,5".parse().unwrap())).unwrap();
+    node.create_pinned(&db, "app", "1,5").unwrap();
     assert_eq!(node.held(), "1,5");
 }
 
 #[test]
 fn cpus_that_another_plugin_passes_on_from_an_init_container_stay_held() {
     let (mut node, db) = (Node::new(), pod("db", &[("init", 4000), ("app", 2000)]));
-    let on = |cpus: &str| CgroupSettings::on(cpus.parse().unwrap());
     node.show(&db);
-    node.create_in(sandbox(&db), &db, "init", on("1-2,5-6")).unwrap();
+    node.create_pinned(&db, "init", "1-2,5-6").unwrap();
     node.confirm(&db, "init");
     node.stop(&db, "init");
-    node.create_in(sandbox(&db), &db, "app", on("2,6")).unwrap();
+    node.create_pinned(&db, "app", "2,6").unwrap();
     assert_eq!(node.held(), "2,6");
 }
 
